@@ -1,0 +1,221 @@
+//! Arithmetic without branches, so that loops over it vectorise. None of it fuses a multiply and an add.
+
+use bytemuck::Pod;
+use half::{bf16, f16};
+
+use crate::tensor::Number;
+
+/// What is computed in. Integers wrap.
+pub(super) trait Arithmetic: Pod + PartialOrd + Send + Sync {
+    const FLOAT: bool;
+
+    fn add(self, other: Self) -> Self;
+    fn sub(self, other: Self) -> Self;
+    fn mul(self, other: Self) -> Self;
+    /// An integer divided by zero is 0: callers look for that first.
+    fn div(self, other: Self) -> Self;
+    fn rem(self, other: Self) -> Self;
+    fn pow(self, exponent: Self) -> Self;
+    fn neg(self) -> Self;
+    fn abs(self) -> Self;
+    /// Integers round toward negative infinity.
+    fn mean(self, count: u32) -> Self;
+
+    #[inline(always)]
+    fn is_nan(self) -> bool {
+        self.partial_cmp(&self).is_none()
+    }
+
+    /// Whether `self` replaces `best` in a maximum: it is greater, or the first NaN.
+    #[inline(always)]
+    fn above(self, best: Self) -> bool {
+        let at_most = self <= best;
+        !at_most & !best.is_nan()
+    }
+
+    #[inline(always)]
+    fn below(self, best: Self) -> bool {
+        let at_least = self >= best;
+        !at_least & !best.is_nan()
+    }
+
+    #[inline(always)]
+    fn greatest(self, other: Self) -> Self {
+        if other.above(self) { other } else { self }
+    }
+
+    #[inline(always)]
+    fn least(self, other: Self) -> Self {
+        if other.below(self) { other } else { self }
+    }
+}
+
+macro_rules! implement {
+    ($($type:ty),* => $float:literal, $methods:tt) => {$(implement!(@one $type, $float, $methods);)*};
+    (@one $type:ty, $float:literal, {$($name:ident($a:ident $(, $b:ident: $other:ty)?) $body:block)*}) => {
+        impl Arithmetic for $type {
+            const FLOAT: bool = $float;
+            $(
+                #[inline(always)]
+                fn $name(self $(, $b: $other)?) -> Self {
+                    let $a = self;
+                    $body
+                }
+            )*
+        }
+    };
+}
+
+implement!(f32, f64 => true, {
+    add(a, b: Self) { a + b }
+    sub(a, b: Self) { a - b }
+    mul(a, b: Self) { a * b }
+    div(a, b: Self) { a / b }
+    rem(a, b: Self) { a % b }
+    pow(a, b: Self) { f64::from(a).powf(b.into()) as Self }
+    neg(a) { -a }
+    abs(a) { Self::abs(a) }
+    mean(a, count: u32) { a / count as Self }
+});
+
+implement!(u8, u16, u32, u64, i8, i16, i32, i64, i128 => false, {
+    add(a, b: Self) { a.wrapping_add(b) }
+    sub(a, b: Self) { a.wrapping_sub(b) }
+    mul(a, b: Self) { a.wrapping_mul(b) }
+    div(a, b: Self) { if b == 0 { 0 } else { a.wrapping_div(b) } }
+    rem(a, b: Self) {
+        let rest = a.checked_rem(b).unwrap_or(0);
+        if rest != 0 && (rest > 0) != (b > 0) { rest + b } else { rest }
+    }
+    pow(a, b: Self) { integer_power(a as i128, b as i128) as Self }
+    neg(a) { a.wrapping_neg() }
+    abs(a) { if a > 0 { a } else { a.wrapping_neg() } }
+    mean(a, count: u32) { (a as i128).div_euclid(count.into()) as Self }
+});
+
+fn integer_power(mut base: i128, exponent: i128) -> i128 {
+    let (mut result, mut left) = (i128::from(exponent >= 0 || base.abs() == 1), exponent.unsigned_abs());
+    while left > 0 {
+        result = if left % 2 == 1 { result.wrapping_mul(base) } else { result };
+        (base, left) = (base.wrapping_mul(base), left / 2);
+    }
+    result
+}
+
+/// An element that is accumulated in `A`.
+pub(super) trait Widen<A>: Number {
+    fn widen(self) -> A;
+    fn narrow(wide: A) -> Self;
+}
+
+macro_rules! widen {
+    ($($type:ty),* => $wide:ty, |$a:ident| $widen:expr, $narrow:expr) => {$(
+        impl Widen<$wide> for $type {
+            #[inline(always)]
+            fn widen(self) -> $wide {
+                let $a = self;
+                $widen
+            }
+
+            #[inline(always)]
+            fn narrow($a: $wide) -> Self {
+                $narrow
+            }
+        }
+    )*};
+}
+
+widen!(u8, u16, u32, u64, i8, i16, i32, i64 => i128, |a| a.into(), a as Self);
+widen!(bf16 => f32, |a| f32::from_bits(u32::from(a.to_bits()) << 16), bf16::from_f32(a));
+widen!(f16 => f32, |a| widen_half(a), narrow_half(a));
+
+impl<T: Number + Arithmetic> Widen<T> for T {
+    #[inline(always)]
+    fn widen(self) -> T {
+        self
+    }
+
+    #[inline(always)]
+    fn narrow(wide: T) -> T {
+        wide
+    }
+}
+
+// The conversions of `half` detect the processor at each call, which stops a loop from vectorising.
+const REBIAS: u32 = (127 - 15) << 23;
+const LEAST_NORMAL_HALF: u32 = REBIAS + (1 << 23);
+
+#[inline(always)]
+fn widen_half(value: f16) -> f32 {
+    let bits = u32::from(value.to_bits());
+    let shifted = (bits & 0x7fff) << 13;
+    let subnormal = f32::from_bits(shifted + LEAST_NORMAL_HALF) - f32::from_bits(LEAST_NORMAL_HALF);
+    let normal = shifted + if shifted >= 0x7c00 << 13 { 2 * REBIAS } else { REBIAS };
+    f32::from_bits(if shifted < 0x400 << 13 { subnormal.to_bits() } else { normal } | (bits & 0x8000) << 16)
+}
+
+#[inline(always)]
+fn narrow_half(value: f32) -> f16 {
+    let magnitude = value.to_bits() & 0x7fff_ffff;
+    // Adding a half puts the last bit of a subnormal at the end of the sum, rounded.
+    let subnormal = (f32::from_bits(magnitude) + 0.5).to_bits() - 0.5f32.to_bits();
+    let normal =
+        (magnitude.wrapping_sub(REBIAS).wrapping_add(0xfff + (magnitude >> 13 & 1)) >> 13).min(0x7c00);
+    let number = if magnitude < LEAST_NORMAL_HALF { subnormal } else { normal };
+    f16::from_bits((if value.is_nan() { 0x7e00 } else { number } | (value.to_bits() >> 16 & 0x8000)) as u16)
+}
+
+/// `e^x`, computed in `f64` to within a few units of its last place, and so all but always correctly rounded.
+#[inline(always)]
+pub(super) fn exp(x: f32) -> f32 {
+    // Adding this rounds to an integer, and leaves it in the low bits.
+    const ROUND: f64 = (3u64 << 51) as f64;
+    let x = f64::from(x).clamp(-110.0, 90.0);
+    let shifted = x * std::f64::consts::LOG2_E + ROUND;
+    let rest = x - (shifted - ROUND) * std::f64::consts::LN_2;
+    let mut series = 1.0;
+    for term in [11.0, 10.0, 9.0, 8.0, 7.0, 6.0, 5.0, 4.0, 3.0, 2.0, 1.0] {
+        series = 1.0 + series * (rest * (1.0 / term));
+    }
+    (series * f64::from_bits(shifted.to_bits().wrapping_add(1023) << 52)) as f32
+}
+
+/// Evaluates `$body` with `$T` as the [`Arithmetic`] type of a dtype that is its own accumulator.
+macro_rules! with_arithmetic {
+    ($dtype:expr, $T:ident => $body:expr) => {
+        $crate::tensor::with_number!(@match $dtype, $T, $body, Bool: u8, U8: u8, U16: u16, U32: u32, U64: u64,
+            I8: i8, I16: i16, I32: i32, I64: i64, F16: f32, BF16: f32, F32: f32, F64: f64)
+    };
+}
+pub(super) use with_arithmetic;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn half_conversions_equal_the_half_crate() {
+        for half in (0..=u16::MAX).map(f16::from_bits).filter(|half| !half.is_nan()) {
+            let wide = half.to_f32();
+            assert_eq!(widen_half(half).to_bits(), wide.to_bits());
+            let next = f16::from_bits(half.to_bits() + 1).to_f32();
+            let tie = if next.is_finite() { (wide + next) / 2.0 } else { 65520f32.copysign(wide) };
+            for value in [wide, tie, tie.next_up(), tie.next_down(), wide * 1e5] {
+                assert_eq!(narrow_half(value).to_bits(), f16::from_f32(value).to_bits(), "{value}");
+            }
+        }
+        assert!(widen_half(f16::NAN).is_nan() && narrow_half(f32::NAN).is_nan());
+    }
+
+    #[test]
+    fn exp_is_correctly_rounded_on_a_sweep() {
+        for x in (0..u32::MAX).step_by(9973).map(f32::from_bits).chain([f32::INFINITY, f32::NEG_INFINITY]) {
+            let expected = f64::from(x).exp() as f32;
+            assert!(
+                exp(x) == expected || (exp(x).is_nan() && x.is_nan()),
+                "exp({x}) = {}, not {expected}",
+                exp(x)
+            );
+        }
+    }
+}

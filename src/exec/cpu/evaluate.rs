@@ -1,0 +1,64 @@
+//! Computes chosen rows and columns of a [`Source`], a cache-sized batch at a time.
+
+use std::ops::Range;
+
+use super::lanes::Lanes;
+use super::load::{Loader, Rows};
+use crate::error::Result;
+use crate::exec::Registers;
+use crate::program::{Instruction, Source};
+
+/// A source as a matrix.
+pub(super) struct Evaluator<'a> {
+    source: &'a Source,
+    loaders: Vec<Loader<'a>>,
+    borrowed: Vec<Option<&'a [u8]>>,
+    lanes: Lanes<'a>,
+    /// The most elements of one batch.
+    pub batch: usize,
+}
+
+impl<'a> Evaluator<'a> {
+    /// The first `row_axes` axes are the rows. They must include axis 0 if the source gathers.
+    pub fn new(source: &'a Source, row_axes: usize, registers: &'a Registers) -> Result<Evaluator<'a>> {
+        let batch = Lanes::best_count(&source.expr).min(source.len().max(1));
+        let loaders = source.reads.iter().map(|read| Loader::new(read, row_axes, registers)).collect();
+        let lanes = Lanes::new(&source.expr, if source.as_read().is_some() { 0 } else { batch })?;
+        Ok(Evaluator { source, loaders, borrowed: vec![None; source.reads.len()], lanes, batch })
+    }
+
+    /// Writes the rows one after another.
+    pub fn evaluate(&mut self, rows: &Rows, columns: Range<usize>, out: &mut [u8]) -> Result<()> {
+        if self.source.as_read().is_some() && columns.len() <= self.batch {
+            self.loaders[0].load(rows, &columns, out);
+            return Ok(());
+        }
+        let (size, rows_at_once) = (self.source.dtype().size(), (self.batch / columns.len()).max(1));
+        for (first, out) in
+            (0..).step_by(rows_at_once).zip(out.chunks_mut(rows_at_once * columns.len() * size))
+        {
+            let rows = rows.part(first..rows.len().min(first + rows_at_once));
+            for (first, out) in columns.clone().step_by(self.batch).zip(out.chunks_mut(self.batch * size)) {
+                self.evaluate_batch(&rows, first..columns.end.min(first + self.batch), out)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn evaluate_batch(&mut self, rows: &Rows, columns: Range<usize>, out: &mut [u8]) -> Result<()> {
+        if self.source.as_read().is_some() {
+            self.loaders[0].load(rows, &columns, out);
+            return Ok(());
+        }
+        let count = rows.len() * columns.len();
+        for (term, &(instruction, _)) in self.source.expr.instructions.iter().enumerate() {
+            if let Instruction::Input(read) = instruction {
+                self.borrowed[read] = self.loaders[read].borrow(rows, &columns);
+                if self.borrowed[read].is_none() {
+                    self.loaders[read].load(rows, &columns, self.lanes.register_mut(term, count));
+                }
+            }
+        }
+        self.lanes.run(count, &self.borrowed, Some(out))
+    }
+}

@@ -1,0 +1,193 @@
+//! Runs an [`Expr`] on many lanes at once: each instruction is one vectorised loop.
+
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use half::{bf16, f16};
+
+use super::arithmetic::{Arithmetic, Widen, exp, with_arithmetic};
+use crate::error::Result;
+use crate::exec::division_by_zero;
+use crate::machine::{CACHE_LINE, vectorized};
+use crate::program::{Binary, Expr, Instruction, Term, Unary};
+use crate::tensor::{Buffer, DType, Number, Scalar, with_number, with_word};
+
+/// One register for each instruction.
+pub(super) struct Lanes<'a> {
+    expr: &'a Expr,
+    memory: Buffer,
+    /// Where each register starts, and where the last one ends.
+    starts: Vec<usize>,
+}
+
+impl<'a> Lanes<'a> {
+    /// As many lanes as keep the registers of `expr` in the nearest cache, within reason.
+    pub fn best_count(expr: &Expr) -> usize {
+        const BYTES: usize = 32 << 10;
+        let bytes: usize = expr.instructions.iter().map(|(_, dtype)| dtype.size()).sum();
+        1 << (BYTES / bytes).clamp(64, 2048).ilog2()
+    }
+
+    pub fn new(expr: &'a Expr, lanes: usize) -> Result<Lanes<'a>> {
+        let mut starts = vec![0];
+        for (_, dtype) in &expr.instructions {
+            // An odd number of lines apart, so that registers do not compete for cache sets.
+            starts.push(
+                starts[starts.len() - 1] + ((lanes * dtype.size()).div_ceil(CACHE_LINE) | 1) * CACHE_LINE,
+            );
+        }
+        let mut this =
+            Lanes { expr, memory: Buffer::zeroed(DType::U64, starts[starts.len() - 1] / 8)?, starts };
+        for (term, &(instruction, dtype)) in expr.instructions.iter().enumerate() {
+            if let Instruction::Constant(value) = instruction {
+                fill(this.register_mut(term, lanes), dtype, value);
+            }
+        }
+        Ok(this)
+    }
+
+    pub fn register(&self, term: Term, count: usize) -> &[u8] {
+        &self.memory.as_slice()[self.starts[term]..][..count * self.expr.dtype(term).size()]
+    }
+
+    pub fn register_mut(&mut self, term: Term, count: usize) -> &mut [u8] {
+        &mut self.memory.as_mut_slice()[self.starts[term]..][..count * self.expr.dtype(term).size()]
+    }
+
+    /// Computes `count` lanes. An input comes from `borrowed`, or else is already in its register. With
+    /// `output`, the first result goes there instead of to its register.
+    pub fn run(
+        &mut self,
+        count: usize,
+        borrowed: &[Option<&[u8]>],
+        mut output: Option<&mut [u8]>,
+    ) -> Result<()> {
+        let Lanes { expr, memory, starts } = self;
+        let elsewhere = |term: Term| match expr.instructions[term].0 {
+            Instruction::Input(position) => borrowed.get(position).copied().flatten(),
+            _ => None,
+        };
+        for (term, &(instruction, dtype)) in expr.instructions.iter().enumerate() {
+            if matches!(instruction, Instruction::Input(_) | Instruction::Constant(_)) {
+                continue;
+            }
+            let (earlier, own) = memory.as_mut_slice::<u8>().split_at_mut(starts[term]);
+            let operand = |term: Term| {
+                elsewhere(term).unwrap_or_else(|| &earlier[starts[term]..][..count * expr.dtype(term).size()])
+            };
+            let is_last = term == expr.results[0] && term + 1 == expr.instructions.len();
+            let out = output.take_if(|_| is_last).unwrap_or(&mut own[..count * dtype.size()]);
+            match instruction {
+                Instruction::Input(_) | Instruction::Constant(_) => {}
+                Instruction::Cast(a) => cast(operand(a), expr.dtype(a), out, dtype),
+                Instruction::Unary(op, a) => unary(op, operand(a), out, dtype),
+                Instruction::Binary(op, a, b) => {
+                    with_arithmetic!(expr.dtype(a), T => binary::<T>(op, operand(a), operand(b), out)?)
+                }
+                Instruction::Where(condition, a, b) => {
+                    with_word!(dtype, W => choose::<W>(operand(condition), operand(a), operand(b), out))
+                }
+            }
+        }
+        if let Some(output) = output {
+            let result = self.expr.results[0];
+            output.copy_from_slice(elsewhere(result).unwrap_or_else(|| self.register(result, count)));
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn fill(out: &mut [u8], dtype: DType, value: Scalar) {
+    with_number!(dtype, T => cast_slice_mut(out).fill(T::from_scalar(value)));
+}
+
+#[inline(never)]
+fn each<A: Pod, B: Pod>(a: &[u8], out: &mut [u8], f: impl Fn(A) -> B) {
+    let (a, out) = (cast_slice::<_, A>(a), cast_slice_mut::<_, B>(out));
+    vectorized!(for (out, &a) in out.iter_mut().zip(a) {
+        *out = f(a);
+    });
+}
+
+#[inline(never)]
+fn each_pair<A: Pod, B: Pod>(a: &[u8], b: &[u8], out: &mut [u8], f: impl Fn(A, A) -> B) {
+    let (a, b, out) = (cast_slice::<_, A>(a), cast_slice::<_, A>(b), cast_slice_mut::<_, B>(out));
+    vectorized!(for ((out, &a), &b) in out.iter_mut().zip(a).zip(b) {
+        *out = f(a, b);
+    });
+}
+
+fn choose<W: Pod>(condition: &[u8], a: &[u8], b: &[u8], out: &mut [u8]) {
+    let (a, b, out) = (cast_slice::<_, W>(a), cast_slice::<_, W>(b), cast_slice_mut::<_, W>(out));
+    vectorized!(for (((out, &condition), &a), &b) in out.iter_mut().zip(condition).zip(a).zip(b) {
+        *out = std::hint::select_unpredictable(condition != 0, a, b);
+    });
+}
+
+/// The common casts are vectorised. The rest are compiled just once, for there are so many.
+fn cast(a: &[u8], from: DType, out: &mut [u8], to: DType) {
+    match (from, to) {
+        (DType::F16, DType::F32) => each::<f16, f32>(a, out, Widen::widen),
+        (DType::BF16, DType::F32) => each::<bf16, f32>(a, out, Widen::widen),
+        (DType::F32, DType::F16) => each::<f32, f16>(a, out, Widen::narrow),
+        (DType::F32, DType::BF16) => each::<f32, bf16>(a, out, Widen::narrow),
+        (DType::Bool, DType::I32) => each::<u8, i32>(a, out, i32::from),
+        (_, DType::Bool) => {
+            with_number!(from, A => for (out, a) in out.iter_mut().zip(cast_slice::<_, A>(a)) {
+                *out = (*a != A::from_scalar(Scalar::Int(0))).into();
+            })
+        }
+        _ => with_number!(from, A => with_number!(to, B => {
+            for (out, a) in cast_slice_mut::<_, B>(out).iter_mut().zip(cast_slice::<_, A>(a)) {
+                *out = B::from_scalar(a.to_scalar());
+            }
+        })),
+    }
+}
+
+fn unary(op: Unary, a: &[u8], out: &mut [u8], dtype: DType) {
+    let function: fn(f64) -> f64 = match (op, dtype) {
+        (Unary::Neg, _) => return with_arithmetic!(dtype, T => each::<T, T>(a, out, Arithmetic::neg)),
+        (Unary::Abs, _) => return with_arithmetic!(dtype, T => each::<T, T>(a, out, Arithmetic::abs)),
+        (Unary::Sqrt, DType::F32) => return each(a, out, f32::sqrt),
+        (Unary::Sqrt, _) => return each(a, out, f64::sqrt),
+        (Unary::Exp, DType::F32) => return each(a, out, exp),
+        (Unary::Exp, _) => f64::exp,
+        (Unary::Expm1, _) => f64::exp_m1,
+        (Unary::Log, _) => f64::ln,
+        (Unary::Tanh, _) => f64::tanh,
+    };
+    if dtype == DType::F32 {
+        each(a, out, |a: f32| function(a.into()) as f32)
+    } else {
+        each(a, out, function)
+    }
+}
+
+fn binary<T: Arithmetic>(op: Binary, a: &[u8], b: &[u8], out: &mut [u8]) -> Result<()> {
+    let (left, right, zero) = (cast_slice::<_, T>(a), cast_slice::<_, T>(b), T::zeroed());
+    let divides_by_zero = match op {
+        _ if T::FLOAT => false,
+        Binary::Div | Binary::Mod => right.contains(&zero),
+        Binary::Pow => left.iter().zip(right).any(|(&base, &exponent)| base == zero && exponent < zero),
+        _ => false,
+    };
+    if divides_by_zero {
+        return Err(division_by_zero());
+    }
+    match op {
+        Binary::Add => each_pair(a, b, out, T::add),
+        Binary::Sub => each_pair(a, b, out, T::sub),
+        Binary::Mul => each_pair(a, b, out, T::mul),
+        Binary::Div => each_pair(a, b, out, T::div),
+        Binary::Max => each_pair(a, b, out, T::greatest),
+        Binary::Min => each_pair(a, b, out, T::least),
+        Binary::Equal => each_pair(a, b, out, |a: T, b: T| u8::from(a == b)),
+        Binary::Less => each_pair(a, b, out, |a: T, b: T| u8::from(a < b)),
+        Binary::LessOrEqual => each_pair(a, b, out, |a: T, b: T| u8::from(a <= b)),
+        Binary::Mod | Binary::Pow => {
+            for ((out, &a), &b) in cast_slice_mut::<_, T>(out).iter_mut().zip(left).zip(right) {
+                *out = if op == Binary::Mod { a.rem(b) } else { a.pow(b) };
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,212 @@
+//! Copies chosen rows and columns of a strided or gathered tensor into dense memory.
+
+use std::ops::Range;
+
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+
+use crate::exec::Registers;
+use crate::machine::{CACHE_LINE, prefetch, vectorized};
+use crate::program::{Read, SKIPPED};
+use crate::tensor::{DType, with_word};
+
+/// Some rows of a source.
+#[derive(Clone)]
+pub(super) enum Rows<'a> {
+    Run(Range<usize>),
+    /// Counted from `base`.
+    List {
+        base: usize,
+        rows: &'a [u32],
+    },
+}
+
+impl Rows<'_> {
+    pub fn len(&self) -> usize {
+        match self {
+            Rows::Run(rows) => rows.len(),
+            Rows::List { rows, .. } => rows.len(),
+        }
+    }
+
+    #[inline(always)]
+    pub fn get(&self, at: usize) -> usize {
+        match self {
+            Rows::Run(rows) => rows.start + at,
+            Rows::List { base, rows } => base + rows[at] as usize,
+        }
+    }
+
+    pub fn part(&self, part: Range<usize>) -> Self {
+        match self {
+            Rows::Run(rows) => Rows::Run(rows.start + part.start..rows.start + part.end),
+            Rows::List { base, rows } => Rows::List { base: *base, rows: &rows[part] },
+        }
+    }
+
+    #[inline(always)]
+    pub fn map_into<T>(&self, out: &mut Vec<T>, f: impl Fn(usize) -> T) {
+        out.clear();
+        match self {
+            Rows::Run(rows) => out.extend(rows.clone().map(f)),
+            Rows::List { base, rows } => out.extend(rows.iter().map(|&row| f(base + row as usize))),
+        }
+    }
+}
+
+/// The offset of a row that a skipped index stands for.
+const ZEROS: usize = usize::MAX;
+
+/// A [`Read`] as a matrix.
+pub(super) struct Loader<'a> {
+    pub data: &'a [u8],
+    dtype: DType,
+    pub offset: usize,
+    /// Sizes and strides. With `slots`, the first is axis 0.
+    pub row_axes: Vec<(usize, isize)>,
+    pub column_axes: Vec<(usize, isize)>,
+    pub slots: Option<&'a [u32]>,
+    /// Where each row of the batch starts.
+    starts: Vec<usize>,
+    /// The offsets and lengths of the evenly strided pieces of `columns`.
+    runs: Vec<(isize, usize)>,
+    columns: Range<usize>,
+}
+
+impl<'a> Loader<'a> {
+    pub fn new(read: &Read, row_axes: usize, registers: &'a Registers) -> Loader<'a> {
+        let (view, gathered) = (&read.view, usize::from(read.rows.is_some()));
+        let mut rows = view.merged(gathered..row_axes);
+        rows.splice(0..0, read.rows.map(|_| (view.shape[0], view.strides[0])));
+        Loader {
+            data: registers[read.tensor].bytes(),
+            dtype: read.dtype,
+            offset: view.offset,
+            row_axes: rows,
+            column_axes: view.merged(row_axes..view.shape.len()),
+            slots: read.rows.map(|slots| registers[slots].numbers()),
+            starts: Vec::new(),
+            runs: Vec::new(),
+            columns: 0..0,
+        }
+    }
+
+    /// The elements where they lie, if they are one after another.
+    pub fn borrow(&self, rows: &Rows, columns: &Range<usize>) -> Option<&'a [u8]> {
+        let Rows::Run(rows) = rows else { return None };
+        let dense_rows = match self.row_axes[..] {
+            _ if rows.len() == 1 => true,
+            [(_, stride)] => self.slots.is_none() && stride == columns.len() as isize,
+            _ => false,
+        };
+        let start = Some(self.start_of(rows.start))
+            .filter(|&start| start != ZEROS && dense_rows && self.has_dense_columns())?;
+        let size = self.dtype.size();
+        Some(&self.data[(start + columns.start) * size..][..rows.len() * columns.len() * size])
+    }
+
+    pub fn has_dense_columns(&self) -> bool {
+        matches!(self.column_axes[..], [] | [(_, 1)])
+    }
+
+    pub fn load(&mut self, rows: &Rows, columns: &Range<usize>, out: &mut [u8]) {
+        self.find_rows(rows);
+        self.find_runs(columns);
+        let stride = self.column_axes.last().map_or(1, |axis| axis.1);
+        with_word!(self.dtype, W => copy::<W>(cast_slice(self.data), &self.starts, &self.runs, stride, cast_slice_mut(out)));
+    }
+
+    fn find_rows(&mut self, rows: &Rows) {
+        let (mut starts, offset) = (std::mem::take(&mut self.starts), self.offset);
+        match (&self.row_axes[..], self.slots) {
+            (&[(_, stride)], None) => {
+                rows.map_into(&mut starts, |row| offset.wrapping_add_signed(row as isize * stride))
+            }
+            (&[(_, stride)], Some(slots)) => rows.map_into(&mut starts, |row| match slots[row] {
+                SKIPPED => ZEROS,
+                slot => offset.wrapping_add_signed(slot as isize * stride),
+            }),
+            _ => rows.map_into(&mut starts, |row| self.start_of(row)),
+        }
+        self.starts = starts;
+    }
+
+    fn start_of(&self, row: usize) -> usize {
+        let Some((&(_, stride), inner)) = self.row_axes.split_first() else { return self.offset };
+        let (first, within) = locate(row, inner);
+        match self.slots.map(|slots| slots[first]) {
+            Some(SKIPPED) => ZEROS,
+            slot => self
+                .offset
+                .wrapping_add_signed(slot.map_or(first, |slot| slot as usize) as isize * stride + within),
+        }
+    }
+
+    fn find_runs(&mut self, columns: &Range<usize>) {
+        if self.columns == *columns {
+            return;
+        }
+        self.runs.clear();
+        let (longest, mut column) = (self.column_axes.last().map_or(1, |axis| axis.0), columns.start);
+        while column < columns.end {
+            let len = (longest - column % longest).min(columns.end - column);
+            self.runs.push((locate(column, &self.column_axes).1, len));
+            column += len;
+        }
+        self.columns = columns.clone();
+    }
+}
+
+/// Splits a row-major position over `axes` into what is left of it and the offset that they give.
+pub(super) fn locate(position: usize, axes: &[(usize, isize)]) -> (usize, isize) {
+    axes.iter().rev().fold((position, 0), |(left, offset), &(size, stride)| {
+        (left / size, offset + (left % size) as isize * stride)
+    })
+}
+
+/// Short runs get loops of a fixed length, which compile to a few moves.
+fn copy<W: Pod>(data: &[W], starts: &[usize], runs: &[(isize, usize)], stride: isize, out: &mut [W]) {
+    match runs.first().map(|run| run.1).filter(|&len| runs.iter().all(|run| run.1 == len)) {
+        Some(1) => copy_runs::<W, 1>(data, starts, runs, stride, out),
+        Some(2) => copy_runs::<W, 2>(data, starts, runs, stride, out),
+        Some(4) => copy_runs::<W, 4>(data, starts, runs, stride, out),
+        Some(8) => copy_runs::<W, 8>(data, starts, runs, stride, out),
+        Some(16) => copy_runs::<W, 16>(data, starts, runs, stride, out),
+        _ => copy_runs::<W, 0>(data, starts, runs, stride, out),
+    }
+}
+
+/// `LEN` is the length of every run, or 0.
+#[inline(never)]
+fn copy_runs<W: Pod, const LEN: usize>(
+    data: &[W],
+    starts: &[usize],
+    runs: &[(isize, usize)],
+    stride: isize,
+    out: &mut [W],
+) {
+    const ROWS_AHEAD: usize = 6;
+    let width: usize = runs.iter().map(|run| run.1).sum();
+    let line = CACHE_LINE / size_of::<W>();
+    vectorized!(for (row, (&start, mut out)) in starts.iter().zip(out.chunks_exact_mut(width)).enumerate() {
+        if let (0, 1, Some(&ahead)) = (LEN, stride, starts.get(row + ROWS_AHEAD)) {
+            (0..width.min(8 * line))
+                .step_by(line)
+                .for_each(|column| prefetch(data, ahead.wrapping_add_signed(runs[0].0).wrapping_add(column)));
+        }
+        if start == ZEROS {
+            out.fill(W::zeroed());
+            continue;
+        }
+        for &(offset, len) in runs {
+            let (len, first) = (if LEN == 0 { len } else { LEN }, start.wrapping_add_signed(offset));
+            let run;
+            (run, out) = out.split_at_mut(len);
+            match stride {
+                _ if LEN == 1 => run[0] = data[first],
+                0 => run.fill(data[first]),
+                1 => run.copy_from_slice(&data[first..][..len]),
+                _ => (0..).zip(run).for_each(|(at, out)| *out = data[first.wrapping_add_signed(at * stride)]),
+            }
+        }
+    });
+}

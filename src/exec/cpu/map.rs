@@ -1,0 +1,70 @@
+//! Steps that write each element once, in order: elementwise work, strided copies and ranges.
+
+use bytemuck::{cast_slice, cast_slice_mut};
+
+use super::arithmetic::{Arithmetic, with_arithmetic};
+use super::evaluate::Evaluator;
+use super::lanes::{Lanes, fill};
+use super::load::{Rows, locate};
+use super::{Cpu, Workers};
+use crate::error::Result;
+use crate::exec::Registers;
+use crate::program::{Assemble, Instruction, Source};
+use crate::tensor::{DType, Number, Scalar, with_word};
+
+pub(super) fn map(cpu: &Cpu, source: &Source, registers: &Registers, out: &mut [u8]) -> Result<()> {
+    let (size, rank, batch) = (source.dtype().size(), source.shape.len(), Lanes::best_count(&source.expr));
+    if let [(Instruction::Constant(value), dtype)] = source.expr.instructions[..] {
+        let parts = out.chunks_mut(4 * Workers::GRAIN * size).collect();
+        return cpu.workers.for_each(parts, |part| {
+            fill(part, dtype, value);
+            Ok(())
+        });
+    }
+    // Rows are as long as they can be while their columns stay cheap to find.
+    let columns_from = |axis: usize| source.shape[axis..].iter().product::<usize>();
+    let suits = |&axis: &usize| {
+        columns_from(axis) <= batch || source.reads.iter().all(|read| read.view.merged(axis..rank).len() <= 1)
+    };
+    let row_axes = (usize::from(source.gathers())..rank).find(suits).unwrap_or(rank);
+    let columns = columns_from(row_axes);
+
+    let rows_at_once = (Workers::GRAIN / columns).max(1);
+    let mut tasks = Vec::new();
+    for (row, out) in (0..).step_by(rows_at_once).zip(out.chunks_mut(rows_at_once * columns * size)) {
+        let rows = row..row + out.len() / size / columns;
+        for (column, out) in (0..).step_by(Workers::GRAIN).zip(out.chunks_mut(Workers::GRAIN * size)) {
+            tasks.push((Rows::Run(rows.clone()), column..columns.min(column + Workers::GRAIN), out));
+        }
+    }
+    let prepare = || Evaluator::new(source, row_axes, registers);
+    cpu.workers.for_each_with(tasks, prepare, |evaluator, (rows, columns, out)| {
+        evaluator.evaluate(&rows, columns, out)
+    })
+}
+
+pub(super) fn assemble(step: &Assemble, dtype: DType, registers: &Registers, out: &mut [u8], in_place: bool) {
+    if let Some(base) = step.base.filter(|_| !in_place) {
+        out.copy_from_slice(registers[base].bytes());
+    }
+    for (piece, place) in step.pieces.iter().filter(|(_, place)| place.len() > 0) {
+        let mut axes = place.merged(0..place.shape.len());
+        let (len, stride) = axes.pop().unwrap_or((1, 1));
+        with_word!(dtype, W => for (row, run) in cast_slice::<_, W>(registers[*piece].bytes()).chunks_exact(len).enumerate() {
+            let (out, start) = (cast_slice_mut::<_, W>(out), place.offset.wrapping_add_signed(locate(row, &axes).1));
+            match stride {
+                1 => out[start..][..len].copy_from_slice(run),
+                _ => (0..).zip(run).for_each(|(at, &word)| out[start.wrapping_add_signed(at * stride)] = word),
+            }
+        });
+    }
+}
+
+pub(super) fn range(start: Scalar, delta: Scalar, dtype: DType, len: usize, out: &mut [u8]) {
+    with_arithmetic!(dtype, T => {
+        let (start, delta) = (T::from_scalar(start), T::from_scalar(delta));
+        for (at, out) in (0..len).zip(cast_slice_mut::<_, T>(out)) {
+            *out = start.add(T::from_scalar(Scalar::Int(at as i128)).mul(delta));
+        }
+    });
+}

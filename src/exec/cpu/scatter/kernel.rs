@@ -1,0 +1,208 @@
+//! The inner loops of every scatter: `values[target] = f(values[target], update)`, a row at a time.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use super::feed::Feed;
+use super::state::{Fold, State};
+use super::stream::Batch;
+use crate::exec::cpu::arithmetic::{Arithmetic, Widen};
+use crate::exec::cpu::load::Rows;
+use crate::machine::{CACHE_LINE, core_cache, prefetch, vectorized};
+use crate::program::{Indexing, Reduction};
+
+pub(super) fn fold<T: Widen<A>, A: Arithmetic>(
+    reduction: Reduction,
+    values: &mut [A],
+    width: usize,
+    targets: &[u32],
+    feed: &Feed<T>,
+) {
+    // The guards are constants, which keep loops that no dtype rule allows from being compiled.
+    let averages_only = const { size_of::<A>() > 8 };
+    let call = Call { values, width, targets, feed };
+    match reduction {
+        _ if const { A::FLOAT && size_of::<T>() == size_of::<A>() } && !feed.scales.is_empty() => {
+            call.add_scaled()
+        }
+        Reduction::Sum | Reduction::Mean | Reduction::AddMean => call.fold(A::add),
+        _ if averages_only => {}
+        Reduction::Sub => call.fold(A::sub),
+        Reduction::Mul => call.fold(A::mul),
+        Reduction::Max => call.fold(A::greatest),
+        Reduction::Min => call.fold(A::least),
+        Reduction::Div if const { A::FLOAT } => call.fold(A::div),
+        Reduction::None if const { !A::FLOAT } => call.fold(|_, update| update),
+        Reduction::Div | Reduction::None => {}
+    }
+}
+
+struct Call<'a, T, A> {
+    values: &'a mut [A],
+    width: usize,
+    targets: &'a [u32],
+    feed: &'a Feed<'a, T>,
+}
+
+impl<T: Widen<A>, A: Arithmetic> Call<'_, T, A> {
+    /// Narrow rows, where a loop over the columns would cost more than they do, have a fixed width.
+    #[inline(always)]
+    fn fold(self, f: impl Fn(A, A) -> A + Copy) {
+        match self.width {
+            1 => self.fold_narrow::<1>(f),
+            2 if const { A::FLOAT } => self.fold_narrow::<2>(f),
+            3 if const { A::FLOAT } => self.fold_narrow::<3>(f),
+            4 if const { A::FLOAT } => self.fold_narrow::<4>(f),
+            _ => self.fold_wide(f),
+        }
+    }
+
+    #[inline(never)]
+    fn fold_narrow<const WIDTH: usize>(self, f: impl Fn(A, A) -> A) {
+        const AHEAD: usize = 48;
+        let Call { values, targets, feed: &Feed { data, stride, ref rows, .. }, .. } = self;
+        let (values, fold_row) = (values.as_chunks_mut::<WIDTH>().0, |row: &mut [A; WIDTH], update: &[T]| {
+            *row = std::array::from_fn(|at| f(row[at], update[at].widen()));
+        });
+        // Where the table fits the cache, nothing but the loop itself may cost time.
+        if let (Rows::Run(rows), true) = (rows, stride == WIDTH && size_of_val(values) <= core_cache()) {
+            let updates = data[rows.start * WIDTH..].as_chunks::<WIDTH>().0;
+            return targets
+                .iter()
+                .zip(updates)
+                .for_each(|(&target, update)| fold_row(&mut values[target as usize], update));
+        }
+        for (at, &target) in targets.iter().enumerate() {
+            prefetch(values, targets.get(at + AHEAD).map_or(0, |&ahead| ahead as usize));
+            fold_row(&mut values[target as usize], &data[rows.get(at) * stride..][..WIDTH]);
+        }
+    }
+
+    #[inline(never)]
+    fn fold_wide(self, f: impl Fn(A, A) -> A + Copy) {
+        vectorized!(self.for_each_row(
+            #[inline(always)]
+            |_, row, update| fold_row(row, update, f)
+        ));
+    }
+
+    #[inline(never)]
+    fn add_scaled(self) {
+        let scales = self.feed.scales;
+        let (pieces, piece) =
+            (scales.len() / self.targets.len(), self.width / (scales.len() / self.targets.len()));
+        vectorized!(self.for_each_row(
+            #[inline(always)]
+            |at, row, update| {
+                for (first, scale) in (0..).step_by(piece).zip(&scales[at * pieces..][..pieces]) {
+                    let scale = scale.widen();
+                    fold_row(
+                        &mut row[first..][..piece],
+                        &update[first..][..piece],
+                        #[inline(always)]
+                        |sum, term| sum.add(term.mul(scale)),
+                    );
+                }
+            }
+        ));
+    }
+
+    /// Visits each entry's row of the values and its update, while those of a later entry are being fetched.
+    #[inline(always)]
+    fn for_each_row(self, mut visit: impl FnMut(usize, &mut [A], &[T])) {
+        const LINES_AHEAD: usize = 48;
+        const MOST_LINES: usize = 8;
+        let Call { values, width, targets, feed: &Feed { data, stride, ref rows, .. } } = self;
+        let lines = |size: usize| (width * size).div_ceil(CACHE_LINE).min(MOST_LINES);
+        let (value_lines, update_lines) = (lines(size_of::<A>()), lines(size_of::<T>()));
+        let ahead = (LINES_AHEAD / value_lines).min(24);
+        for (at, &target) in targets.iter().enumerate() {
+            if let Some(&later) = targets.get(at + ahead) {
+                let (value, update) = (later as usize * width, rows.get(at + ahead) * stride);
+                (0..value_lines)
+                    .for_each(|line| prefetch(values, value + line * CACHE_LINE / size_of::<A>()));
+                (0..update_lines)
+                    .for_each(|line| prefetch(data, update + line * CACHE_LINE / size_of::<T>()));
+            }
+            visit(
+                at,
+                &mut values[target as usize * width..][..width],
+                &data[rows.get(at) * stride..][..width],
+            );
+        }
+    }
+}
+
+/// In pieces of fixed sizes, each of which is a vector or a few, whatever the width.
+#[inline(always)]
+fn fold_row<T: Widen<A>, A: Arithmetic>(row: &mut [A], update: &[T], f: impl Fn(A, A) -> A + Copy) {
+    let (row, update) = fold_pieces::<T, A, 16>(row, update, f);
+    if !row.is_empty() {
+        let (row, update) = fold_pieces::<T, A, 4>(row, update, f);
+        row.iter_mut().zip(update).take(3).for_each(|(value, update)| *value = f(*value, update.widen()));
+    }
+}
+
+/// Returns what is left over.
+#[inline(always)]
+fn fold_pieces<'a, T: Widen<A>, A: Arithmetic, const N: usize>(
+    row: &'a mut [A],
+    update: &'a [T],
+    f: impl Fn(A, A) -> A,
+) -> (&'a mut [A], &'a [T]) {
+    let ((pieces, rest), (updates, update_rest)) = (row.as_chunks_mut::<N>(), update.as_chunks::<N>());
+    for (piece, update) in pieces.iter_mut().zip(updates) {
+        let (mut folded, update) = (*piece, *update);
+        for (value, update) in folded.iter_mut().zip(update) {
+            *value = f(*value, update.widen());
+        }
+        *piece = folded;
+        // Or the compiler would vectorise across the pieces, with gathers, instead of within them.
+        std::hint::black_box(());
+    }
+    (rest, update_rest)
+}
+
+pub(super) fn fold_with_winners<T: Widen<A>, A: Arithmetic>(
+    fold: &Fold<A>,
+    state: &mut State<A>,
+    batch: &Batch,
+    feed: &Feed<T>,
+    indexing: &Indexing,
+) {
+    for (at, &target) in batch.targets.iter().enumerate() {
+        let number = (batch.sources.get(at) / indexing.indices_per_update() % indexing.extent.updates) as i64;
+        let (row, update) =
+            (target as usize * fold.width, &feed.data[feed.rows.get(at) * feed.stride..][..fold.width]);
+        for ((value, winner), update) in
+            state.values[row..].iter_mut().zip(&mut state.winners[row..]).zip(update)
+        {
+            if fold.wins(update.widen(), *value, *winner) {
+                (*value, *winner) = (update.widen(), number);
+            }
+        }
+    }
+}
+
+/// `trail` has a row of `row_len` values for each entry, as 32-bit words.
+pub(super) fn multiply_with_trail<T: Widen<A>, A: Arithmetic>(
+    values: &mut [A],
+    width: usize,
+    batch: &Batch,
+    feed: &Feed<T>,
+    trail: &[AtomicU32],
+    row_len: usize,
+) {
+    if const { A::FLOAT && size_of::<T>() == size_of::<A>() } {
+        vectorized!(Call { values, width, targets: batch.targets, feed }.for_each_row(
+            #[inline(always)]
+            |at, row, update| {
+                let before = &trail[batch.sources.get(at) * row_len * size_of::<A>() / 4..];
+                before
+                    .iter()
+                    .zip(bytemuck::cast_slice(row))
+                    .for_each(|(out, &word)| out.store(word, Ordering::Relaxed));
+                fold_row(row, update, A::mul);
+            }
+        ));
+    }
+}

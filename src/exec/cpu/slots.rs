@@ -1,0 +1,117 @@
+//! Checks indices of any dtype and narrows them to `u32` slots, a cache-sized block at a time. This is why
+//! no kernel is compiled for each index type.
+
+use std::ops::Range;
+
+use super::{Cpu, Workers};
+use crate::error::Result;
+use crate::exec::Registers;
+use crate::machine::vectorized;
+use crate::program::{Indices, SKIPPED};
+use crate::tensor::{DType, Number, Tensor};
+
+/// The indices that are read at once.
+pub(super) const BLOCK: usize = 1024;
+
+#[derive(Clone, Copy)]
+pub(super) struct SlotReader<'a> {
+    pub indices: &'a Indices,
+    tensor: &'a Tensor<'a>,
+}
+
+impl<'a> SlotReader<'a> {
+    pub fn new(indices: &'a Indices, tensor: &'a Tensor) -> SlotReader<'a> {
+        SlotReader { indices, tensor }
+    }
+
+    /// The slots from position `start` on. Whichever bad index it meets, the error is for the first of all.
+    pub fn read(&self, start: usize, slots: &mut [u32]) -> Result<()> {
+        let Indices { bounds, range, .. } = self.indices;
+        let tuples = start * bounds.len()..(start + slots.len()) * bounds.len();
+        macro_rules! narrow_as {
+            ($($name:ident: $type:ty),*) => {
+                match self.tensor.dtype() {
+                    $(DType::$name => narrow(&self.tensor.numbers::<$type>()[tuples], bounds, range.wraps, slots),)*
+                    _ => false,
+                }
+            };
+        }
+        let all_in_range =
+            narrow_as!(U8: u8, U16: u16, U32: u32, U64: u64, I8: i8, I16: i16, I32: i32, I64: i64);
+        if all_in_range || range.skips { Ok(()) } else { self.indices.check(self.tensor) }
+    }
+
+    pub fn check(&self) -> Result<()> {
+        let (count, mut slots) = (self.indices.count, [0; BLOCK]);
+        (0..count)
+            .step_by(BLOCK)
+            .try_for_each(|start| self.read(start, &mut slots[..BLOCK.min(count - start)]))
+    }
+}
+
+/// Returns whether every index is in range. The slot of one that is not is [`SKIPPED`].
+#[inline(never)]
+fn narrow<I: Number + Into<i128>>(indices: &[I], bounds: &[usize], wraps: bool, slots: &mut [u32]) -> bool {
+    // Whatever is still negative after wrapping becomes a huge unsigned number.
+    let unsigned = |index: I, bound: usize| {
+        let index: i128 = index.into();
+        (index as u64).wrapping_add(if index < 0 && wraps { bound as u64 } else { 0 })
+    };
+    let mut greatest = 0;
+    if let [bound] = *bounds {
+        vectorized!(for (slot, &index) in slots.iter_mut().zip(indices) {
+            let index = unsigned(index, bound);
+            *slot = if index < bound as u64 { index as u32 } else { SKIPPED };
+            greatest = greatest.max(*slot);
+        });
+        return greatest != SKIPPED;
+    }
+    for (at, slot) in slots.iter_mut().enumerate() {
+        let (mut position, mut in_range) = (0u64, true);
+        for (&index, &bound) in indices[at * bounds.len()..].iter().zip(bounds) {
+            let index = unsigned(index, bound);
+            (position, in_range) =
+                (position.wrapping_mul(bound as u64).wrapping_add(index), in_range & (index < bound as u64));
+        }
+        *slot = if in_range { position as u32 } else { SKIPPED };
+        greatest = greatest.max(*slot);
+    }
+    greatest != SKIPPED
+}
+
+/// The latest block of slots, so that short runs of indices cost no more than long ones.
+pub(super) struct Window<'a> {
+    reader: SlotReader<'a>,
+    held: Range<usize>,
+    slots: [u32; BLOCK],
+}
+
+impl<'a> Window<'a> {
+    pub fn new(reader: SlotReader<'a>) -> Window<'a> {
+        Window { reader, held: 0..0, slots: [0; BLOCK] }
+    }
+
+    /// At most a [`BLOCK`] of slots. Those up to `useful_end` may be read along with them.
+    #[inline(always)]
+    pub fn get(&mut self, positions: Range<usize>, useful_end: usize) -> Result<&[u32]> {
+        if positions.start < self.held.start || positions.end > self.held.end {
+            self.held = positions.start..useful_end.clamp(positions.end, positions.start + BLOCK);
+            self.reader.read(self.held.start, &mut self.slots[..self.held.len()])?;
+        }
+        Ok(&self.slots[positions.start - self.held.start..][..positions.len()])
+    }
+}
+
+/// All the slots. Steps that read the same indices in the same way share them.
+pub(super) fn check(cpu: &Cpu, indices: &Indices, registers: &Registers) -> Result<Tensor<'static>> {
+    registers.value(indices.tensor).memo.get_or(
+        (indices.bounds.clone(), indices.range, indices.count),
+        || {
+            let reader = SlotReader::new(indices, &registers[indices.tensor]);
+            let mut slots = cpu.pool.take(DType::U32, indices.count)?;
+            let parts = slots.as_mut_slice().chunks_mut(2 * Workers::GRAIN).enumerate().collect();
+            cpu.workers.for_each(parts, |(part, slots)| reader.read(part * 2 * Workers::GRAIN, slots))?;
+            Ok(Tensor::from_buffer(DType::U32, &[indices.count], slots))
+        },
+    )
+}

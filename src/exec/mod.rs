@@ -1,0 +1,135 @@
+//! The back ends, which run lowered steps. They see slices and sizes, never a graph.
+
+pub(crate) mod cpu;
+#[cfg(feature = "gpu")]
+mod gpu;
+mod reference;
+mod value;
+
+use std::fmt;
+use std::time::Duration;
+
+pub(crate) use value::{Memo, Registers, Value};
+
+use crate::error::{Error, Result, fault};
+use crate::program::{Step, Storage};
+use crate::tensor::{Buffer, Tensor};
+use crate::tile::{Order, Tiling};
+
+/// What runs a program's steps.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Backend {
+    /// The tuned, tiled executor.
+    #[default]
+    Cpu,
+    /// Plain loops that share no kernel with it: slow, and the oracle for tests.
+    Reference,
+    /// A GPU, through wgpu. It needs the cargo feature `gpu`. Steps that it lacks run on the CPU.
+    Gpu,
+}
+
+impl fmt::Display for Backend {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Backend::Cpu => "cpu",
+            Backend::Reference => "reference",
+            Backend::Gpu => "gpu",
+        })
+    }
+}
+
+fn division_by_zero() -> Error {
+    fault!(DivisionByZero, "an integer is divided by 0")
+}
+
+/// A back end, ready to run steps.
+pub(crate) struct Engine {
+    backend: Backend,
+    order: Order,
+    pub cpu: cpu::Cpu,
+    #[cfg(feature = "gpu")]
+    gpu: Option<&'static gpu::Gpu>,
+}
+
+impl Engine {
+    pub fn new(backend: Backend, order: Order, cpu: cpu::Cpu) -> Result<Engine> {
+        #[cfg(not(feature = "gpu"))]
+        if backend == Backend::Gpu {
+            let error = fault!(Unsupported, "this build of strew has no GPU back end");
+            return Err(error.with_help("build it with `--features gpu`, or use the back end `cpu`"));
+        }
+        Ok(Engine {
+            backend,
+            order,
+            cpu,
+            #[cfg(feature = "gpu")]
+            gpu: (backend == Backend::Gpu).then(gpu::Gpu::shared).transpose()?,
+        })
+    }
+
+    /// The name of the GPU, if there is one.
+    pub fn adapter(&self) -> Option<&str> {
+        #[cfg(feature = "gpu")]
+        if let Some(gpu) = self.gpu {
+            return Some(gpu.name());
+        }
+        None
+    }
+
+    /// Where this step runs.
+    pub fn backend_for(&self, step: &Step, storage: &[Storage]) -> Backend {
+        #[cfg(feature = "gpu")]
+        if self.gpu.is_some() && !gpu::supports(step, storage) {
+            return Backend::Cpu;
+        }
+        let _ = (step, storage);
+        self.backend
+    }
+
+    /// The value in host memory. The time that this takes is added to `transfers`.
+    pub fn fetch<'v, 'a>(
+        &self,
+        value: &'v mut Value<'a>,
+        transfers: &mut Duration,
+    ) -> Result<&'v Tensor<'a>> {
+        #[cfg(feature = "gpu")]
+        if let (Some(gpu), None) = (self.gpu, &value.host) {
+            value.host = Some(gpu.download(value, transfers)?);
+        }
+        let _ = transfers;
+        Ok(value.tensor())
+    }
+
+    /// Runs a step. `base` is the memory of [`StepKind::base`](crate::program::StepKind::base), where the
+    /// CPU may write in place; its register is then empty.
+    pub fn run<'a>(
+        &self,
+        step: &Step,
+        tiling: Option<&Tiling>,
+        registers: &mut Registers<'a>,
+        base: Option<Buffer>,
+        transfers: &mut Duration,
+    ) -> Result<Vec<Value<'a>>> {
+        let backend = self.backend_for(step, &registers.storage);
+        #[cfg(feature = "gpu")]
+        if let (Some(gpu), Backend::Gpu) = (self.gpu, backend) {
+            return gpu.run(step, registers, transfers);
+        }
+        if self.backend == Backend::Gpu {
+            for input in step.kind.inputs() {
+                registers.values[input.0].as_mut().map(|value| self.fetch(value, transfers)).transpose()?;
+            }
+        }
+        let outputs = if step.outputs.iter().all(|(_, storage)| storage.len == 0) {
+            // Loops over the other dimensions of an empty tensor could be endless.
+            step.kind.indices().map_or(Ok(()), |indices| indices.check(&registers[indices.tensor]))?;
+            step.outputs.iter().map(|(_, storage)| Tensor::from_scalars(storage.dtype, &[0], [])).collect()
+        } else if backend == Backend::Reference {
+            reference::run(step, tiling.filter(|_| self.order == Order::Tiled), registers)
+        } else {
+            self.cpu.run(step, tiling, registers, base)
+        };
+        Ok(outputs?.into_iter().map(Value::new).collect())
+    }
+}

@@ -1,0 +1,39 @@
+//! ONNX models and tensors.
+
+mod proto;
+mod read;
+mod standard;
+mod standard_indexed;
+mod tensor;
+mod upgrade;
+mod write;
+
+pub(super) use read::read_model;
+pub(super) use tensor::{read_tensor_file, write_tensor_file};
+pub use write::OnnxDialect;
+pub(super) use write::write_model;
+
+const GRAPHCORE_DOMAIN: &str = "ai.graphcore";
+/// PopART's name for `available_memory_proportion`.
+const GRAPHCORE_MEMORY: &str = "__available_memory";
+
+/// The built-in ops that ONNX does not have.
+const OUR_OWN: [&str; 13] = [
+    "ScatterReduce",
+    "ScatterReduceGrad",
+    "ScatterElementsGrad",
+    "ScatterNDGrad",
+    "GatherGrad",
+    "GatherNDGrad",
+    "SliceGrad",
+    "SumToShape",
+    "SortIndices",
+    "Reduce",
+    "AssociativeScan",
+    "ReduceByIndex",
+    "ProductOfOthers",
+];
+
+fn is_standard(op: &str) -> bool {
+    !OUR_OWN.contains(&op) && crate::ops::is_built_in(op) == Some(true)
+}

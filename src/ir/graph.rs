@@ -1,0 +1,310 @@
+//! Checked graphs.
+
+use std::any::Any;
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+use super::{Dim, Fact, IndexForm, NamedNode, Op, Operator, Site, Sizes, Type, check_assertion};
+use crate::error::{Error, Result, ensure, fault};
+use crate::tensor::Tensor;
+
+/// A value of a graph under construction. It means nothing to another graph.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ValueId(pub(crate) usize);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Origin {
+    Input,
+    Constant,
+    /// The position of the node.
+    Node(usize),
+    /// Dead code was here.
+    Removed,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Value {
+    pub name: Arc<str>,
+    pub fact: Fact,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Input {
+    pub value: ValueId,
+    pub default: Option<Tensor<'static>>,
+}
+
+/// An op applied to values of a [`Graph`].
+#[derive(Clone, Debug)]
+pub(crate) struct Node {
+    pub name: Arc<str>,
+    pub op: Op,
+    pub operator: Arc<dyn Operator>,
+    pub inputs: Vec<Option<ValueId>>,
+    /// Every output that the op can give here, wanted or not.
+    pub outputs: Vec<ValueId>,
+    pub wanted: Vec<bool>,
+    /// Whether it has a check that only a run can decide.
+    pub may_fail: bool,
+}
+
+impl Node {
+    pub fn operator_as<T: Operator>(&self) -> Option<&T> {
+        (&*self.operator as &dyn Any).downcast_ref()
+    }
+
+    pub fn input(&self, position: usize) -> Option<ValueId> {
+        self.inputs.get(position).copied().flatten()
+    }
+
+    pub fn present_inputs(&self) -> impl Iterator<Item = ValueId> {
+        self.inputs.iter().copied().flatten()
+    }
+
+    pub fn wanted_outputs(&self) -> impl Iterator<Item = ValueId> {
+        self.outputs.iter().zip(&self.wanted).filter(|(_, wanted)| **wanted).map(|(value, _)| *value)
+    }
+}
+
+/// A checked graph, in which every value has a type.
+///
+/// Get one from [`Graph::from_json`], [`Graph::load`] or a [`GraphBuilder`](crate::GraphBuilder).
+#[derive(Clone, Default)]
+pub struct Graph {
+    pub(crate) description: Option<String>,
+    pub(crate) values: Vec<Value>,
+    pub(crate) names: HashMap<Arc<str>, ValueId>,
+    /// Each comes after those that it reads.
+    pub(crate) nodes: Vec<Node>,
+    pub(crate) inputs: Vec<Input>,
+    pub(crate) outputs: Vec<ValueId>,
+    pub(crate) assertions: Vec<(ValueId, Type)>,
+    pub(crate) sizes: Sizes,
+}
+
+/// A node of a [`Graph`].
+#[derive(Clone, Copy)]
+pub struct NodeRef<'a> {
+    pub(crate) graph: &'a Graph,
+    pub(crate) node: &'a Node,
+}
+
+impl<'a> NodeRef<'a> {
+    /// The name that errors and plans use.
+    pub fn name(&self) -> &'a str {
+        &self.node.name
+    }
+
+    /// The op, with the attributes that were given.
+    pub fn op(&self) -> &'a Op {
+        &self.node.op
+    }
+
+    /// The names of the inputs, with `None` for one that is left out.
+    pub fn inputs(&self) -> Vec<Option<&'a str>> {
+        self.node.inputs.iter().map(|input| input.map(|value| self.graph.name(value))).collect()
+    }
+
+    /// The names of the outputs, with `None` for one that is left out.
+    pub fn outputs(&self) -> Vec<Option<&'a str>> {
+        let outputs = self.node.outputs.iter().zip(&self.node.wanted);
+        outputs.map(|(&value, wanted)| wanted.then(|| self.graph.name(value))).collect()
+    }
+
+    pub(crate) fn named(&self) -> NamedNode {
+        let names = |names: Vec<Option<&str>>| {
+            names.into_iter().map(|name| name.unwrap_or_default().to_owned()).collect()
+        };
+        NamedNode {
+            op: self.op().clone(),
+            name: Some(self.name().to_owned()),
+            inputs: names(self.inputs()),
+            outputs: names(self.outputs()),
+        }
+    }
+
+    /// The index form, if the node is a `ScatterReduce`.
+    pub fn index_form(&self) -> Option<IndexForm> {
+        self.node.operator.index_form(&self.graph.site(self.node))
+    }
+}
+
+impl Graph {
+    /// The type of a value. It is a `graph` error if there is none of that name.
+    pub fn type_of(&self, name: &str) -> Result<&Type> {
+        self.find(name).map(|value| self.ty(value))
+    }
+
+    /// The name and type of every value.
+    pub fn types(&self) -> impl Iterator<Item = (&str, &Type)> {
+        let given = (0..self.values.len()).map(ValueId).filter(|&value| self.producer(value).is_none());
+        given.chain(self.nodes.iter().flat_map(Node::wanted_outputs)).map(|value| self.describe(value))
+    }
+
+    /// The names and types of the inputs.
+    pub fn inputs(&self) -> impl Iterator<Item = (&str, &Type)> {
+        self.inputs.iter().map(|input| self.describe(input.value))
+    }
+
+    /// The names and types of the outputs.
+    pub fn outputs(&self) -> impl Iterator<Item = (&str, &Type)> {
+        self.outputs.iter().map(|&value| self.describe(value))
+    }
+
+    /// The nodes, each after those that it reads.
+    pub fn nodes(&self) -> impl Iterator<Item = NodeRef<'_>> {
+        self.nodes.iter().map(|node| NodeRef { graph: self, node })
+    }
+
+    /// Refuses, as `unsupported`, every `ScatterReduce` that PopART could not run.
+    pub fn check_strict(&self) -> Result<()> {
+        let check =
+            |node: &Node| node.operator.check_strict(&self.site(node)).map_err(|e| e.in_node(&node.name));
+        Error::gather(self.nodes.iter().filter_map(|node| check(node).err()).collect())
+    }
+
+    pub(crate) fn find(&self, name: &str) -> Result<ValueId> {
+        self.names.get(name).copied().ok_or_else(|| {
+            let known = self.values.iter().map(|value| &*value.name);
+            fault!(Graph, "no value is called `{name}`").suggest(name, known)
+        })
+    }
+
+    /// Checks that each name is that of an input's dimension.
+    pub(crate) fn named_sizes(&self, sizes: &[(&str, usize)]) -> Result<Sizes> {
+        let check = |&(name, size): &(&str, usize)| {
+            if self.sizes.contains_key(name) {
+                return Ok((name.to_owned(), size.into()));
+            }
+            let known: indexmap::IndexSet<&str> =
+                self.inputs().flat_map(|(_, ty)| &ty.shape).filter_map(Dim::name).collect();
+            Err(fault!(Input, "no input has a dimension called `{name}`").suggest(name, known))
+        };
+        sizes.iter().map(check).collect()
+    }
+
+    pub(crate) fn name(&self, value: ValueId) -> &str {
+        &self.values[value.0].name
+    }
+
+    pub(crate) fn fact(&self, value: ValueId) -> &Fact {
+        &self.values[value.0].fact
+    }
+
+    pub(crate) fn ty(&self, value: ValueId) -> &Type {
+        &self.fact(value).ty
+    }
+
+    pub(crate) fn producer(&self, value: ValueId) -> Option<&Node> {
+        if let Origin::Node(node) = self.values[value.0].origin { Some(&self.nodes[node]) } else { None }
+    }
+
+    /// Makes the node that can give `value` give it.
+    pub(crate) fn want(&mut self, value: ValueId) {
+        if let Origin::Node(node) = self.values[value.0].origin {
+            let node = &mut self.nodes[node];
+            node.wanted[value.0 - node.outputs[0].0] = true;
+        }
+    }
+
+    pub(crate) fn constants(&self) -> impl Iterator<Item = (ValueId, &Tensor<'static>)> {
+        let constants = self.values.iter().enumerate().filter(|(_, value)| value.origin == Origin::Constant);
+        constants.filter_map(|(id, value)| Some((ValueId(id), value.fact.constant.as_ref()?)))
+    }
+
+    /// The values that a run must keep: the outputs, and those with an assertion that only it can check.
+    pub(crate) fn results(&self) -> impl Iterator<Item = ValueId> {
+        let undecided = self.assertions.iter().filter(|(value, asserted)| self.ty(*value) != asserted);
+        self.outputs.iter().copied().chain(undecided.map(|(value, _)| *value))
+    }
+
+    pub(crate) fn site<'a>(&'a self, node: &'a Node) -> Site<'a> {
+        let mut site = Site::new(&node.op, self.facts(&node.inputs), &node.wanted, &self.sizes);
+        site.outputs = node.outputs.iter().map(|&value| self.fact(value)).collect();
+        site
+    }
+
+    pub(crate) fn facts(&self, values: &[Option<ValueId>]) -> Vec<Option<&Fact>> {
+        values.iter().map(|value| value.map(|value| self.fact(value))).collect()
+    }
+
+    /// `stem`, or a variation of it, that no value has yet.
+    pub(crate) fn fresh_name(&self, stem: &str) -> Arc<str> {
+        let mut name = stem.to_owned();
+        while self.names.contains_key(name.as_str()) {
+            name += &format!("_{}", self.values.len());
+        }
+        name.into()
+    }
+
+    pub(crate) fn define(&mut self, name: Arc<str>, fact: Fact, origin: Origin) -> Result<ValueId> {
+        self.check_free(&name)?;
+        fact.ty.check_limits()?;
+        let value = ValueId(self.values.len());
+        self.names.insert(name.clone(), value);
+        self.values.push(Value { name, fact, origin });
+        Ok(value)
+    }
+
+    pub(crate) fn check_free(&self, name: &str) -> Result<()> {
+        ensure!(!name.is_empty(), Graph, "a value needs a name");
+        ensure!(!self.names.contains_key(name), Graph, "value `{name}` is defined twice");
+        Ok(())
+    }
+
+    pub(crate) fn add_input(
+        &mut self,
+        name: &str,
+        ty: Type,
+        default: Option<Tensor<'static>>,
+    ) -> Result<ValueId> {
+        // A computed size such as `edges + nodes` is just a name here, as it is in a file.
+        let opaque =
+            |dim: &Dim| if dim.integer().is_some() { dim.clone() } else { dim.to_string().as_str().into() };
+        let ty = Type::new(ty.dtype, ty.shape.iter().map(opaque));
+        let names: Sizes =
+            ty.shape.iter().filter_map(|dim| Some((dim.name()?.to_owned(), dim.clone()))).collect();
+        let value = self.define(name.into(), ty.into(), Origin::Input)?;
+        self.sizes.extend(names);
+        self.inputs.push(Input { value, default });
+        Ok(value)
+    }
+
+    pub(crate) fn add_constant(&mut self, name: &str, tensor: Tensor<'static>) -> Result<ValueId> {
+        self.define(name.into(), Fact::constant(tensor), Origin::Constant)
+    }
+
+    pub(crate) fn add_output(&mut self, value: ValueId) {
+        self.outputs.push(value);
+    }
+
+    /// Records a type that `value` must have, and checks as much of it as can be decided now.
+    pub(crate) fn assert_type(&mut self, value: ValueId, asserted: Type) -> Result<()> {
+        let checked = check_assertion(&format!("`{}`", self.name(value)), self.ty(value), &asserted);
+        checked.map_err(|error| {
+            self.producer(value).into_iter().fold(error, |error, node| error.in_node(&node.name))
+        })?;
+        self.assertions.push((value, asserted));
+        Ok(())
+    }
+
+    fn describe(&self, value: ValueId) -> (&str, &Type) {
+        (self.name(value), self.ty(value))
+    }
+}
+
+impl fmt::Debug for Graph {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        for node in self.nodes() {
+            let inputs = node.inputs().into_iter().map(|name| name.unwrap_or("_"));
+            let outputs =
+                node.node.wanted_outputs().map(|value| format!("{}: {}", self.name(value), self.ty(value)));
+            let (inputs, outputs) =
+                (inputs.collect::<Vec<_>>().join(", "), outputs.collect::<Vec<_>>().join(", "));
+            writeln!(f, "{outputs} = {}({inputs})", node.op().name())?;
+        }
+        Ok(())
+    }
+}

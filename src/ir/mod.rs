@@ -1,0 +1,28 @@
+//! Graphs, their types, and the interface through which ops take part in them.
+
+mod assertion;
+mod dim;
+mod fragment;
+mod graph;
+mod op;
+mod operator;
+mod order;
+mod site;
+mod splice;
+mod types;
+
+pub(crate) use assertion::{FreeSizes, check_assertion};
+pub use dim::Dim;
+pub use fragment::{Fragment, MappedOp, Operand};
+pub use graph::{Graph, NodeRef, ValueId};
+pub(crate) use graph::{Input, Node, Origin, Value};
+pub use op::{Attribute, Body, Op};
+pub(crate) use op::{Datum, NamedNode, non_finite};
+pub use operator::IndexForm;
+pub(crate) use operator::{Inputs, Operator, Streams, no_gradient};
+pub(crate) use order::topological_order;
+pub use site::Site;
+pub(crate) use site::{Sizes, known, normalize_axes, normalize_axis};
+pub(crate) use splice::Splice;
+pub(crate) use types::Fact;
+pub use types::Type;

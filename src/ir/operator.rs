@@ -1,0 +1,116 @@
+//! The rules that make an op.
+
+use std::any::Any;
+use std::fmt::{self, Debug};
+
+use super::{Fact, Fragment, Site};
+use crate::error::{Error, Result, fault};
+use crate::program::{Lowering, Source};
+
+/// An op with its attributes parsed. It either lowers to steps, or expands into ops that do.
+pub(crate) trait Operator: Any + Debug + SameOperator + Send + Sync {
+    /// Checks the inputs and describes the outputs. It runs again whenever more is known of them.
+    fn infer(&self, site: &Site) -> Result<Vec<Fact>>;
+
+    /// Adds grad ops to `f`, with a result for each input that has a gradient.
+    fn gradient(&self, site: &Site, _f: &Fragment) -> Result<()> {
+        Err(no_gradient(site))
+    }
+
+    /// Adds simpler ops to `f`, with a result for each output. An op that lowers itself adds none.
+    fn expand(&self, _site: &Site, _f: &Fragment) -> Result<()> {
+        Ok(())
+    }
+
+    /// Emits the steps. All sizes are numbers by now, and `inputs` has an entry for each of the site's.
+    fn lower(&self, site: &Site, _lowering: &mut Lowering, _inputs: &Inputs) -> Result<Vec<Source>> {
+        Err(fault!(Unsupported, "{} lowers to nothing", site.op.name()))
+    }
+
+    /// Whether the result can be computed inside the step that consumes it.
+    fn streams(&self, _site: &Site) -> Streams {
+        Streams::Never
+    }
+
+    /// Whether this input can be computed inside the op's own step.
+    fn absorbs(&self, _site: &Site, _input: usize) -> bool {
+        false
+    }
+
+    fn index_form(&self, _site: &Site) -> Option<IndexForm> {
+        None
+    }
+
+    /// Refuses what PopART lacks.
+    fn check_strict(&self, _site: &Site) -> Result<()> {
+        Ok(())
+    }
+}
+
+pub(crate) fn no_gradient(site: &Site) -> Error {
+    fault!(NotDifferentiable, "{} has no gradient rule", site.op.name())
+        .with_help("differentiate only with respect to values that do not pass through it")
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Streams {
+    Never,
+    /// One result for each element of the inputs.
+    Elementwise,
+    /// Only looks at its input in another way.
+    View,
+    /// Copies rows of its input.
+    Rows,
+}
+
+/// The inputs of a node that is being lowered.
+pub(crate) struct Inputs<'a>(pub Vec<Option<&'a Source>>);
+
+impl<'a> Inputs<'a> {
+    pub fn present(&self) -> Vec<&'a Source> {
+        self.0.iter().copied().flatten().collect()
+    }
+}
+
+impl std::ops::Index<usize> for Inputs<'_> {
+    type Output = Source;
+
+    fn index(&self, position: usize) -> &Source {
+        self.0[position].expect("arity is checked before any rule runs")
+    }
+}
+
+pub(crate) trait SameOperator {
+    fn same_as(&self, other: &dyn Any) -> bool;
+}
+
+impl<T: Any + PartialEq> SameOperator for T {
+    fn same_as(&self, other: &dyn Any) -> bool {
+        other.downcast_ref() == Some(self)
+    }
+}
+
+/// How the indices of a `ScatterReduce` cover its data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum IndexForm {
+    /// One index for each element.
+    Full,
+    /// One index for each position along the axis.
+    Vector,
+    /// Any other broadcast.
+    Partial,
+    /// No broadcast: only the leading corner of the data takes part.
+    Sliced,
+}
+
+impl fmt::Display for IndexForm {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            IndexForm::Full => "full",
+            IndexForm::Vector => "vector",
+            IndexForm::Partial => "partial",
+            IndexForm::Sliced => "sliced",
+        })
+    }
+}

@@ -1,0 +1,76 @@
+//! A graph compiler for scatter, gather and reduce ops: fast on a CPU, the same bits on any number of
+//! threads, and with true gradients.
+//!
+//! ```
+//! use ndarray::array;
+//! use strew::{Graph, Options};
+//!
+//! let graph = Graph::load("examples/neighbours/graph.json")?;
+//! assert_eq!(graph.type_of("nodes")?.to_string(), "f32[4, 2]");
+//!
+//! let (messages, targets) = (array![[1f32, 2.0], [3.0, 4.0]], array![3i64, 3]);
+//! let program = graph.compile(&Options::default())?;
+//! let outputs = program.run([("messages", messages.view().into()), ("targets", targets.view().into())])?;
+//! assert_eq!(outputs.get("nodes")?.view::<f32>()?[[3, 1]], 6.0);
+//! # Ok::<(), strew::Error>(())
+//! ```
+//!
+//! | To | Start from |
+//! |---|---|
+//! | scatter or gather arrays in one call | [`scatter`], [`gather`] |
+//! | build or load a graph | [`GraphBuilder`], [`Graph::load`] |
+//! | check one op's shapes inside a compiler | [`Op::infer`] |
+//! | differentiate | [`Graph::grad`], [`NodeRef::grad_ops`] |
+//! | run, or see the tiles | [`Graph::compile`], [`Program::run`], [`Program::plan`] |
+//! | add an op | [`CustomOp`] |
+//! | test | [`check_cases`], [`Graph::check_gradients`] |
+
+// Each module imports only from those above it.
+mod error;
+
+mod limits;
+
+mod machine;
+
+mod tensor;
+
+mod program;
+
+mod ir;
+
+mod ops;
+
+mod autodiff;
+
+mod passes;
+
+mod tile;
+
+mod exec;
+
+mod runtime;
+
+mod eager;
+
+mod format;
+
+mod testing;
+
+pub use eager::{EagerGather, EagerScatter, gather, scatter};
+pub use error::{Code, Error, Result};
+pub use exec::Backend;
+#[cfg(feature = "onnx")]
+pub use format::onnx::OnnxDialect;
+pub use format::{load_tensors, save_tensors};
+pub use ir::{
+    Attribute, Body, Dim, Fragment, Graph, IndexForm, MappedOp, NodeRef, Op, Operand, Site, Type, ValueId,
+};
+pub use ops::{CustomOp, GraphBuilder, Inference, OpDefinition, ScatterReduce, Ties, register_op};
+pub use program::Reduction;
+pub use runtime::{Options, Outputs, Profile, Program, StepTime};
+pub use tensor::{DType, Element, Tensor};
+pub use testing::{Case, Failure, check_cases};
+pub use tile::{
+    Cycles, Order, Plan, PlannedExtent, PlannedStep, PlannedTarget, PlannedTile, Rewrite, Target,
+};
+pub use {half, ndarray};

@@ -1,0 +1,39 @@
+//! The limits past which strew refuses at once. `docs/limits.md` states them for users.
+
+use crate::error::{Result, ensure, fault, list};
+
+pub(crate) const RANK: usize = 32;
+pub(crate) const JSON_NESTING: usize = 128;
+pub(crate) const ELEMENTS: usize = isize::MAX as usize;
+/// Slots, and indices, of one group of a scatter or gather: kernels count them in 32 bits.
+pub(crate) const SLOTS: usize = i32::MAX as usize;
+/// The gradient of a scan takes up to the cube of this in nodes.
+pub(crate) const SCAN_OPERANDS: usize = 36;
+pub(crate) const TILES: usize = 1 << 16;
+pub(crate) const THREADS: usize = 1 << 10;
+
+pub(crate) fn check_rank(rank: usize) -> Result<()> {
+    ensure!(rank <= RANK, Limit, "rank {rank} is above the limit of {RANK}");
+    Ok(())
+}
+
+/// The number of elements of a shape. Empty dimensions count as 1 towards the limit, so that no product
+/// of any of the dimensions can overflow.
+pub(crate) fn element_count(shape: &[usize]) -> Result<usize> {
+    check_rank(shape.len())?;
+    let bound = shape.iter().try_fold(1usize, |count, &size| count.checked_mul(size.max(1)));
+    match bound {
+        Some(..=ELEMENTS) => Ok(shape.iter().product()),
+        _ => Err(fault!(Limit, "shape {} has more than 2^63 - 1 elements", list(shape))),
+    }
+}
+
+/// Refuses a need for more memory than is `allowed`.
+pub(crate) fn check_memory(needed: u128, allowed: usize) -> Result<()> {
+    ensure!(
+        needed <= allowed as u128,
+        Limit,
+        "{needed} bytes of memory are needed, and the limit is {allowed}"
+    );
+    Ok(())
+}

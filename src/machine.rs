@@ -1,0 +1,86 @@
+//! What strew asks of the processor and the operating system. All `unsafe` code is here.
+#![allow(unsafe_code)]
+
+use std::sync::LazyLock;
+use std::sync::atomic::AtomicU32;
+
+pub(crate) const CACHE_LINE: usize = 64;
+
+/// Runs a block compiled for the widest SIMD that this processor has. Whatever it calls must be
+/// `#[inline(always)]` to be compiled so too.
+macro_rules! vectorized {
+    ($work:expr) => {
+        fearless_simd::dispatch!($crate::machine::simd_level(), _simd => $work)
+    };
+}
+pub(crate) use vectorized;
+
+pub(crate) fn simd_level() -> fearless_simd::Level {
+    static LEVEL: LazyLock<fearless_simd::Level> = LazyLock::new(fearless_simd::Level::new);
+    *LEVEL
+}
+
+/// Starts loading the cache line of `data[position]`, which need not exist.
+#[inline(always)]
+pub(crate) fn prefetch<T>(data: &[T], position: usize) {
+    let address = data.as_ptr().wrapping_add(position);
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch accesses nothing and never faults, whatever the address.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T0);
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
+
+/// Asks for huge pages, which spare random accesses most of their TLB misses.
+pub(crate) fn advise_huge_pages(bytes: &mut [u8]) {
+    const HUGE_PAGE: usize = 2 << 20;
+    let start = bytes.as_ptr().align_offset(HUGE_PAGE).min(bytes.len());
+    let pages = bytes[start..].as_chunks_mut::<HUGE_PAGE>().0.as_flattened_mut();
+    if !pages.is_empty() {
+        #[cfg(target_os = "linux")]
+        // SAFETY: the range is ours and page-aligned, and this advice leaves its contents alone.
+        unsafe {
+            libc::madvise(pages.as_mut_ptr().cast(), pages.len(), libc::MADV_HUGEPAGE);
+        }
+    }
+}
+
+/// Lets threads write to interleaved places of one slice, which no split into subslices can express.
+pub(crate) fn as_atomics(words: &mut [u32]) -> &[AtomicU32] {
+    const { assert!(align_of::<AtomicU32>() == align_of::<u32>()) };
+    // SAFETY: both types have the same layout, and the exclusive borrow rules out any other access.
+    unsafe { std::slice::from_raw_parts(words.as_mut_ptr().cast(), words.len()) }
+}
+
+#[cfg(unix)]
+fn system_value(name: libc::c_int) -> Option<usize> {
+    // SAFETY: sysconf takes no pointer, and answers -1 to a name that it does not know.
+    usize::try_from(unsafe { libc::sysconf(name) }).ok().filter(|&value| value > 0)
+}
+
+/// The machine's memory in bytes.
+pub(crate) fn memory() -> usize {
+    static BYTES: LazyLock<usize> = LazyLock::new(|| {
+        #[cfg(unix)]
+        if let Some((pages, size)) = system_value(libc::_SC_PHYS_PAGES).zip(system_value(libc::_SC_PAGESIZE))
+        {
+            return pages.saturating_mul(size);
+        }
+        isize::MAX as usize
+    });
+    *BYTES
+}
+
+/// The bytes of one core's own cache.
+pub(crate) fn core_cache() -> usize {
+    static BYTES: LazyLock<usize> = LazyLock::new(|| {
+        #[cfg(all(target_os = "linux", target_env = "gnu"))]
+        if let Some(bytes) = system_value(libc::_SC_LEVEL2_CACHE_SIZE) {
+            return bytes;
+        }
+        1 << 20
+    });
+    *BYTES
+}

@@ -1,0 +1,104 @@
+//! Builds a graph from parts that refer to each other by name, and gathers every independent fault.
+
+use std::collections::HashSet;
+
+use super::setup::resolve;
+use crate::error::{Error, Result};
+use crate::ir::{Graph, NamedNode, Type, ValueId, topological_order};
+
+#[derive(Default)]
+pub(crate) struct Assembler {
+    pub graph: Graph,
+    /// Values whose definition failed. Whatever reads one is not at fault itself.
+    broken: HashSet<String>,
+    faults: Vec<Error>,
+}
+
+impl Assembler {
+    pub fn extending(graph: Graph) -> Assembler {
+        Assembler { graph, ..Assembler::default() }
+    }
+
+    pub fn report(&mut self, error: Error) {
+        self.faults.push(error);
+    }
+
+    /// Records the outcome of defining the value `name`.
+    pub fn defined(&mut self, name: &str, outcome: Result<ValueId>) {
+        if let Err(error) = outcome {
+            self.report(error);
+            self.give_up([name]);
+        }
+    }
+
+    pub fn give_up<'a>(&mut self, names: impl IntoIterator<Item = &'a str>) {
+        self.broken.extend(names.into_iter().map(str::to_owned));
+    }
+
+    /// The value of that name, or `None` if its definition has been reported as faulty.
+    pub fn lookup(&self, name: &str) -> Result<Option<ValueId>> {
+        if self.broken.contains(name) { Ok(None) } else { self.graph.find(name).map(Some) }
+    }
+
+    /// Adds nodes that come in any order. Faults are placed under `nodes`.
+    pub fn add_nodes(&mut self, nodes: &[NamedNode]) {
+        let (order, cycle) = topological_order(nodes);
+        if let Some(cycle) = cycle {
+            self.report(cycle);
+            let ordered: HashSet<usize> = order.iter().copied().collect();
+            let left_out = nodes.iter().enumerate().filter(|(position, _)| !ordered.contains(position));
+            self.give_up(left_out.flat_map(|(_, node)| node.outputs.iter().map(String::as_str)));
+        }
+        for position in order {
+            if let Err(error) = self.add_node(&nodes[position]) {
+                self.report(error.under(position).under("nodes"));
+            }
+        }
+    }
+
+    /// Adds a node whose inputs have been added.
+    pub fn add_node(&mut self, node: &NamedNode) -> Result<()> {
+        let added = self.try_add(node).map_err(|error| error.in_node(node.name()));
+        if !matches!(added, Ok(true)) {
+            self.give_up(node.outputs.iter().map(String::as_str));
+        }
+        added.map(drop)
+    }
+
+    /// `place` says where a fault lies.
+    pub fn add_output(&mut self, name: &str, place: impl FnOnce(Error) -> Error) {
+        match self.lookup(name) {
+            Ok(value) => self.graph.outputs.extend(value),
+            Err(error) => self.report(place(error)),
+        }
+    }
+
+    pub fn assert_type(&mut self, name: &str, ty: Type, place: impl FnOnce(Error) -> Error) {
+        let asserted = self
+            .lookup(name)
+            .and_then(|value| value.map_or(Ok(()), |value| self.graph.assert_type(value, ty)));
+        self.faults.extend(asserted.map_err(place).err());
+    }
+
+    pub fn finish(self) -> Result<Graph> {
+        Error::gather(self.faults).map(|()| self.graph)
+    }
+
+    fn try_add(&mut self, node: &NamedNode) -> Result<bool> {
+        let (mut inputs, mut faults, mut complete) = (Vec::new(), Vec::new(), true);
+        for (position, name) in node.inputs.iter().enumerate() {
+            let found = if name.is_empty() { Ok(None) } else { self.lookup(name) };
+            complete &= name.is_empty() || matches!(found, Ok(Some(_)));
+            match found {
+                Ok(value) => inputs.push(value),
+                Err(error) => faults.push(error.under(position).under("inputs")),
+            }
+        }
+        if complete {
+            return self.graph.add_node(node.name(), &node.op, inputs, &node.outputs).map(|_| true);
+        }
+        let filled = |names: &[String]| names.iter().map(|name| !name.is_empty()).collect::<Vec<_>>();
+        faults.extend(resolve(&node.op, &filled(&node.inputs), &filled(&node.outputs)).err());
+        Error::gather(faults).map(|()| false)
+    }
+}

@@ -1,0 +1,163 @@
+//! Bodies: checked as graphs of scalars, then compiled, or applied to whole tensors and differentiated.
+
+use crate::error::{Error, Result, ensure, fault};
+use crate::ir::{Body, Dim, Fragment, Graph, Node, Operand, Type};
+use crate::ops::Assembler;
+use crate::ops::elementwise::{Application, Elementwise, Function, TieRule};
+use crate::program::{Expr, ExprBuilder};
+use crate::tensor::DType;
+
+/// A graph whose inputs are the left operands and then the right ones.
+pub(super) struct CheckedBody(Graph);
+
+impl CheckedBody {
+    pub fn new(body: &Body, dtypes: &[DType]) -> Result<CheckedBody> {
+        let counts = [body.left.len(), body.right.len(), body.outputs.len()];
+        let checked = match counts == [dtypes.len(); 3] {
+            true => check(body, dtypes),
+            false => Err(fault!(
+                Arity,
+                "the body has {} left operands, {} right ones and {} outputs, but the node has {} tensors",
+                counts[0],
+                counts[1],
+                counts[2],
+                dtypes.len()
+            )),
+        };
+        checked.map(CheckedBody).map_err(|error| error.inside_body().in_attribute("operator"))
+    }
+
+    pub fn expr(&self) -> Expr {
+        let graph = &self.0;
+        let mut builder = ExprBuilder::default();
+        let mut terms = vec![0; graph.values.len()];
+        for (position, input) in graph.inputs.iter().enumerate() {
+            terms[input.value.0] = builder.input(position, graph.ty(input.value).dtype);
+        }
+        for (term, value) in terms.iter_mut().zip(&graph.values) {
+            if let Some(constant) = &value.fact.constant {
+                *term = builder.constant(constant.get(0), constant.dtype());
+            }
+        }
+        for (node, function) in self.functions() {
+            let operands: Vec<_> =
+                node.inputs.iter().map(|input| input.map(|value| terms[value.0])).collect();
+            terms[node.outputs[0].0] = function.formula(&mut builder, &operands);
+        }
+        builder.finish(graph.outputs.iter().map(|value| terms[value.0]).collect())
+    }
+
+    /// Adds the body's ops to `f`, on tensors that broadcast against each other.
+    pub fn apply<'a>(&'a self, f: &'a Fragment, left: &[Operand], right: &[Operand]) -> Applied<'a> {
+        let constant = |value: &crate::ir::Value| {
+            value.fact.constant.clone().map_or(Operand::Absent, |tensor| f.constant(tensor))
+        };
+        let mut values: Vec<Operand> = self.0.values.iter().map(constant).collect();
+        for (input, &operand) in self.0.inputs.iter().zip(left.iter().chain(right)) {
+            values[input.value.0] = operand;
+        }
+        for (node, _) in self.functions() {
+            let inputs =
+                node.inputs.iter().map(|input| input.map_or(Operand::Absent, |value| values[value.0]));
+            values[node.outputs[0].0] = f.add(node.op.clone(), inputs);
+        }
+        Applied { body: self, f, values }
+    }
+
+    fn functions(&self) -> impl DoubleEndedIterator<Item = (&Node, Function)> {
+        self.0.nodes.iter().filter_map(|node| Some((node, node.operator_as::<Elementwise>()?.0)))
+    }
+}
+
+fn check(body: &Body, dtypes: &[DType]) -> Result<Graph> {
+    let mut assembler = Assembler::default();
+    for (side, names) in [("left", &body.left), ("right", &body.right)] {
+        for (position, (name, &dtype)) in names.iter().zip(dtypes).enumerate() {
+            let added = assembler.graph.add_input(name, Type::new(dtype, Vec::<Dim>::new()), None);
+            assembler.defined(name, added.map_err(|error| error.under(position).under(side)));
+        }
+    }
+    for (name, tensor) in &body.constants {
+        let added = assembler.graph.add_constant(name, tensor.clone());
+        assembler.defined(name, added.map_err(|error| error.under(name.as_str()).under("constants")));
+    }
+    assembler.add_nodes(&body.nodes);
+    for (position, (name, &dtype)) in body.outputs.iter().zip(dtypes).enumerate() {
+        let found = assembler.lookup(name).and_then(|value| {
+            let Some(value) = value else { return Ok(()) };
+            let found = assembler.graph.ty(value).dtype;
+            ensure!(found == dtype, Dtype, "result `{name}` is {found}, but its operand is {dtype}");
+            assembler.graph.add_output(value);
+            Ok(())
+        });
+        if let Err(error) = found {
+            assembler.report(error.under(position).under("outputs"));
+        }
+    }
+    let graph = assembler.finish()?;
+    let is_foreign = |node: &&Node| {
+        node.operator_as::<Elementwise>().is_none() && graph.fact(node.outputs[0]).constant.is_none()
+    };
+    let foreign = graph.nodes.iter().filter(is_foreign).map(|node| {
+        fault!(Unsupported, "{} is not an elementwise op", node.op.name()).in_node(&node.name).under("nodes")
+    });
+    Error::gather(foreign.collect())?;
+    if let Some((name, ty)) = graph.types().find(|(_, ty)| !ty.shape.is_empty()) {
+        return Err(fault!(Shape, "`{name}` is {ty}, but must be a scalar"));
+    }
+    Ok(graph)
+}
+
+/// A body applied to tensors.
+pub(super) struct Applied<'a> {
+    body: &'a CheckedBody,
+    f: &'a Fragment,
+    /// For each value of the body.
+    values: Vec<Operand>,
+}
+
+impl Applied<'_> {
+    pub fn results(&self) -> Vec<Operand> {
+        self.body.0.outputs.iter().map(|value| self.values[value.0]).collect()
+    }
+
+    /// From the gradients of the results to those of the left and of the right operands. `None` is zero.
+    pub fn pull_back(&self, seeds: &[Option<Operand>]) -> [Vec<Option<Operand>>; 2] {
+        let (graph, f) = (&self.body.0, self.f);
+        let mut gradients: Vec<Option<Operand>> = vec![None; graph.values.len()];
+        let accumulate = |total: &mut Option<Operand>, term: Operand| {
+            *total = Some(total.map_or(term, |total| f.add("Add", [total, term])));
+        };
+        for (output, seed) in graph.outputs.iter().zip(seeds) {
+            seed.iter().for_each(|&seed| accumulate(&mut gradients[output.0], seed));
+        }
+        for (node, function) in self.body.functions().rev() {
+            let Some(g) = gradients[node.outputs[0].0] else { continue };
+            let typed = |value: crate::ir::ValueId| (self.values[value.0], graph.ty(value).dtype);
+            let operands =
+                node.inputs.iter().map(|input| input.map_or((Operand::Absent, DType::Bool), typed)).collect();
+            let application = Application { function, operands, result: typed(node.outputs[0]) };
+            // Equal shares at a tie would depend on the grouping.
+            for (position, term) in application.pull_back(f, g, TieRule::Leftmost) {
+                node.input(position).iter().for_each(|input| accumulate(&mut gradients[input.0], term));
+            }
+        }
+        let (left, right) = graph.inputs.split_at(seeds.len());
+        [left, right].map(|side| side.iter().map(|input| gradients[input.value.0]).collect())
+    }
+}
+
+impl CheckedBody {
+    /// The gradient of `a` in `l . a . r`.
+    pub fn pull_back_middle(
+        &self,
+        f: &Fragment,
+        [l, a, r]: [&[Operand]; 3],
+        seeds: &[Option<Operand>],
+    ) -> Vec<Option<Operand>> {
+        let first = self.apply(f, l, a);
+        let [to_first, _] = self.apply(f, &first.results(), r).pull_back(seeds);
+        let [_, to_middle] = first.pull_back(&to_first);
+        to_middle
+    }
+}

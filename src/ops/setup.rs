@@ -1,0 +1,174 @@
+//! Setup: checks an op against its definition and its inputs, and adds it to a graph.
+
+use std::sync::Arc;
+
+use super::{Assembler, registry};
+use crate::error::{Result, ensure};
+use crate::ir::{Dim, Fact, Graph, IndexForm, Node, Op, Operator, Origin, Site, Type, ValueId};
+
+/// The checks that need no types. They give the op's rules.
+pub(crate) fn resolve(op: &Op, inputs: &[bool], outputs: &[bool]) -> Result<Arc<dyn Operator>> {
+    if let Some(operator) = &op.internal {
+        return Ok(operator.clone());
+    }
+    let entry = registry::find(op.name()).map_err(|error| error.under("op"))?;
+    let (arity, operator) = (entry.definition.check_arity(inputs, outputs), entry.construct(op));
+    crate::error::Error::gather(arity.err().into_iter().chain(operator.as_ref().err().cloned()).collect())?;
+    operator
+}
+
+impl Graph {
+    /// The same graph with sizes for some of its inputs' named dimensions, checked again.
+    pub fn with_sizes(&self, sizes: &[(&str, usize)]) -> Result<Graph> {
+        let sizes = self.sizes.clone().into_iter().chain(self.named_sizes(sizes)?).collect();
+        let graph = Graph { description: self.description.clone(), sizes, ..Graph::default() };
+        let mut assembler = Assembler::extending(graph);
+        for input in &self.inputs {
+            let (name, ty) = (self.name(input.value), self.ty(input.value).bound(&assembler.graph.sizes));
+            let added = assembler.graph.add_input(name, ty, input.default.clone());
+            assembler.defined(name, added);
+        }
+        for (value, tensor) in self.constants() {
+            assembler.graph.add_constant(self.name(value), tensor.clone())?;
+        }
+        assembler.add_nodes(&self.nodes().map(|node| node.named()).collect::<Vec<_>>());
+        self.outputs().for_each(|(name, _)| assembler.add_output(name, |error| error));
+        for (value, asserted) in &self.assertions {
+            assembler.assert_type(self.name(*value), asserted.bound(&assembler.graph.sizes), |error| error);
+        }
+        assembler.finish()
+    }
+
+    /// Adds a node. An empty name skips an output.
+    pub(crate) fn add_node(
+        &mut self,
+        name: &str,
+        op: &Op,
+        inputs: Vec<Option<ValueId>>,
+        outputs: &[impl AsRef<str>],
+    ) -> Result<Vec<ValueId>> {
+        let wanted = outputs.iter().map(|output| !output.as_ref().is_empty()).collect();
+        let (node, facts) = self.set_up(name, op, None, inputs, wanted)?;
+        for (position, output) in outputs.iter().enumerate().filter(|(position, _)| node.wanted[*position]) {
+            self.check_free(output.as_ref())
+                .map_err(|error| error.in_node(name).under(position).under("outputs"))?;
+        }
+        self.push(node, facts, |_, position| outputs[position].as_ref().into())
+    }
+
+    /// Adds a node whose outputs are named after `stem`.
+    pub(crate) fn push_named_after(
+        &mut self,
+        stem: &str,
+        node: Node,
+        facts: Vec<Fact>,
+    ) -> Result<Vec<ValueId>> {
+        self.push(node, facts, |graph, _| graph.fresh_name(stem))
+    }
+
+    /// A node that is not yet in the graph, and what inference says of its outputs.
+    pub(crate) fn set_up(
+        &self,
+        name: &str,
+        op: &Op,
+        resolved: Option<Arc<dyn Operator>>,
+        inputs: Vec<Option<ValueId>>,
+        mut wanted: Vec<bool>,
+    ) -> Result<(Node, Vec<Fact>)> {
+        let site = Site::new(op, self.facts(&inputs), &wanted, &self.sizes);
+        let infer = || {
+            let present: Vec<bool> = inputs.iter().map(Option::is_some).collect();
+            let operator = resolved.map_or_else(|| resolve(op, &present, &wanted), Ok)?;
+            if op.internal.is_none() {
+                registry::find(op.name())?.definition.check_dtypes(&site.inputs)?;
+            }
+            let facts = operator.infer(&site)?;
+            let (given, named) = (facts.len(), wanted.len());
+            let surplus = wanted.iter().skip(given).any(|&wanted| wanted);
+            ensure!(!surplus, Arity, "{} gives {given} outputs here, but the node names {named}", op.name());
+            facts.iter().try_for_each(|fact| fact.ty.check_limits())?;
+            Ok((operator, facts))
+        };
+        let (operator, facts) = infer().map_err(|error| error.in_node(name))?;
+        let may_fail = site.is_deferred();
+        wanted.resize(facts.len().max(wanted.len()), false);
+        Ok((
+            Node {
+                name: name.into(),
+                op: op.clone(),
+                operator,
+                inputs,
+                outputs: Vec::new(),
+                wanted,
+                may_fail,
+            },
+            facts,
+        ))
+    }
+
+    fn push(
+        &mut self,
+        mut node: Node,
+        facts: Vec<Fact>,
+        name_output: impl Fn(&Graph, usize) -> Arc<str>,
+    ) -> Result<Vec<ValueId>> {
+        let (origin, defined) = (Origin::Node(self.nodes.len()), self.values.len());
+        node.wanted.truncate(facts.len());
+        for (position, mut fact) in facts.into_iter().enumerate() {
+            let name = match node.wanted[position] {
+                true => name_output(self, position),
+                false => self.fresh_name(&format!("{} (output {position})", node.name)),
+            };
+            for (axis, dim) in fact.ty.shape.iter_mut().enumerate().filter(|(_, dim)| dim.is_unknown()) {
+                *dim = Dim::from(format!("{name}#{axis}").as_str());
+            }
+            match self.define(name, fact, origin) {
+                Ok(value) => node.outputs.push(value),
+                Err(error) => {
+                    self.values.drain(defined..).for_each(|value| _ = self.names.remove(&value.name));
+                    return Err(error.in_node(&node.name));
+                }
+            }
+        }
+        self.nodes.push(node);
+        Ok(self.nodes[self.nodes.len() - 1].outputs.clone())
+    }
+}
+
+/// What [`Op::infer`] finds.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Inference {
+    /// The type of each output that the op can give for these inputs.
+    pub outputs: Vec<Type>,
+    /// The index form of a `ScatterReduce`.
+    pub index_form: Option<IndexForm>,
+}
+
+impl Op {
+    /// Checks this op alone against the types of its inputs, with no graph and no data.
+    ///
+    /// An op that reads sizes from the elements of an input gives fresh names for them.
+    ///
+    /// ```
+    /// use strew::{IndexForm, Op};
+    ///
+    /// let op = Op::new("ScatterReduce").with("axis", 0).with("axis_size", 4);
+    /// let found = op.infer(&["f32[edges, 2]".parse()?, "i64[edges]".parse()?])?;
+    /// assert_eq!(found.outputs[0].to_string(), "f32[4, 2]");
+    /// assert_eq!(found.index_form, Some(IndexForm::Vector));
+    /// # Ok::<(), strew::Error>(())
+    /// ```
+    pub fn infer(&self, inputs: &[Type]) -> Result<Inference> {
+        let mut graph = Graph::default();
+        let add = |(position, ty): (usize, &Type)| {
+            graph.add_input(&format!("input {position}"), ty.clone(), None).map(Some)
+        };
+        let inputs = inputs.iter().enumerate().map(add).collect::<Result<_>>()?;
+        let outputs = graph.add_node(self.name(), self, inputs, &["output"])?;
+        Ok(Inference {
+            outputs: outputs.into_iter().map(|value| graph.ty(value).clone()).collect(),
+            index_form: graph.nodes().find_map(|node| node.index_form()),
+        })
+    }
+}

@@ -1,0 +1,150 @@
+//! Straight-line scalar programs: elementwise ops, fused chains of them, and the bodies of folds.
+
+use indexmap::IndexSet;
+
+use crate::tensor::{DType, Scalar};
+
+/// The result of an earlier instruction.
+pub(crate) type Term = usize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Unary {
+    Neg,
+    Abs,
+    Exp,
+    Expm1,
+    Log,
+    Sqrt,
+    Tanh,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Binary {
+    Add,
+    Sub,
+    Mul,
+    /// Integers round toward zero.
+    Div,
+    /// The remainder with the sign of the divisor. Integers only.
+    Mod,
+    Pow,
+    /// The left operand, unless the right one is greater or is the only NaN.
+    Max,
+    Min,
+    Equal,
+    Less,
+    LessOrEqual,
+}
+
+impl Binary {
+    pub fn compares(self) -> bool {
+        matches!(self, Binary::Equal | Binary::Less | Binary::LessOrEqual)
+    }
+}
+
+/// Arithmetic never sees `f16` or `bf16`: the builder puts casts around it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Instruction {
+    Input(usize),
+    Constant(Scalar),
+    Cast(Term),
+    Unary(Unary, Term),
+    Binary(Binary, Term, Term),
+    /// Condition, then, else.
+    Where(Term, Term, Term),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Expr {
+    /// Each with the dtype of its result.
+    pub instructions: Vec<(Instruction, DType)>,
+    pub results: Vec<Term>,
+}
+
+impl Expr {
+    pub fn dtype(&self, term: Term) -> DType {
+        self.instructions[term].1
+    }
+
+    /// Whether an input can make it fail.
+    pub fn divides_integers(&self) -> bool {
+        self.instructions.iter().any(|(instruction, dtype)| {
+            matches!(instruction, Instruction::Binary(Binary::Div | Binary::Mod | Binary::Pow, ..))
+                && dtype.is_integer()
+        })
+    }
+}
+
+/// Builds an [`Expr`] in which nothing is computed twice.
+#[derive(Default)]
+pub(crate) struct ExprBuilder(IndexSet<(Instruction, DType)>);
+
+impl ExprBuilder {
+    pub fn dtype(&self, term: Term) -> DType {
+        self.0[term].1
+    }
+
+    pub fn input(&mut self, position: usize, dtype: DType) -> Term {
+        self.push(Instruction::Input(position), dtype)
+    }
+
+    pub fn constant(&mut self, value: Scalar, dtype: DType) -> Term {
+        self.push(Instruction::Constant(value.cast(dtype)), dtype)
+    }
+
+    /// `value` in the dtype of `like`.
+    pub fn number(&mut self, value: f64, like: Term) -> Term {
+        self.constant(Scalar::Float(value), self.dtype(like))
+    }
+
+    pub fn cast(&mut self, term: Term, dtype: DType) -> Term {
+        if self.dtype(term) == dtype { term } else { self.push(Instruction::Cast(term), dtype) }
+    }
+
+    pub fn widen(&mut self, term: Term) -> Term {
+        self.cast(term, self.dtype(term).accumulator())
+    }
+
+    pub fn unary(&mut self, op: Unary, term: Term) -> Term {
+        let (dtype, wide) = (self.dtype(term), self.widen(term));
+        let result = self.push(Instruction::Unary(op, wide), dtype.accumulator());
+        self.cast(result, dtype)
+    }
+
+    pub fn binary(&mut self, op: Binary, left: Term, right: Term) -> Term {
+        let dtype = if op.compares() { DType::Bool } else { self.dtype(left) };
+        let instruction = Instruction::Binary(op, self.widen(left), self.widen(right));
+        let result = self.push(instruction, dtype.accumulator());
+        self.cast(result, dtype)
+    }
+
+    pub fn choose(&mut self, condition: Term, then: Term, otherwise: Term) -> Term {
+        self.push(Instruction::Where(condition, then, otherwise), self.dtype(then))
+    }
+
+    /// Copies `expr` with `inputs` for its inputs, and returns its results.
+    pub fn inline(&mut self, expr: &Expr, inputs: &[Term]) -> Vec<Term> {
+        let mut terms: Vec<Term> = Vec::with_capacity(expr.instructions.len());
+        for &(instruction, dtype) in &expr.instructions {
+            terms.push(match instruction {
+                Instruction::Input(position) => inputs[position],
+                Instruction::Constant(_) => self.push(instruction, dtype),
+                Instruction::Cast(a) => self.push(Instruction::Cast(terms[a]), dtype),
+                Instruction::Unary(op, a) => self.push(Instruction::Unary(op, terms[a]), dtype),
+                Instruction::Binary(op, a, b) => {
+                    self.push(Instruction::Binary(op, terms[a], terms[b]), dtype)
+                }
+                Instruction::Where(c, a, b) => self.choose(terms[c], terms[a], terms[b]),
+            });
+        }
+        expr.results.iter().map(|&result| terms[result]).collect()
+    }
+
+    pub fn finish(self, results: Vec<Term>) -> Expr {
+        Expr { instructions: self.0.into_iter().collect(), results }
+    }
+
+    fn push(&mut self, instruction: Instruction, dtype: DType) -> Term {
+        self.0.insert_full((instruction, dtype)).0
+    }
+}

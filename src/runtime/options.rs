@@ -1,0 +1,99 @@
+//! How a graph is compiled and run.
+
+use crate::error::{Result, ensure};
+use crate::exec::Backend;
+use crate::tile::{Order, Target};
+use crate::{limits, machine};
+
+/// How a graph is compiled and run. Only [`Order::Tiled`] and [`Backend::Gpu`] can change a result.
+///
+/// ```
+/// let options = strew::Options::default().threads(2).target(strew::Target::ipu_mk2());
+/// ```
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub(crate) target: Target,
+    pub(crate) tiles: Option<usize>,
+    pub(crate) threads: Option<usize>,
+    pub(crate) order: Order,
+    pub(crate) backend: Backend,
+    pub(crate) optimize: bool,
+    pub(crate) unique_indices: bool,
+    memory_limit: Option<usize>,
+}
+
+impl Default for Options {
+    fn default() -> Options {
+        let (target, order, backend) = Default::default();
+        Options {
+            target,
+            tiles: None,
+            threads: None,
+            order,
+            backend,
+            optimize: true,
+            unique_indices: false,
+            memory_limit: None,
+        }
+    }
+}
+
+impl Options {
+    /// The machine to cut work for. The default is the host.
+    pub fn target(self, target: Target) -> Options {
+        Options { target, ..self }
+    }
+
+    /// On an IPU, the number of tiles that it has. On the host, as many tiles as near to this as shapes allow.
+    pub fn tiles(self, tiles: usize) -> Options {
+        Options { tiles: Some(tiles), ..self }
+    }
+
+    /// The number of threads. The default is that of rayon's current pool, which is then used.
+    pub fn threads(self, threads: usize) -> Options {
+        Options { threads: Some(threads), ..self }
+    }
+
+    /// The order of each slot's updates. The default is [`Order::Exact`].
+    pub fn order(self, order: Order) -> Options {
+        Options { order, ..self }
+    }
+
+    /// What runs the steps. The default is [`Backend::Cpu`].
+    pub fn backend(self, backend: Backend) -> Options {
+        Options { backend, ..self }
+    }
+
+    /// Whether the graph is rewritten and fused, as it is by default.
+    pub fn optimize(self, optimize: bool) -> Options {
+        Options { optimize, ..self }
+    }
+
+    /// Whether two updates that overwrite one slot are a `duplicate_index` error. By default the last wins.
+    pub fn unique_indices(self, unique_indices: bool) -> Options {
+        Options { unique_indices, ..self }
+    }
+
+    /// The most bytes that the tensors computed by one run may hold at once. The default is the machine's memory.
+    pub fn memory_limit(self, bytes: usize) -> Options {
+        Options { memory_limit: Some(bytes), ..self }
+    }
+
+    pub(crate) fn allowed_memory(&self) -> usize {
+        self.memory_limit.unwrap_or(usize::MAX).min(machine::memory())
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        for (name, count, most) in
+            [("tiles", self.tiles, limits::TILES), ("threads", self.threads, limits::THREADS)]
+        {
+            let count = count.unwrap_or(1);
+            ensure!(
+                (1..=most).contains(&count),
+                Limit,
+                "{count} {name} are asked for, but they must be from 1 to {most}"
+            );
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,83 @@
+//! Cuts scatters and gathers into tiles, for the host's threads or for an IPU.
+
+mod cost;
+mod host;
+mod ipu;
+mod report;
+mod summary;
+mod svg;
+mod target;
+mod tiling;
+
+use std::collections::HashMap;
+use std::sync::{Mutex, PoisonError};
+
+pub use report::{Cycles, Plan, PlannedExtent, PlannedStep, PlannedTarget, PlannedTile, Rewrite};
+pub(crate) use target::Ipu;
+pub use target::Target;
+pub(crate) use tiling::{Tile, Tiling, Work};
+
+use crate::error::Result;
+use crate::program::{Step, Storage};
+use crate::tensor::Tensor;
+
+/// In what order the updates of one slot are folded.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Order {
+    /// From the first to the last, so that every plan gives the same bits.
+    #[default]
+    Exact,
+    /// In runs that are merged in a fixed order, so that the bits depend on the plan, and never on timing.
+    Tiled,
+}
+
+/// A step, and what is known of its operands.
+pub(crate) struct Request<'a> {
+    pub step: &'a Step,
+    pub registers: &'a [Storage],
+    pub indices: Option<&'a Tensor<'a>>,
+}
+
+pub(crate) struct Planner {
+    /// `None` for the host.
+    ipu: Option<Ipu>,
+    forced_tiles: Option<usize>,
+    threads: usize,
+    order: Order,
+    /// Searches are too slow to repeat in every run.
+    searched: Mutex<HashMap<Work, Tiling>>,
+}
+
+impl Planner {
+    const MOST_CACHED: usize = 256;
+
+    pub fn new(target: &Target, tiles: Option<usize>, threads: usize, order: Order) -> Planner {
+        let ipu = target.ipu().map(|ipu| Ipu { tiles: tiles.unwrap_or(ipu.tiles), ..ipu.clone() });
+        Planner { ipu, forced_tiles: tiles, threads, order, searched: Mutex::default() }
+    }
+
+    /// The tiles of a scatter or gather. Any other step is only checked to fit.
+    pub fn plan(&self, request: &Request) -> Result<Option<Tiling>> {
+        let Some(work) = Work::of(request, self.order) else {
+            return self.ipu.as_ref().map_or(Ok(None), |ipu| ipu::check_spread(ipu, request).map(|()| None));
+        };
+        if self.ipu.is_none() && self.forced_tiles.is_none() {
+            return Ok(Some(host::plan(&work, self.threads, request)));
+        }
+        let cache = || self.searched.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(tiling) = cache().get(&work) {
+            return Ok(Some(tiling.clone()));
+        }
+        let tiling = match &self.ipu {
+            Some(ipu) => ipu::plan(ipu, &work)?,
+            None => host::force(&work, self.forced_tiles.unwrap_or(1)),
+        };
+        let mut cache = cache();
+        if cache.len() >= Self::MOST_CACHED {
+            cache.clear();
+        }
+        cache.insert(work, tiling.clone());
+        Ok(Some(tiling))
+    }
+}
