@@ -12,7 +12,7 @@ use std::time::Duration;
 pub(crate) use value::{Memo, Registers, Value};
 
 use crate::error::{Error, Result, fault};
-use crate::program::{Step, Storage};
+use crate::program::Step;
 use crate::tensor::{Buffer, Tensor};
 use crate::tile::{Order, Tiling};
 
@@ -78,12 +78,12 @@ impl Engine {
     }
 
     /// Where this step runs.
-    pub fn backend_for(&self, step: &Step, storage: &[Storage]) -> Backend {
+    pub fn backend_for(&self, step: &Step) -> Backend {
         #[cfg(feature = "gpu")]
-        if self.gpu.is_some() && !gpu::supports(step, storage) {
+        if self.gpu.is_some_and(|gpu| !gpu.supports(step)) {
             return Backend::Cpu;
         }
-        let _ = (step, storage);
+        let _ = step;
         self.backend
     }
 
@@ -111,9 +111,10 @@ impl Engine {
         base: Option<Buffer>,
         transfers: &mut Duration,
     ) -> Result<Vec<Value<'a>>> {
-        let backend = self.backend_for(step, &registers.storage);
+        let backend = self.backend_for(step);
+ let is_empty = step.outputs.iter().all(|(_, storage)| storage.len == 0);
         #[cfg(feature = "gpu")]
-        if let (Some(gpu), Backend::Gpu) = (self.gpu, backend) {
+        if let (Some(gpu), Backend::Gpu, false) = (self.gpu, backend, is_empty) {
             return gpu.run(step, registers, transfers);
         }
         if self.backend == Backend::Gpu {
@@ -121,7 +122,7 @@ impl Engine {
                 registers.values[input.0].as_mut().map(|value| self.fetch(value, transfers)).transpose()?;
             }
         }
-        let outputs = if step.outputs.iter().all(|(_, storage)| storage.len == 0) {
+        let outputs = if is_empty {
             // Loops over the other dimensions of an empty tensor could be endless.
             step.kind.indices().map_or(Ok(()), |indices| indices.check(&registers[indices.tensor]))?;
             step.outputs.iter().map(|(_, storage)| Tensor::from_scalars(storage.dtype, &[0], [])).collect()

@@ -140,7 +140,7 @@ impl<'p, 'a> Walk<'p, 'a> {
             let tiling = self.steps.plan(step, &registers)?;
             let described = context.planner.describe(&request(step, &registers), tiling.as_ref());
             self.planned.push(PlannedStep {
-                backend: context.engine.backend_for(step, &lowered.storage).to_string(),
+                backend: context.engine.backend_for(step).to_string(),
                 nodes: if matches!(step.kind, StepKind::Slots(_)) {
                     vec![step.node.to_string()]
                 } else {

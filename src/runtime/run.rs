@@ -170,7 +170,7 @@ impl<'p> Steps<'p> {
                 "node `{node}`: no plan fits `available_memory_proportion`, so all tile memory is used"
             ));
         }
-        if self.context.engine.backend_for(step, &registers.storage) != self.context.options.backend {
+        if self.context.engine.backend_for(step) != self.context.options.backend {
             self.context.warn(
                 "some steps run on the CPU, since the GPU back end lacks them; `strew plan` lists them"
                     .into(),
@@ -190,7 +190,7 @@ impl<'p> Steps<'p> {
     ) -> Result<u128> {
         let Context { engine, options, .. } = self.context;
         let clock = self.timings.as_ref().map(|_| (Instant::now(), self.transfers));
-        let backend = engine.backend_for(step, &registers.storage);
+        let backend = engine.backend_for(step);
         let mut attempt = || {
             if let (StepKind::Scatter(scatter), true) = (&step.kind, options.unique_indices)
                 && scatter.reduction == Reduction::None

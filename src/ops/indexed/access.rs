@@ -135,8 +135,9 @@ impl Access {
         let axes = self.update_axes(index_rank);
         let sizes = f.slice(shape, 0, axes.start as i64, axes.end as i64);
         let count = f.add("Size", [f.add("Expand", [f.number(0.0, DType::Bool), sizes])]);
-        let positions = f.add("Range", [f.integer(1), f.add("Add", [count, f.integer(1)]), f.integer(1)]);
-        f.unsqueeze(f.reshape(f.cast(positions, DType::I32), sizes), axes.len()..rank - axes.start)
+        let (zero, one) = (f.number(0.0, DType::I32), f.number(1.0, DType::I32));
+        let positions = f.add("Add", [f.add("Range", [zero, f.cast(count, DType::I32), one]), one]);
+        f.unsqueeze(f.reshape(positions, sizes), axes.len()..rank - axes.start)
     }
 
     pub fn lower(

@@ -1,0 +1,19 @@
+//! The integration tests, as one program so that they link once.
+
+#[cfg(feature = "cli")]
+mod cli;
+mod combinators;
+mod conformance;
+mod eager;
+#[cfg(feature = "cli")]
+mod files;
+mod fuzz;
+#[cfg(feature = "gpu")]
+mod gpu;
+mod gradients;
+mod graphs;
+mod limits;
+mod plans;
+mod rewrites;
+mod scatters;
+mod support;

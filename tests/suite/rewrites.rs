@@ -1,0 +1,137 @@
+//! Each rewrite fires where it should, and changes no result and no error.
+
+use fastrand::Rng;
+use strew::{DType, Op, Options, Reduction, ScatterReduce, Tensor, ValueId};
+
+use crate::scatters::random_cut;
+use crate::support::*;
+
+#[track_caller]
+fn assert_rewritten(problem: &Problem, rules: &[&str]) {
+    let plan = problem.graph.compile(&Options::default()).unwrap().plan(&[]).unwrap();
+    rules.iter().for_each(|rule| assert!(plan.rewrites.iter().any(|rewrite| rewrite.rule == *rule), "{rule} did not fire:\n{plan}"));
+    problem.assert_same(&Options::default(), &reference());
+}
+
+/// Now and then one is out of range.
+fn risky_indices(random: &mut Rng, shape: &[usize], size: usize) -> Tensor<'static> {
+    let beyond = usize::from(random.u8(..5) == 0);
+    indices(random, DType::I64, shape, -(size as i64), size + beyond)
+}
+
+fn expand(sketch: &mut Sketch, value: ValueId, shape: &[i64]) -> ValueId {
+    let shape = sketch.constant(integers(shape));
+    sketch.node("Expand", &[value, shape])
+}
+
+fn scatter_elements(reduction: &str) -> Op {
+    Op::new("ScatterElements").with("reduction", reduction)
+}
+
+#[test]
+fn an_exported_row_sum_becomes_one_scatter() {
+    for_seeds(30, |random| {
+        let mut sketch = Sketch::default();
+        let (updates, index) = (sketch.input(awkward(random, DType::F32, &[30, 8])), sketch.input(risky_indices(random, &[30, 1], 20)));
+        let (index, shape) = (expand(&mut sketch, index, &[30, 8]), sketch.constant(integers(&[20, 8])));
+        let (zeros, starts, ends) = (sketch.node("ConstantOfShape", &[shape]), sketch.constant(integers(&[0, 0])), sketch.node("Shape", &[index]));
+        let sliced = sketch.node("Slice", &[updates, starts, ends]);
+        let output = sketch.node(scatter_elements("add"), &[zeros, index, sliced]);
+        let problem = sketch.finish(&[output]);
+        assert_rewritten(&problem, &["expand-to-vector-index", "constant-fill", "slice-changes-nothing", "shape-folding"]);
+        assert_eq!(problem.step_kinds(&Options::default()), ["scatter"]);
+    });
+}
+
+#[test]
+fn a_reset_and_a_reduction_merge_even_with_infinities_and_nan() {
+    for_seeds(200, |random| {
+        let idioms = [("min", f32::MIN, "max"), ("max", f32::MAX, "min"), ("none", 0.0, "add"), ("none", 1.0, "mul"), ("none", 0.5, "max")];
+        let ((first, value, second), mut sketch) = (pick(random, &idioms), Sketch::default());
+        let data = sketch.input(awkward(random, DType::F32, &[20, 4]));
+        let (index, updates) = (sketch.input(risky_indices(random, &[25, 4], 20)), sketch.input(awkward(random, DType::F32, &[25, 4])));
+        let value = sketch.constant(Tensor::scalar(value));
+        let constants = expand(&mut sketch, value, &[25, 4]);
+        let reset = sketch.node(scatter_elements(first), &[data, index, constants]);
+        let output = sketch.node(scatter_elements(second), &[reset, index, updates]);
+        let problem = sketch.finish(&[output]);
+        assert_rewritten(&problem, &["reset-then-reduce"]);
+        problem.assert_same(&random_cut(random), &reference());
+        assert_eq!(problem.step_kinds(&Options::default()), ["scatter"]);
+    });
+}
+
+#[test]
+fn transposes_around_scatter_nd_go() {
+    for_seeds(30, |random| {
+        let mut sketch = Sketch::default();
+        let (cache, index) = (sketch.input(awkward(random, DType::F32, &[2, 3, 9, 4])), sketch.input(risky_indices(random, &[5, 1], 9)));
+        let (updates, moved) = (sketch.input(awkward(random, DType::F32, &[5, 2, 3, 4])), sketch.node(Op::new("Transpose").with("perm", [2, 0, 1, 3]), &[cache]));
+        let written = sketch.node(Op::new("ScatterND").with("reduction", pick(random, &["none", "add"])), &[moved, index, updates]);
+        let output = sketch.node(Op::new("Transpose").with("perm", [1, 2, 0, 3]), &[written]);
+        assert_rewritten(&sketch.finish(&[output]), &["transposes-around-scatter"]);
+    });
+}
+
+#[test]
+fn a_node_whose_shape_alone_is_needed_still_fails() {
+    for_seeds(20, |random| {
+        let mut sketch = Sketch::default();
+        let (data, index) = (sketch.input(smooth(random, &[3])), sketch.input(risky_indices(random, &[9], 3)));
+        let (gathered, again, _dead) = (sketch.node("Gather", &[data, index]), sketch.node("Gather", &[data, index]), sketch.node("Neg", &[data]));
+        let (shape, other, two) = (sketch.node("Shape", &[gathered]), sketch.node("Size", &[again]), sketch.constant(Tensor::scalar(2f32)));
+        let root = sketch.node("Sqrt", &[two]);
+        assert_rewritten(&sketch.finish(&[shape, other, root]), &["shape-folding", "common-subexpression", "dead-code", "constant-folding"]);
+    });
+}
+
+fn message_passing(random: &mut Rng, edges: usize, row: &[usize], dtype: DType, reduction: Reduction) -> Problem {
+    let (mut sketch, nodes) = (Sketch::default(), edges / 10 + 1);
+    let x = sketch.input(awkward(random, dtype, &[&[nodes], row].concat()));
+    let [sources, targets] = [(); 2].map(|()| sketch.input(indices(random, DType::I64, &[edges], 0, nodes)));
+    let mut messages = sketch.node("Gather", &[x, sources]);
+    if random.u8(..3) == 0 {
+        let own = sketch.node("Gather", &[x, targets]);
+        let difference = sketch.node("Sub", &[messages, own]);
+        messages = sketch.node("Relu", &[difference]);
+    }
+    if random.u8(..4) > 0 {
+        let weights = sketch.input(awkward(random, dtype, &[&[edges], &row[..row.len() - 1], &[1]].concat()));
+        let factors = pick(random, &[[weights, messages], [messages, weights]]);
+        messages = sketch.node("Mul", &factors);
+    }
+    let output = sketch.node(ScatterReduce::new(reduction).axis(0).axis_size(nodes), &[messages, targets]);
+    sketch.finish(&[output])
+}
+
+#[test]
+fn fused_message_passing_equals_the_unfused_graph() {
+    for_seeds(200, |random| {
+        let (edges, row) = pick(random, &[(0, &[8][..]), (50, &[1]), (50, &[3]), (3000, &[16]), (1500, &[70]), (2000, &[4, 16]), (300, &[3, 2]), (5, &[5000])]);
+        let (dtype, reduction) = (pick(random, &[DType::F32, DType::F32, DType::F64, DType::F16]), pick(random, &[Reduction::Sum, Reduction::Sum, Reduction::Mean, Reduction::Max]));
+        let problem = message_passing(random, edges, row, dtype, reduction);
+        problem.gradient(random).assert_same(&random_cut(random).optimize(true), &Options::default().optimize(false));
+        problem.assert_same(&random_cut(random).optimize(true), &reference());
+    });
+}
+
+#[test]
+fn message_passing_stores_no_edges_by_features_tensor_forward_or_backward() {
+    for_seeds(30, |random| {
+        let reduction = pick(random, &[Reduction::Sum, Reduction::Mean, Reduction::Max]);
+        let problem = message_passing(random, 1000, &[32], DType::F32, reduction).gradient(random);
+        let plan = problem.graph.compile(&Options::default()).unwrap().plan(&[]).unwrap();
+        assert!(plan.steps.iter().all(|step| step.output_bytes < 1000 * 32), "{plan}");
+    });
+}
+
+#[cfg(feature = "onnx")]
+#[test]
+fn the_benchmark_models_keep_no_expanded_index() {
+    for model in ["gcn", "sage", "gat"] {
+        let graph = strew::Graph::load(format!("benches/models/{model}.onnx")).unwrap();
+        let plan = graph.compile(&Options::default()).unwrap().plan(&[("nodes", 100), ("edges", 1000)]).unwrap();
+        assert!(plan.steps.iter().all(|step| step.indices.unwrap_or(0) <= 1100 && step.output_bytes < 1000 * 64), "{plan}");
+        assert!(plan.steps.iter().all(|step| step.kind != "unplanned") && plan.steps.iter().any(|step| step.kind == "scatter"), "{plan}");
+    }
+}

@@ -1,0 +1,206 @@
+//! Random tensors, graphs built from them, and comparisons.
+
+use fastrand::Rng;
+use strew::half::{bf16, f16};
+use strew::{Code, DType, Graph, GraphBuilder, Op, Options, Outputs, Result, Tensor, Type, ValueId};
+
+/// Calls `test` with each seed, and says which one failed.
+pub fn for_seeds(count: u64, test: impl Fn(&mut Rng)) {
+    for seed in 0..count {
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| test(&mut Rng::with_seed(seed))));
+        assert!(outcome.is_ok(), "failed with seed {seed}");
+    }
+}
+
+pub fn pick<T: Clone>(random: &mut Rng, options: &[T]) -> T {
+    options[random.usize(..options.len())].clone()
+}
+
+pub const INDEX_DTYPES: [DType; 8] = [DType::I64, DType::I32, DType::U32, DType::U64, DType::I16, DType::U16, DType::I8, DType::U8];
+
+pub fn tensor(dtype: DType, shape: &[usize], mut value: impl FnMut() -> f64) -> Tensor<'static> {
+    let values = (0..shape.iter().product()).map(|_| value());
+    macro_rules! integers {
+        ($type:ty) => {
+            Tensor::new(shape, values.map(|value| value as i128 as $type).collect())
+        };
+    }
+    let made = match dtype {
+        DType::Bool => Tensor::new(shape, values.map(|value| value > 0.0).collect()),
+        DType::U8 => integers!(u8),
+        DType::U16 => integers!(u16),
+        DType::U32 => integers!(u32),
+        DType::U64 => integers!(u64),
+        DType::I8 => integers!(i8),
+        DType::I16 => integers!(i16),
+        DType::I32 => integers!(i32),
+        DType::I64 => integers!(i64),
+        DType::F16 => Tensor::new(shape, values.map(f16::from_f64).collect()),
+        DType::BF16 => Tensor::new(shape, values.map(bf16::from_f64).collect()),
+        DType::F32 => Tensor::new(shape, values.map(|value| value as f32).collect()),
+        _ => Tensor::new(shape, values.collect()),
+    };
+    made.unwrap()
+}
+
+/// Floats whose sums round, with ties, zeros of both signs and now and then a NaN; integers that overflow.
+pub fn awkward(random: &mut Rng, dtype: DType, shape: &[usize]) -> Tensor<'static> {
+    let rare = pick(random, &[4, 50, 5000]);
+    tensor(dtype, shape, || match (random.u32(..rare), dtype.is_float()) {
+        (0, true) => pick(random, &[0.0, -0.0, 1.0, 1.0, f64::INFINITY, f64::NEG_INFINITY, f64::NAN]),
+        (0, false) => random.i64(..) as f64,
+        (_, true) => (0.5 + random.f64()) * pick(random, &[1.0, -1.0]),
+        (_, false) => random.i8(-3..4).into(),
+    })
+}
+
+/// Floats that are far from 0 and from each other.
+pub fn smooth(random: &mut Rng, shape: &[usize]) -> Tensor<'static> {
+    tensor(DType::F64, shape, || (0.5 + random.f64()) * pick(random, &[1.0, -1.0]))
+}
+
+/// Indices below `size`: even, sorted or skewed. With `least` below 0, some are negative.
+pub fn indices(random: &mut Rng, dtype: DType, shape: &[usize], least: i64, size: usize) -> Tensor<'static> {
+    let size = size.min(if dtype.size() == 1 { 127 } else if dtype.size() == 2 { 32767 } else { size }) as f64;
+    let least = if dtype.name().starts_with('u') { 0.0 } else { (least as f64).max(-size) };
+    let (style, count, mut drawn) = (random.u8(..4), shape.iter().product::<usize>() as f64, -1.0);
+    tensor(dtype, shape, || {
+        drawn += 1.0;
+        let share = [random.f64(), random.f64(), drawn / count, random.f64().powi(12)][usize::from(style)];
+        (least + share * (size - least)).floor()
+    })
+}
+
+pub fn integers(values: &[i64]) -> Tensor<'static> {
+    values.to_vec().into()
+}
+
+/// A graph under construction, with a tensor for each input.
+#[derive(Default)]
+pub struct Sketch {
+    pub builder: GraphBuilder,
+    inputs: Vec<(String, Tensor<'static>)>,
+    count: usize,
+}
+
+impl Sketch {
+    pub fn input(&mut self, tensor: Tensor<'static>) -> ValueId {
+        let name = self.name();
+        let value = self.builder.input(&name, Type::new(tensor.dtype(), tensor.shape().iter().copied())).unwrap();
+        self.inputs.push((name, tensor));
+        value
+    }
+
+    pub fn constant(&mut self, tensor: Tensor<'static>) -> ValueId {
+        let name = self.name();
+        self.builder.constant(&name, tensor).unwrap()
+    }
+
+    pub fn try_node(&mut self, op: impl Into<Op>, inputs: &[ValueId]) -> Result<ValueId> {
+        let name = self.name();
+        self.builder.node(&name, op, inputs.iter().copied())
+    }
+
+    pub fn node(&mut self, op: impl Into<Op>, inputs: &[ValueId]) -> ValueId {
+        self.try_node(op, inputs).unwrap()
+    }
+
+    pub fn nodes<const N: usize>(&mut self, op: impl Into<Op>, inputs: &[ValueId]) -> [ValueId; N] {
+        let names: [String; N] = std::array::from_fn(|_| self.name());
+        self.builder.node_with_outputs(names.each_ref().map(String::as_str), op, inputs.iter().copied().map(Some)).unwrap()
+    }
+
+    pub fn finish(self, outputs: &[ValueId]) -> Problem {
+        Problem { graph: self.builder.finish(outputs.iter().copied()).unwrap(), inputs: self.inputs }
+    }
+
+    fn name(&mut self) -> String {
+        self.count += 1;
+        format!("v{}", self.count)
+    }
+}
+
+#[derive(Clone)]
+pub struct Problem {
+    pub graph: Graph,
+    pub inputs: Vec<(String, Tensor<'static>)>,
+}
+
+impl Problem {
+    /// One node on these inputs.
+    pub fn of(op: impl Into<Op>, inputs: impl IntoIterator<Item = Tensor<'static>>) -> Problem {
+        let mut sketch = Sketch::default();
+        let inputs: Vec<ValueId> = inputs.into_iter().map(|tensor| sketch.input(tensor)).collect();
+        let output = sketch.node(op, &inputs);
+        sketch.finish(&[output])
+    }
+
+    pub fn borrowed(&self) -> Vec<(&str, Tensor<'_>)> {
+        self.inputs.iter().map(|(name, tensor)| (name.as_str(), tensor.borrowed())).collect()
+    }
+
+    pub fn run(&self, options: &Options) -> Result<Outputs> {
+        self.graph.compile(options)?.run(self.borrowed())
+    }
+
+    /// The gradient graph, with seeds.
+    pub fn gradient(&self, random: &mut Rng) -> Problem {
+        let (graph, outputs) = (self.graph.grad(&[]).unwrap(), self.run(&Options::default()).unwrap());
+        let floats = outputs.iter().filter(|(_, output)| output.dtype().is_float());
+        let seed = |((name, _), (_, output)): ((&str, _), (_, &Tensor))| (name.to_owned(), tensor(output.dtype(), output.shape(), || random.f64() + 0.5));
+        let seeds: Vec<_> = graph.inputs().skip(self.inputs.len()).zip(floats).map(seed).collect();
+        Problem { inputs: [self.inputs.clone(), seeds].concat(), graph }
+    }
+
+    /// Both give the same bits, or the same error.
+    #[track_caller]
+    pub fn assert_same(&self, found: &Options, expected: &Options) {
+        assert_same(self.run(found), self.run(expected), &format!("{found:?}\n{}", self.graph.to_json()));
+    }
+
+    pub fn step_kinds(&self, options: &Options) -> Vec<String> {
+        self.graph.compile(options).unwrap().plan(&[]).unwrap().steps.into_iter().map(|step| step.kind).collect()
+    }
+}
+
+/// NaN payloads are unspecified, and JSON has just one NaN.
+#[track_caller]
+pub fn assert_same(found: Result<Outputs>, expected: Result<Outputs>, context: &str) {
+    match (found, expected) {
+        (Ok(found), Ok(expected)) => {
+            assert_eq!(found.iter().count(), expected.iter().count());
+            for ((name, found), (_, expected)) in found.iter().zip(expected.iter()) {
+                assert!(found == expected || found.to_json() == expected.to_json(), "`{name}` is {found:?}, expected {expected:?}\n{context}");
+            }
+        }
+        (found, expected) => assert_eq!(found.map_err(|error| error.to_string()).err(), expected.map_err(|error| error.to_string()).err(), "{context}"),
+    }
+}
+
+/// The elements of a tensor of any dtype.
+pub fn values(tensor: &Tensor) -> Vec<f64> {
+    let json = serde_json::to_value(tensor).unwrap();
+    let value = |item: &serde_json::Value| item.as_f64().or(item.as_bool().map(f64::from)).unwrap_or_else(|| item.as_str().unwrap().parse().unwrap());
+    json["data"].as_array().unwrap().iter().map(value).collect()
+}
+
+#[track_caller]
+pub fn assert_close(found: &Outputs, expected: &Outputs, tolerance: f64, context: &str) {
+    for ((name, found), (_, expected)) in found.iter().zip(expected.iter()) {
+        assert_eq!((found.dtype(), found.shape()), (expected.dtype(), expected.shape()), "{context}");
+        let allowed = if found.dtype().is_float() { tolerance } else { 0.0 };
+        let close = |(a, b): (f64, f64)| a == b || (a.is_nan() && b.is_nan()) || (a - b).abs() <= allowed * b.abs().max(1.0);
+        assert!(values(found).into_iter().zip(values(expected)).all(close), "`{name}` is {found:?}, expected {expected:?}\n{context}");
+    }
+}
+
+pub fn reference() -> Options {
+    Options::default().backend(strew::Backend::Reference).optimize(false)
+}
+
+#[track_caller]
+pub fn assert_fails<T>(result: Result<T>, code: Code, words: &[&str]) {
+    let error = result.map(drop).expect_err("it should fail");
+    assert_eq!(error.code(), code, "{error}");
+    words.iter().for_each(|word| assert!(error.to_string().contains(word), "`{word}` is not in: {error}"));
+}
