@@ -67,7 +67,10 @@ fn model(cora: &Cora) -> strew::Result<Graph> {
     // An edge weighs 1 / sqrt(degree(source) * degree(target)). All of this is folded at compile time.
     let ones = b.constant("ones", Array2::<f32>::ones((cora.sources.len(), 1)).into())?;
     let degree = b.node("degree", sum.clone(), [ones, targets])?;
-    let ends = [b.node("source degree", "Gather", [degree, sources])?, b.node("target degree", "Gather", [degree, targets])?];
+    let ends = [
+        b.node("source degree", "Gather", [degree, sources])?,
+        b.node("target degree", "Gather", [degree, targets])?,
+    ];
     let product = b.node("degree product", "Mul", ends)?;
     let root = b.node("root", "Sqrt", [product])?;
     let norm = b.node("norm", "Div", [ones, root])?;
@@ -83,7 +86,8 @@ fn model(cora: &Cora) -> strew::Result<Graph> {
     let dropped = b.node("dropped", "Mul", [active, mask])?;
     let logits = layer(&mut b, "logits", dropped, w2)?;
 
-    let answer = |(at, coordinate): (usize, usize)| [cora.train[at], cora.labels[cora.train[at] as usize]][coordinate];
+    let answer =
+        |(at, coordinate): (usize, usize)| [cora.train[at], cora.labels[cora.train[at] as usize]][coordinate];
     let answers = b.constant("answers", Array2::from_shape_fn((cora.train.len(), 2), answer).into())?;
     let scores = b.node("scores", "LogSoftmax", [logits])?;
     let right = b.node("right", "GatherND", [scores, answers])?;
@@ -108,7 +112,8 @@ impl Parameter {
 
     fn step(&mut self, gradient: &[f32], decay: f32, epoch: i32) {
         let corrections = [1.0 - 0.9f32.powi(epoch), 1.0 - 0.999f32.powi(epoch)];
-        for ((value, (mean, square)), gradient) in self.values.iter_mut().zip(&mut self.moments).zip(gradient) {
+        for ((value, (mean, square)), gradient) in self.values.iter_mut().zip(&mut self.moments).zip(gradient)
+        {
             let gradient = gradient + decay * *value;
             (*mean, *square) = (0.9 * *mean + 0.1 * gradient, 0.999 * *square + 0.001 * gradient * gradient);
             *value -= LEARNING_RATE * (*mean / corrections[0]) / ((*square / corrections[1]).sqrt() + 1e-8);
@@ -119,7 +124,8 @@ impl Parameter {
 /// Returns the test accuracy, and a hash of the weights' bits.
 fn train(cora: &Cora, program: &Program, seed: u64, progress: &ProgressBar) -> strew::Result<(f64, u64)> {
     let (mut random, (nodes, words)) = (fastrand::Rng::with_seed(seed), cora.features.dim());
-    let mut weights = [(words, HIDDEN), (HIDDEN, cora.classes())].map(|(rows, columns)| Parameter::glorot(rows, columns, &mut random));
+    let mut weights = [(words, HIDDEN), (HIDDEN, cora.classes())]
+        .map(|(rows, columns)| Parameter::glorot(rows, columns, &mut random));
     let run = |weights: &[Parameter; 2], x: Array2<f32>, mask: Array2<f32>| {
         let weights = WEIGHTS.into_iter().zip(weights.iter().map(|parameter| parameter.values.view().into()));
         program.run(weights.chain([("x", x.into()), ("mask", mask.into())]))
@@ -136,9 +142,13 @@ fn train(cora: &Cora, program: &Program, seed: u64, progress: &ProgressBar) -> s
 
     let outputs = run(&weights, cora.features.clone(), ones)?;
     let guesses = ArrayView1::from(outputs.get("guesses")?.as_slice::<i64>()?);
-    let right = cora.test.iter().filter(|&&node| guesses[node as usize] == cora.labels[node as usize]).count();
+    let right =
+        cora.test.iter().filter(|&&node| guesses[node as usize] == cora.labels[node as usize]).count();
     let mut hasher = DefaultHasher::new();
-    weights.iter().flat_map(|parameter| &parameter.values).for_each(|value| value.to_bits().hash(&mut hasher));
+    weights
+        .iter()
+        .flat_map(|parameter| &parameter.values)
+        .for_each(|value| value.to_bits().hash(&mut hasher));
     Ok((right as f64 / cora.test.len() as f64, hasher.finish()))
 }
 
@@ -153,7 +163,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     let (progress, mut total) = (ProgressBar::new(seeds * EPOCHS as u64), 0.0);
     for seed in 0..seeds {
         let (accuracy, hash) = train(&cora, &program, seed, &progress)?;
-        progress.suspend(|| println!("seed {seed}: test accuracy {:.1}%, weights {hash:016x}", 100.0 * accuracy));
+        progress
+            .suspend(|| println!("seed {seed}: test accuracy {:.1}%, weights {hash:016x}", 100.0 * accuracy));
         total += accuracy;
     }
     progress.finish_and_clear();

@@ -9,8 +9,11 @@ pub(crate) const CACHE_LINE: usize = 64;
 /// Runs a block compiled for the widest SIMD that this processor has. Whatever it calls must be
 /// `#[inline(always)]` to be compiled so too.
 macro_rules! vectorized {
+    ($simd:ident => $work:expr) => {
+        fearless_simd::dispatch!($crate::machine::simd_level(), $simd => $work)
+    };
     ($work:expr) => {
-        fearless_simd::dispatch!($crate::machine::simd_level(), _simd => $work)
+        $crate::machine::vectorized!(_simd => $work)
     };
 }
 pub(crate) use vectorized;
@@ -31,6 +34,14 @@ pub(crate) fn prefetch<T>(data: &[T], position: usize) {
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = address;
+}
+
+/// Starts loading `len` elements from `data[start]` on, or as many as set the processor's own prefetcher going.
+#[inline(always)]
+pub(crate) fn prefetch_row<T>(data: &[T], start: usize, len: usize) {
+    const MOST_LINES: usize = 8;
+    let line = CACHE_LINE / size_of::<T>();
+    (0..len.div_ceil(line).min(MOST_LINES)).for_each(|at| prefetch(data, start.wrapping_add(at * line)));
 }
 
 /// Asks for huge pages, which spare random accesses most of their TLB misses.

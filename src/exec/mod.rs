@@ -112,13 +112,18 @@ impl Engine {
         transfers: &mut Duration,
     ) -> Result<Vec<Value<'a>>> {
         let backend = self.backend_for(step);
- let is_empty = step.outputs.iter().all(|(_, storage)| storage.len == 0);
+        let is_empty = step.outputs.iter().all(|(_, storage)| storage.len == 0);
         #[cfg(feature = "gpu")]
         if let (Some(gpu), Backend::Gpu, false) = (self.gpu, backend, is_empty) {
             return gpu.run(step, registers, transfers);
         }
         if self.backend == Backend::Gpu {
-            for input in step.kind.inputs() {
+            for input in step
+                .kind
+                .inputs()
+                .into_iter()
+                .filter(|&input| base.is_none() || step.kind.base() != Some(input))
+            {
                 registers.values[input.0].as_mut().map(|value| self.fetch(value, transfers)).transpose()?;
             }
         }

@@ -54,6 +54,18 @@ pub(crate) enum Instruction {
     Where(Term, Term, Term),
 }
 
+impl Instruction {
+    pub fn operands(self) -> impl Iterator<Item = Term> {
+        let (terms, count) = match self {
+            Instruction::Input(_) | Instruction::Constant(_) => ([0; 3], 0),
+            Instruction::Cast(a) | Instruction::Unary(_, a) => ([a; 3], 1),
+            Instruction::Binary(_, a, b) => ([a, b, b], 2),
+            Instruction::Where(condition, a, b) => ([condition, a, b], 3),
+        };
+        terms.into_iter().take(count)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Expr {
     /// Each with the dtype of its result.

@@ -42,6 +42,14 @@ pub(crate) struct Step {
     pub outputs: Vec<(Reg, Storage)>,
 }
 
+impl Step {
+    /// The memory that its outputs are sure to take. The size of NonZero's is only a bound.
+    pub fn fresh_bytes(&self, in_place: bool) -> u128 {
+        let fresh = self.outputs.iter().skip(in_place.into()).map(|(_, storage)| storage.bytes());
+        if matches!(self.kind, StepKind::NonZero { .. }) { 0 } else { fresh.sum() }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) enum StepKind {
     /// Stores a source: elementwise work, a strided copy, or both.

@@ -46,6 +46,11 @@ impl<'p, 'a> Run<'p, 'a> {
     }
 
     pub fn all_units(&mut self) -> Result<()> {
+        // Refused now, before the steps that lead up to it have filled the memory.
+        if let Some((bytes, node)) = &self.schedule.largest_step {
+            limits::check_memory(*bytes, self.steps.context.options.allowed_memory())
+                .map_err(|error| error.in_node(node))?;
+        }
         self.schedule.stages.iter().try_for_each(|stage| match &stage.lowered {
             Some(lowered) => self.run_stage(stage, lowered),
             None => {
@@ -210,13 +215,7 @@ impl<'p> Steps<'p> {
                     .map_err(|shared| *slot = Some(shared))
                     .ok()
             });
-            // The size of NonZero's output is only a bound.
-            let fresh = if matches!(step.kind, StepKind::NonZero { .. }) {
-                &[]
-            } else {
-                &step.outputs[usize::from(base.is_some())..]
-            };
-            let bytes: u128 = fresh.iter().map(|(_, storage)| storage.bytes()).sum();
+            let bytes = step.fresh_bytes(base.is_some());
             limits::check_memory(held + bytes, options.allowed_memory())?;
             let outputs = engine.run(step, tiling, registers, base, &mut self.transfers)?;
             step.outputs

@@ -15,6 +15,8 @@ pub(super) struct Schedule {
     pub graph: Graph,
     pub log: Log,
     pub stages: Vec<Stage>,
+    /// The most memory that one step is known to need, and its node.
+    pub largest_step: Option<(u128, Arc<str>)>,
     constants: Vec<(ValueId, Value<'static>)>,
 }
 
@@ -67,7 +69,10 @@ impl Schedule {
             (id, Value { host: Some(tensor.clone()), memo: Memo::lasting() })
         };
         let constants = graph.constants().map(lasting).collect();
-        Ok(Schedule { graph, log, stages, constants })
+        let steps = stages.iter().flat_map(|stage| &stage.lowered).flat_map(|lowered| &lowered.steps);
+        let largest_step =
+            steps.map(|step| (step.fresh_bytes(step.kind.base().is_some()), step.node.clone())).max();
+        Ok(Schedule { graph, log, stages, largest_step, constants })
     }
 
     /// For each value of the graph, what a run starts with.

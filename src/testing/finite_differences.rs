@@ -48,19 +48,23 @@ impl Graph {
                 let step = if dtype == DType::F64 { 1e-6 } else { 1e-2 } * value.abs().max(1.0);
                 let [above, below] =
                     [value + step, value - step].map(|moved| Scalar::Float(moved).cast(dtype));
-                let (high, low, mut change) = (outputs_at(element, above)?, outputs_at(element, below)?, 0.0);
+                let (high, low) = (outputs_at(element, above)?, outputs_at(element, below)?);
+                let (mut change, mut rounding) = (0.0, 0.0);
                 for (output, seed) in &seeds {
                     let moved =
                         high.get(output)?.scalars().zip(low.get(output)?.scalars()).zip(seed.scalars());
                     // An infinite output that stays as it is has not changed.
-                    let moved = moved.filter(|((high, low), _)| high != low);
-                    change += moved
-                        .map(|((high, low), weight)| (high.to_f64() - low.to_f64()) * weight.to_f64())
-                        .sum::<f64>();
+                    for ((high, low), weight) in moved.filter(|((high, low), _)| high != low) {
+                        change += (high.to_f64() - low.to_f64()) * weight.to_f64();
+                        rounding += (high.to_f64() * weight.to_f64()).abs() * f64::EPSILON;
+                    }
                 }
-                let measured = change / (above.to_f64() - below.to_f64());
+                let distance = above.to_f64() - below.to_f64();
+                let measured = change / distance;
                 let claimed = gradients.get(&format!("{name}.grad"))?.get(element).to_f64();
-                let agrees = (claimed - measured).abs() <= tolerance * measured.abs().max(1.0);
+                // A small step in a large output is measured no finer than that output's last place.
+                let allowed = tolerance * measured.abs().max(1.0) + rounding / distance;
+                let agrees = measured.is_finite() && (claimed - measured).abs() <= allowed;
                 if !agrees {
                     let place = list(coordinates(element, tensor.shape()));
                     return Err(Failure(format!(

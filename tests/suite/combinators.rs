@@ -9,7 +9,11 @@ use crate::support::*;
 
 /// Composes the maps `h -> a h + b`. It is associative, exactly so on integers, and not commutative.
 fn affine(op: &str) -> Op {
-    let body = Body::new(&["a1", "b1"], &["a2", "b2"], &["a", "b"]).node("Mul", &["a1", "a2"], "a").node("Mul", &["b1", "a2"], "c");
+    let body = Body::new(&["a1", "b1"], &["a2", "b2"], &["a", "b"]).node("Mul", &["a1", "a2"], "a").node(
+        "Mul",
+        &["b1", "a2"],
+        "c",
+    );
     Op::new(op).with("operator", body.node("Add", &["c", "b2"], "b")).with("neutral", [1, 0])
 }
 
@@ -24,7 +28,12 @@ fn pair_problem(op: Op, tensors: impl IntoIterator<Item = Tensor<'static>>) -> P
     sketch.finish(&outputs)
 }
 
-fn run_pairs(op: Op, index: Option<Tensor<'static>>, maps: &[(i64, i64)], options: &Options) -> Vec<(i64, i64)> {
+fn run_pairs(
+    op: Op,
+    index: Option<Tensor<'static>>,
+    maps: &[(i64, i64)],
+    options: &Options,
+) -> Vec<(i64, i64)> {
     let (a, b): (Vec<i64>, Vec<i64>) = maps.iter().copied().unzip();
     let outputs = pair_problem(op, index.into_iter().chain([a.into(), b.into()])).run(options).unwrap();
     let columns: Vec<&[i64]> = outputs.iter().map(|(_, output)| output.as_slice().unwrap()).collect();
@@ -40,25 +49,50 @@ fn a_non_commutative_body_equals_a_left_fold() {
         let total = maps.iter().copied().fold((1, 0), compose);
         assert_eq!(run_pairs(affine("Reduce"), None, &maps, &options), [total]);
 
-        let (exclusive, reverse, mut carry, mut expected) = (random.bool(), random.bool(), (1, 0), maps.clone());
+        let (exclusive, reverse, mut carry, mut expected) =
+            (random.bool(), random.bool(), (1, 0), maps.clone());
         for at in (0..len).map(|at| if reverse { len - 1 - at } else { at }) {
             let next = if reverse { compose(maps[at], carry) } else { compose(carry, maps[at]) };
             (expected[at], carry) = (if exclusive { carry } else { next }, next);
         }
-        assert!(run_pairs(affine("AssociativeScan").with("exclusive", exclusive).with("reverse", reverse), None, &maps, &options) == expected);
+        assert!(
+            run_pairs(
+                affine("AssociativeScan").with("exclusive", exclusive).with("reverse", reverse),
+                None,
+                &maps,
+                &options
+            ) == expected
+        );
 
         let slots = pick(random, &[1, 7, 5000]);
         let (index, mut expected) = (indices(random, DType::I64, &[len], -1, slots), vec![(1, 0); slots]);
-        for (&slot, &map) in index.as_slice::<i64>().unwrap().iter().zip(&maps).filter(|(slot, _)| **slot >= 0) {
+        for (&slot, &map) in
+            index.as_slice::<i64>().unwrap().iter().zip(&maps).filter(|(slot, _)| **slot >= 0)
+        {
             expected[slot as usize] = compose(expected[slot as usize], map);
         }
-        assert!(run_pairs(affine("ReduceByIndex").with("axis_size", slots).with("out_of_range", "skip"), Some(index), &maps, &options) == expected);
+        assert!(
+            run_pairs(
+                affine("ReduceByIndex").with("axis_size", slots).with("out_of_range", "skip"),
+                Some(index),
+                &maps,
+                &options
+            ) == expected
+        );
     });
 }
 
-fn random_combinator(random: &mut Rng, shape: [usize; 3], values: impl Fn(&mut Rng, &[usize]) -> Tensor<'static>) -> Problem {
+fn random_combinator(
+    random: &mut Rng,
+    shape: [usize; 3],
+    values: impl Fn(&mut Rng, &[usize]) -> Tensor<'static>,
+) -> Problem {
     let (name, is_body) = (pick(random, &["Reduce", "AssociativeScan", "ReduceByIndex"]), random.bool());
-    let op = if is_body { affine(name) } else { Op::new(name).with("operator", pick(random, &["sum", "mul", "max", "min"])) };
+    let op = if is_body {
+        affine(name)
+    } else {
+        Op::new(name).with("operator", pick(random, &["sum", "mul", "max", "min"]))
+    };
     let (op, mut tensors) = (op.with("axis", 1), vec![values(random, &shape), values(random, &shape)]);
     let op = match name {
         "Reduce" => op.with("keepdims", random.bool()).with("ties", pick(random, &["first", "split", "all"])),
@@ -77,7 +111,10 @@ fn random_combinator(random: &mut Rng, shape: [usize; 3], values: impl Fn(&mut R
 #[test]
 fn floats_round_alike_on_any_threads_and_back_end() {
     for_seeds(150, |random| {
-        let shape = pick(random, &[[1, 0, 2], [3, 5, 1], [1, 70_000, 1], [40, 33, 3], [2, 300, 20], [1, 20, 700], [5000, 4, 1]]);
+        let shape = pick(
+            random,
+            &[[1, 0, 2], [3, 5, 1], [1, 70_000, 1], [40, 33, 3], [2, 300, 20], [1, 20, 700], [5000, 4, 1]],
+        );
         let dtype = pick(random, &[DType::F32, DType::F64, DType::F16]);
         let problem = random_combinator(random, shape, |random, shape| awkward(random, dtype, shape));
         let problem = if shape[1] < 1000 { problem.gradient(random) } else { problem };
@@ -107,13 +144,22 @@ fn gradients_of_long_sequences_agree_with_finite_differences() {
 #[test]
 fn a_body_of_one_addition_gets_the_special_rule() {
     let body = Body::new(&["a"], &["b"], &["c"]).node("Add", &["b", "a"], "c");
-    let problem = Problem::of(Op::new("Reduce").with("operator", body).with("neutral", [0]), [vec![1f32, 2.0].into()]);
+    let problem =
+        Problem::of(Op::new("Reduce").with("operator", body).with("neutral", [0]), [vec![1f32, 2.0].into()]);
     assert!(problem.graph.grad(&[]).unwrap().nodes().all(|node| node.op().name() != "AssociativeScan"));
 }
 
 #[test]
 fn faults_point_inside_the_body() {
-    let text = std::fs::read_to_string("examples/recurrence/graph.json").unwrap().replace(r#"["carried", "b2"]"#, r#"["caried", "b2"]"#);
-    let words = ["node `gain`", "in its body, node `b`", "did you mean `carried`", "line 15", "$.nodes[0].attributes.operator.nodes[2].inputs[0]"];
+    let text = std::fs::read_to_string("examples/recurrence/graph.json")
+        .unwrap()
+        .replace(r#"["carried", "b2"]"#, r#"["caried", "b2"]"#);
+    let words = [
+        "node `gain`",
+        "in its body, node `b`",
+        "did you mean `carried`",
+        "line 15",
+        "$.nodes[0].attributes.operator.nodes[2].inputs[0]",
+    ];
     assert_fails(strew::Graph::from_json(&text), Code::Graph, &words);
 }

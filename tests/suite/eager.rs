@@ -9,7 +9,10 @@ use crate::support::assert_fails;
 fn index_arrays_may_have_any_rank_and_stand_on_any_axis() {
     let (updates, index) = (array![[1, 2], [3, 4]], array![[2u8, 0], [2, 2]]);
     assert_eq!(scatter(Reduction::Sum, &updates, &index).run().unwrap(), array![2, 0, 8].into_dyn());
-    assert_eq!(scatter(Reduction::Sub, &updates, &array![1, 1]).axis(1).size(2).init(10).run().unwrap(), array![[10, 7], [10, 3]].into_dyn());
+    assert_eq!(
+        scatter(Reduction::Sub, &updates, &array![1, 1]).axis(1).size(2).init(10).run().unwrap(),
+        array![[10, 7], [10, 3]].into_dyn()
+    );
     assert_eq!(gather(&array![5, 6, 7], &index).run().unwrap(), array![[7, 5], [7, 7]].into_dyn());
 }
 
@@ -24,20 +27,33 @@ fn tuples_infer_a_size_for_each_coordinate() {
 #[test]
 fn in_place_calls_take_strided_arrays_and_leave_them_alone_when_they_fail() {
     let mut table = Array2::<f32>::ones((2, 4));
-    scatter(Reduction::AddMean, &array![[2.0, 4.0], [4.0, 8.0]].t(), &array![1, 1]).run_into(&mut table.slice_mut(s![.., ..;2])).unwrap();
+    scatter(Reduction::AddMean, &array![[2.0, 4.0], [4.0, 8.0]].t(), &array![1, 1])
+        .run_into(&mut table.slice_mut(s![.., ..;2]))
+        .unwrap();
     assert_eq!(table, array![[1.0, 1.0, 1.0, 1.0], [4.0, 1.0, 7.0, 1.0]]);
 
-    let (mut large, mut index) = (Array2::<f32>::zeros((1000, 16)), Array::from_iter((0..100_000).map(|at| at % 1000)));
+    let (mut large, mut index) =
+        (Array2::<f32>::zeros((1000, 16)), Array::from_iter((0..100_000).map(|at| at % 1000)));
     index[99_999] = -1;
-    assert_fails(scatter(Reduction::Sum, &Array2::ones((100_000, 16)), &index).run_into(&mut large), Code::IndexOutOfRange, &["-1", "[99999]"]);
+    assert_fails(
+        scatter(Reduction::Sum, &Array2::ones((100_000, 16)), &index).run_into(&mut large),
+        Code::IndexOutOfRange,
+        &["-1", "[99999]"],
+    );
     assert!(large.iter().all(|&value| value == 0.0));
 }
 
 #[test]
 fn pullbacks_include_the_initial_values() {
     let (updates, index, initial) = (array![3.0, 3.0, 1.0], array![0, 0, 1], array![3.0, 2.0, 5.0]);
-    let (to_updates, to_initial) = scatter(Reduction::Max, &updates, &index).ties(Ties::Split).pullback_into(&initial, &array![3.0, 1.0, 1.0]).unwrap();
-    assert_eq!((to_updates, to_initial), (array![1.0, 1.0, 0.0].into_dyn(), array![1.0, 1.0, 1.0].into_dyn()));
+    let (to_updates, to_initial) = scatter(Reduction::Max, &updates, &index)
+        .ties(Ties::Split)
+        .pullback_into(&initial, &array![3.0, 1.0, 1.0])
+        .unwrap();
+    assert_eq!(
+        (to_updates, to_initial),
+        (array![1.0, 1.0, 0.0].into_dyn(), array![1.0, 1.0, 1.0].into_dyn())
+    );
 }
 
 #[test]

@@ -12,12 +12,27 @@ use crate::support::*;
 #[test]
 fn every_format_keeps_every_dtype() {
     let (folder, mut random) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(0));
-    for (&dtype, extension) in DType::ALL.iter().flat_map(|dtype| ["json", "npy", "NPZ", "safetensors", "pb"].map(|extension| (dtype, extension))) {
+    for (&dtype, extension) in DType::ALL
+        .iter()
+        .flat_map(|dtype| ["json", "npy", "NPZ", "safetensors", "pb"].map(|extension| (dtype, extension)))
+    {
         for shape in [&[][..], &[0, 2], &[2, 3]] {
-            let (path, tensor) = (folder.path().join(format!("données 図.{extension}")), awkward(&mut random, dtype, shape));
+            let (path, tensor) =
+                (folder.path().join(format!("données 図.{extension}")), awkward(&mut random, dtype, shape));
             match save_tensors(&path, [("données 図", &tensor)]) {
-                Ok(()) => assert_eq!(load_tensors(&path).unwrap().iter().map(|(name, read)| (&**name, read.to_json())).collect::<Vec<_>>(), [("données 図", tensor.to_json())]),
-                refused => assert_fails(refused.inspect_err(|_| assert_eq!(dtype, DType::BF16)), Code::Unsupported, &["bf16"]),
+                Ok(()) => assert_eq!(
+                    load_tensors(&path)
+                        .unwrap()
+                        .iter()
+                        .map(|(name, read)| (&**name, read.to_json()))
+                        .collect::<Vec<_>>(),
+                    [("données 図", tensor.to_json())]
+                ),
+                refused => assert_fails(
+                    refused.inspect_err(|_| assert_eq!(dtype, DType::BF16)),
+                    Code::Unsupported,
+                    &["bf16"],
+                ),
             }
         }
     }
@@ -25,7 +40,8 @@ fn every_format_keeps_every_dtype() {
 
 fn npy(version: u8, header: &str, data: &[u8]) -> Vec<u8> {
     let len = (header.len() as u32).to_le_bytes();
-    [b"\x93NUMPY", &[version, 0][..], &len[..if version == 1 { 2 } else { 4 }], header.as_bytes(), data].concat()
+    [b"\x93NUMPY", &[version, 0][..], &len[..if version == 1 { 2 } else { 4 }], header.as_bytes(), data]
+        .concat()
 }
 
 fn load_bytes(name: &str, bytes: &[u8]) -> strew::Result<Tensor<'static>> {
@@ -44,11 +60,23 @@ fn deflated(entry: &[u8]) -> Vec<u8> {
 #[test]
 fn npy_is_read_in_either_order_and_endianness() {
     let expected = Tensor::new(&[2, 3], vec![1i16, 2, 3, 4, 5, 6]).unwrap();
-    let fortran = npy(2, "{'descr': '>i2', 'fortran_order': True, 'shape': (2L, 3L), }\n", &[0, 1, 0, 4, 0, 2, 0, 5, 0, 3, 0, 6]);
+    let fortran = npy(
+        2,
+        "{'descr': '>i2', 'fortran_order': True, 'shape': (2L, 3L), }\n",
+        &[0, 1, 0, 4, 0, 2, 0, 5, 0, 3, 0, 6],
+    );
     assert_eq!(load_bytes("x.npy", &fortran).unwrap(), expected);
     assert_eq!(load_bytes("x.npz", &deflated(&fortran)).unwrap(), expected);
-    assert_fails(load_bytes("x.npy", &fortran[..fortran.len() - 1]), Code::Parse, &["needs 12 bytes, but there are 11", "x.npy"]);
-    assert_fails(load_bytes("x.npy", &npy(1, "{'descr': '|O', 'fortran_order': False, 'shape': ()}", &[])), Code::Unsupported, &["`|O`"]);
+    assert_fails(
+        load_bytes("x.npy", &fortran[..fortran.len() - 1]),
+        Code::Parse,
+        &["needs 12 bytes, but there are 11", "x.npy"],
+    );
+    assert_fails(
+        load_bytes("x.npy", &npy(1, "{'descr': '|O', 'fortran_order': False, 'shape': ()}", &[])),
+        Code::Unsupported,
+        &["`|O`"],
+    );
 }
 
 #[test]
@@ -62,10 +90,21 @@ fn a_header_that_claims_too_much_is_refused() {
 
 #[test]
 fn json_from_python_and_windows_editors_is_read() {
-    let text = "{\r\n\"dtype\": \"Float32\", \"shape\": [3.0],\r\n\"data\": [NaN, -Infinity, \"Infinity\"]}\r\n";
-    let utf16 = |order: fn(u16) -> [u8; 2]| format!("\u{feff}{text}").encode_utf16().flat_map(order).collect::<Vec<u8>>();
-    for bytes in [text.into(), format!("\u{feff}{text}").into_bytes(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)] {
-        assert_eq!(load_bytes("x.json", &bytes).unwrap().to_json(), r#"{"dtype":"f32","shape":[3],"data":["NaN","-Infinity","Infinity"]}"#);
+    let text =
+        "{\r\n\"dtype\": \"Float32\", \"shape\": [3.0],\r\n\"data\": [NaN, -Infinity, \"Infinity\"]}\r\n";
+    let utf16 = |order: fn(u16) -> [u8; 2]| {
+        format!("\u{feff}{text}").encode_utf16().flat_map(order).collect::<Vec<u8>>()
+    };
+    for bytes in [
+        text.into(),
+        format!("\u{feff}{text}").into_bytes(),
+        utf16(u16::to_le_bytes),
+        utf16(u16::to_be_bytes),
+    ] {
+        assert_eq!(
+            load_bytes("x.json", &bytes).unwrap().to_json(),
+            r#"{"dtype":"f32","shape":[3],"data":["NaN","-Infinity","Infinity"]}"#
+        );
     }
     assert_fails(load_bytes("x.json", b"{\"caf\xe9\": 1}"), Code::Parse, &["UTF-8"]);
 }
@@ -75,22 +114,42 @@ fn a_failed_write_leaves_the_old_file() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("model.onnx");
     std::fs::write(&path, "old").unwrap();
-    assert_fails(Graph::load("examples/recurrence/graph.json").unwrap().save(&path), Code::Unsupported, &["node `gain`"]);
-    assert_eq!((std::fs::read(&path).unwrap(), std::fs::read_dir(folder.path()).unwrap().count()), (b"old".to_vec(), 1));
+    assert_fails(
+        Graph::load("examples/recurrence/graph.json").unwrap().save(&path),
+        Code::Unsupported,
+        &["node `gain`"],
+    );
+    assert_eq!(
+        (std::fs::read(&path).unwrap(), std::fs::read_dir(folder.path()).unwrap().count()),
+        (b"old".to_vec(), 1)
+    );
 }
 
 #[test]
 fn graphs_and_gradients_survive_onnx() {
     let folder = tempfile::tempdir().unwrap();
     for_seeds(500, |random| {
-        let recipe = Recipe { dtypes: &[DType::F64], elements: pick(random, &[0, 20]), values: |random, dtype, shape| tensor(dtype, shape, || pick(random, &[1.0, 2.0, -0.5])) };
-        let problem = if random.u8(..4) == 0 { random_network(random) } else { recipe.any(random) }.gradient(random);
-        let (path, dialect) = (folder.path().join("model.onnx"), pick(random, &[OnnxDialect::Standard, OnnxDialect::Standard, OnnxDialect::Graphcore]));
+        let recipe = Recipe {
+            dtypes: &[DType::F64],
+            elements: pick(random, &[0, 20]),
+            values: |random, dtype, shape| tensor(dtype, shape, || pick(random, &[1.0, 2.0, -0.5])),
+        };
+        let problem =
+            if random.u8(..4) == 0 { random_network(random) } else { recipe.any(random) }.gradient(random);
+        let (path, dialect) = (
+            folder.path().join("model.onnx"),
+            pick(random, &[OnnxDialect::Standard, OnnxDialect::Standard, OnnxDialect::Graphcore]),
+        );
         problem.graph.save_onnx(&path, dialect).unwrap();
         let read = Problem { graph: Graph::load(&path).unwrap(), ..problem.clone() };
         let keeps = |graph: &Graph| graph.nodes().any(|node| node.op().name() == "ScatterReduce");
         assert_eq!(keeps(&read.graph), keeps(&problem.graph) && dialect == OnnxDialect::Graphcore);
-        assert_close(&read.run(&Options::default()).unwrap(), &problem.run(&Options::default()).unwrap(), 1e-6, &problem.graph.to_json());
+        assert_close(
+            &read.run(&Options::default()).unwrap(),
+            &problem.run(&Options::default()).unwrap(),
+            1e-6,
+            &problem.graph.to_json(),
+        );
     });
 }
 
@@ -109,8 +168,15 @@ fn edited(model: &str, folder: &Path, replacements: &[(&str, &str)]) -> strew::R
 #[test]
 fn one_error_lists_every_op_that_is_lacking() {
     let folder = tempfile::tempdir().unwrap();
-    let error = edited("gat_dynamo", folder.path(), &[("Gemm", "Conv"), ("MatMul", "Einsum"), ("Exp", "Erf")]).unwrap_err();
-    assert!(error.faults().count() == 1 && error.code() == Code::Unsupported && ["Erf ", "Erfand "].iter().all(|op| error.message().contains(op)), "{error}");
+    let error =
+        edited("gat_dynamo", folder.path(), &[("Gemm", "Conv"), ("MatMul", "Einsum"), ("Exp", "Erf")])
+            .unwrap_err();
+    assert!(
+        error.faults().count() == 1
+            && error.code() == Code::Unsupported
+            && ["Erf ", "Erfand "].iter().all(|op| error.message().contains(op)),
+        "{error}"
+    );
 }
 
 #[test]
@@ -119,7 +185,11 @@ fn external_weights_come_from_the_models_folder_only() {
     let (inner, weights) = (outer.path().join("inner"), outer.path().join("el.onnx.data"));
     std::fs::create_dir(&inner).unwrap();
     std::fs::copy("tests/models/gcn_dynamo/model.onnx.data", &weights).unwrap();
-    assert_fails(edited("gcn_dynamo", &inner, &[("model.onnx.data", "../el.onnx.data")]), Code::Io, &["inside the model's folder"]);
+    assert_fails(
+        edited("gcn_dynamo", &inner, &[("model.onnx.data", "../el.onnx.data")]),
+        Code::Io,
+        &["inside the model's folder"],
+    );
     assert_fails(edited("gcn_dynamo", &inner, &[]), Code::Io, &["model.onnx.data"]);
     #[cfg(unix)]
     {

@@ -17,19 +17,46 @@ fn exercise(graph: &Graph, random: &mut Rng) {
     let size = random.usize(..4);
     let input = |(name, ty): (&str, &strew::Type)| {
         let shape: Vec<usize> = ty.shape().iter().map(|dim| dim.size().unwrap_or(size)).collect();
-        let small = shape.iter().all(|&size| size < 100) && shape.iter().map(|&size| size as f64).product::<f64>() < 1e4;
+        let small = shape.iter().all(|&size| size < 100)
+            && shape.iter().map(|&size| size as f64).product::<f64>() < 1e4;
         small.then(|| (name.to_owned(), tensor(ty.dtype(), &shape, || random.u8(..2).into())))
     };
     let inputs: Vec<(String, Tensor)> = graph.inputs().filter_map(input).collect();
     let _ = (graph.check_strict(), graph.grad(&[]).map(|gradient| gradient.to_json()));
     assert!(Graph::from_json(&graph.to_json()).is_ok(), "{}", graph.to_json());
     if let Ok(program) = graph.compile(&random_cut(random).memory_limit(1 << 24)) {
-        let _ = (program.plan_with_inputs(&[], inputs.clone()).map(|plan| plan.to_svg()), program.run(inputs));
+        let _ =
+            (program.plan_with_inputs(&[], inputs.clone()).map(|plan| plan.to_svg()), program.run(inputs));
     }
 }
 
 fn mutate(value: &mut Value, random: &mut Rng) {
-    let odd = json!([0, 1, -1, 2, 3, -3, 33, 4294967296u64, i64::MAX, i64::MIN, 0.5, null, true, "", "n", "f16", "bool", "i64", "mean", "data", [], [0], [1, 1], {}]);
+    let odd = json!([
+        0,
+        1,
+        -1,
+        2,
+        3,
+        -3,
+        33,
+        4294967296u64,
+        i64::MAX,
+        i64::MIN,
+        0.5,
+        null,
+        true,
+        "",
+        "n",
+        "f16",
+        "bool",
+        "i64",
+        "mean",
+        "data",
+        [],
+        [0],
+        [1, 1],
+        {}
+    ]);
     let deeper = random.u8(..12) > 0;
     match value {
         Value::Array(items) if deeper && !items.is_empty() => {
@@ -54,10 +81,21 @@ fn mutate(value: &mut Value, random: &mut Rng) {
 
 #[test]
 fn mutated_json_graphs() {
-    let read = |file: std::io::Result<std::fs::DirEntry>| serde_json::from_slice::<Vec<Value>>(&std::fs::read(file.unwrap().path()).unwrap()).unwrap();
-    let mut graphs: Vec<String> = std::fs::read_dir("tests/cases").unwrap().flat_map(read).map(|case| case["graph"].to_string()).collect();
+    let read = |file: std::io::Result<std::fs::DirEntry>| {
+        serde_json::from_slice::<Vec<Value>>(&std::fs::read(file.unwrap().path()).unwrap()).unwrap()
+    };
+    let mut graphs: Vec<String> = std::fs::read_dir("tests/cases")
+        .unwrap()
+        .flat_map(read)
+        .map(|case| case["graph"].to_string())
+        .collect();
     graphs.sort();
-    graphs.extend(graphs.iter().filter_map(|graph| Some(Graph::from_json(graph).ok()?.grad(&[]).ok()?.to_json())).collect::<Vec<_>>());
+    graphs.extend(
+        graphs
+            .iter()
+            .filter_map(|graph| Some(Graph::from_json(graph).ok()?.grad(&[]).ok()?.to_json()))
+            .collect::<Vec<_>>(),
+    );
     let survivors = std::cell::Cell::new(0);
     for_seeds(rounds(20_000), |random| {
         let mut graph: Value = serde_json::from_str(&graphs[random.usize(..graphs.len())]).unwrap();
@@ -80,12 +118,19 @@ fn damaged_files() {
         let path = folder.path().join(format!("sample.{extension}"));
         strew::save_tensors(&path, [("x", &sample)]).map(|()| path).unwrap()
     };
-    let mut models: Vec<_> = std::fs::read_dir("tests/models").unwrap().map(|entry| entry.unwrap().path().join("model.onnx")).filter(|path| path.exists()).collect();
+    let mut models: Vec<_> = std::fs::read_dir("tests/models")
+        .unwrap()
+        .map(|entry| entry.unwrap().path().join("model.onnx"))
+        .filter(|path| path.exists())
+        .collect();
     models.sort();
     let (tensors, loaded) = (["npy", "npz", "safetensors", "pb", "json"].map(save), std::cell::Cell::new(0));
     for_seeds(rounds(10_000), |random| {
         let original = if random.bool() { pick(random, &models) } else { pick(random, &tensors) };
-        let (mut bytes, path) = (std::fs::read(&original).unwrap(), folder.path().join("damaged").with_extension(original.extension().unwrap()));
+        let (mut bytes, path) = (
+            std::fs::read(&original).unwrap(),
+            folder.path().join("damaged").with_extension(original.extension().unwrap()),
+        );
         let at = random.usize(..bytes.len());
         match random.u8(..8) {
             0 => bytes.truncate(at),
@@ -93,7 +138,11 @@ fn damaged_files() {
             _ => bytes[at] ^= 1 << random.u8(..3),
         }
         std::fs::write(&path, bytes).unwrap();
-        let outcome = if models.contains(&original) { Graph::load(&path).map(|graph| exercise(&graph, random)) } else { strew::load_tensors(&path).map(drop) };
+        let outcome = if models.contains(&original) {
+            Graph::load(&path).map(|graph| exercise(&graph, random))
+        } else {
+            strew::load_tensors(&path).map(drop)
+        };
         loaded.set(loaded.get() + usize::from(outcome.is_ok()));
     });
     assert!(loaded.get() > 500);
@@ -105,16 +154,23 @@ fn random_graph(random: &mut Rng) -> Problem {
     let sizes = [pick(random, &[0, 1, 2, 2, 5, 40]), pick(random, &[1, 3, 17, 70])];
     let mut tensors: Vec<ValueId> = Vec::new();
     for _ in 0..3 {
-        let shape: Vec<usize> = (0..random.usize(..4)).map(|_| pick(random, &[sizes[0], sizes[1], 1])).collect();
+        let shape: Vec<usize> =
+            (0..random.usize(..4)).map(|_| pick(random, &[sizes[0], sizes[1], 1])).collect();
         tensors.push(sketch.input(awkward(random, dtype, &shape)));
     }
     // The reference sums a matrix product in another order.
-    let ops: Vec<&str> = OpDefinition::all().into_iter().map(|op| op.name()).filter(|op| !["MatMul", "Gemm", "Wrong", "Endless"].contains(op)).collect();
+    let ops: Vec<&str> = OpDefinition::all()
+        .into_iter()
+        .map(|op| op.name())
+        .filter(|op| !["MatMul", "Gemm", "Wrong", "Endless"].contains(op))
+        .collect();
     for _ in 0..150 {
         let (name, mut inputs) = (pick(random, &ops), Vec::new());
         for position in 0..random.usize(1..6) {
-            let shape = pick(random, &[&[1][..], &[1], &[2], &[], &[sizes[0]], &[sizes[0], 1]]);
-            let list = tensor(DType::I64, shape, || pick(random, &[0, 0, 1, 1, -1, 2, sizes[0] as i32, sizes[1] as i32]).into());
+            let shape = pick(random, &[vec![1], vec![1], vec![2], vec![], vec![sizes[0]], vec![sizes[0], 1]]);
+            let list = tensor(DType::I64, &shape, || {
+                pick(random, &[0, 0, 1, 1, -1, 2, sizes[0] as i32, sizes[1] as i32]).into()
+            });
             inputs.push(match random.u8(..if position == 0 { 2 } else { 5 }) {
                 0 => tensors[tensors.len() - 1],
                 1 | 2 => pick(random, &tensors),
@@ -125,11 +181,30 @@ fn random_graph(random: &mut Rng) -> Problem {
         let axis = random.i32(-2..2);
         let (plain, along) = (Op::new(name), Op::new(name).with("axis", axis));
         let folding = along.clone().with("operator", pick(random, &["sum", "mul", "max"]));
-        let scattering = along.clone().with("reduction", pick(random, strew::Reduction::ALL)).with("out_of_range", "skip");
-        let mut variants = [plain.clone().with("to", pick(random, DType::ALL)), plain.clone().with("keepdims", false), scattering.clone().with("axis_size", 3), scattering, folding, along, plain];
+        let scattering =
+            along.clone().with("reduction", pick(random, strew::Reduction::ALL)).with("out_of_range", "skip");
+        let mut variants = [
+            plain.clone().with("to", pick(random, DType::ALL)),
+            plain.clone().with("keepdims", false),
+            scattering.clone().with("axis_size", 3),
+            scattering,
+            folding,
+            along,
+            plain,
+        ];
         random.shuffle(&mut variants);
         let added = variants.into_iter().find_map(|op| sketch.try_node(op, &inputs).ok());
-        let is_small = |value: &ValueId| sketch.builder.type_of(*value).unwrap().shape().iter().map(|dim| dim.size().unwrap_or(70) as f64).product::<f64>() < 1e5;
+        let is_small = |value: &ValueId| {
+            sketch
+                .builder
+                .type_of(*value)
+                .unwrap()
+                .shape()
+                .iter()
+                .map(|dim| dim.size().unwrap_or(70) as f64)
+                .product::<f64>()
+                < 1e5
+        };
         tensors.extend(added.filter(is_small));
     }
     let outputs = [tensors[tensors.len() - 1], pick(random, &tensors), pick(random, &tensors)];
@@ -144,7 +219,10 @@ fn random_graphs_equal_the_reference() {
         let limited = |options: Options| options.memory_limit(1 << 24);
         // Without dead code, whose errors need not be kept.
         let plain = problem.run(&limited(reference()));
-        let (tuned, same_steps) = (problem.run(&limited(random_cut(random).optimize(true))), problem.run(&limited(reference().optimize(true))));
+        let (tuned, same_steps) = (
+            problem.run(&limited(random_cut(random).optimize(true))),
+            problem.run(&limited(reference().optimize(true))),
+        );
         if plain.is_ok() && !tuned.as_ref().is_err_and(|error| error.code() == strew::Code::TileMemory) {
             assert_same(tuned, plain, &problem.graph.to_json());
             compared.set(compared.get() + 1);

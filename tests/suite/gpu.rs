@@ -18,48 +18,102 @@ fn the_cases_pass() {
 #[test]
 fn scatters_gathers_and_their_gradients_stay_on_the_gpu_and_equal_the_reference() {
     for_seeds(150, |random| {
-        let recipe = Recipe { dtypes: &[DType::F32, DType::I32, DType::U32, DType::F16], elements: pick(random, &[0, 20, 1000]), values: awkward };
+        let recipe = Recipe {
+            dtypes: &[DType::F32, DType::I32, DType::U32, DType::F16],
+            elements: pick(random, &[0, 20, 1000]),
+            values: awkward,
+        };
         let problem = recipe.any(random);
-        let (dtype, op) = (problem.graph.outputs().next().unwrap().1.dtype(), problem.graph.nodes().next().unwrap().op().clone());
-        let rounds = dtype.is_float() && op.attribute("reduction").is_some_and(|name| !["max", "min", "none"].contains(&name.as_str().unwrap()));
+        let (dtype, op) = (
+            problem.graph.outputs().next().unwrap().1.dtype(),
+            problem.graph.nodes().next().unwrap().op().clone(),
+        );
+        let rounds = dtype.is_float()
+            && op
+                .attribute("reduction")
+                .is_some_and(|name| !["max", "min", "none"].contains(&name.as_str().unwrap()));
         if !rounds {
             problem.assert_same(&gpu(), &reference());
         }
         let problem = if dtype.is_float() { problem.gradient(random) } else { problem };
-        let (found, tolerance) = (problem.run(&gpu()).unwrap(), if dtype == DType::F16 { 2e-3 } else { 1e-4 });
+        let (found, tolerance) =
+            (problem.run(&gpu()).unwrap(), if dtype == DType::F16 { 2e-3 } else { 1e-4 });
         assert_close(&found, &problem.run(&reference()).unwrap(), tolerance, &problem.graph.to_json());
         assert_eq!(found, problem.run(&gpu()).unwrap());
         let plan = problem.graph.compile(&gpu()).unwrap().plan(&[]).unwrap();
-        assert!(plan.steps.iter().all(|step| step.backend == "gpu" || !["scatter", "gather"].contains(&step.kind.as_str())), "{plan}");
+        assert!(
+            plan.steps
+                .iter()
+                .all(|step| step.backend == "gpu" || !["scatter", "gather"].contains(&step.kind.as_str())),
+            "{plan}"
+        );
     });
 }
 
 #[test]
 fn elementwise_ops_equal_the_reference() {
-    let unary = ["Neg", "Abs", "Exp", "Log", "Sqrt", "Tanh", "Sigmoid", "Relu", "Elu"].map(|op| (Op::new(op), 1));
-    let binary = ["Add", "Sub", "Mul", "Div", "Mod", "Pow", "Max", "Min", "Equal", "Less", "GreaterOrEqual"].map(|op| (Op::new(op), 2));
+    let unary =
+        ["Neg", "Abs", "Exp", "Log", "Sqrt", "Tanh", "Sigmoid", "Relu", "Elu"].map(|op| (Op::new(op), 1));
+    let binary = ["Add", "Sub", "Mul", "Div", "Mod", "Pow", "Max", "Min", "Equal", "Less", "GreaterOrEqual"]
+        .map(|op| (Op::new(op), 2));
     let dtypes = [DType::F32, DType::F16, DType::I32, DType::U32];
-    let casts = [DType::F32, DType::F16, DType::I32, DType::U32, DType::Bool].map(|to| (Op::new("Cast").with("to", to), 1));
+    let casts = [DType::F32, DType::F16, DType::I32, DType::U32, DType::Bool]
+        .map(|to| (Op::new("Cast").with("to", to), 1));
     let mut random = fastrand::Rng::with_seed(0);
-    for ((op, arity), dtype) in unary.into_iter().chain(binary).chain(casts).flat_map(|op| dtypes.map(|dtype| (op.clone(), dtype))) {
+    for ((op, arity), dtype) in
+        unary.into_iter().chain(binary).chain(casts).flat_map(|op| dtypes.map(|dtype| (op.clone(), dtype)))
+    {
         if op.infer(&vec![strew::Type::new(dtype, [1]); arity]).is_err() {
             continue;
         }
-        let special = [0.0, -0.0, 1.0, -1.0, 2.0, -3.0, 0.3, 3e-6, 7e4, 5e9, f64::INFINITY, f64::NEG_INFINITY, f64::NAN];
-        let choices = if dtype.is_float() { &special[..] } else { &[1.0, -1.0, 2.0, -3.0, 7.0, 2147483648.0][..] };
-        let problem = Problem::of(op, (0..arity).map(|_| tensor(dtype, &[500], || pick(&mut random, choices))));
+        let special = [
+            0.0,
+            -0.0,
+            1.0,
+            -1.0,
+            2.0,
+            -3.0,
+            0.3,
+            3e-6,
+            7e4,
+            5e9,
+            f64::INFINITY,
+            f64::NEG_INFINITY,
+            f64::NAN,
+        ];
+        let choices =
+            if dtype.is_float() { &special[..] } else { &[1.0, -1.0, 2.0, -3.0, 7.0, 2147483648.0][..] };
+        let problem =
+            Problem::of(op, (0..arity).map(|_| tensor(dtype, &[500], || pick(&mut random, choices))));
         let tolerance = if dtype == DType::F16 { 1e-3 } else { 1e-5 };
-        assert_close(&problem.run(&gpu()).unwrap(), &problem.run(&reference()).unwrap(), tolerance, &problem.graph.to_json());
+        assert_close(
+            &problem.run(&gpu()).unwrap(),
+            &problem.run(&reference()).unwrap(),
+            tolerance,
+            &problem.graph.to_json(),
+        );
     }
-    assert_fails(Problem::of("Div", [vec![1i32].into(), vec![0i32].into()]).run(&gpu()), Code::DivisionByZero, &[]);
+    assert_fails(
+        Problem::of("Div", [vec![1i32].into(), vec![0i32].into()]).run(&gpu()),
+        Code::DivisionByZero,
+        &[],
+    );
 }
 
 #[test]
 fn a_slot_with_200_000_updates_comes_out_right() {
     let mut random = fastrand::Rng::with_seed(0);
-    for (reduction, dtype) in [(Reduction::Sum, DType::F32), (Reduction::Mean, DType::I32), (Reduction::None, DType::U32), (Reduction::Sum, DType::F16)] {
-        let updates = tensor(dtype, &[200_000], || if dtype.is_float() { random.i8(-8..9).into() } else { random.i32(..).into() });
-        Problem::of(ScatterReduce::new(reduction).axis_size(3), [updates, vec![1i64; 200_000].into()]).assert_same(&gpu(), &reference());
+    for (reduction, dtype) in [
+        (Reduction::Sum, DType::F32),
+        (Reduction::Mean, DType::I32),
+        (Reduction::None, DType::U32),
+        (Reduction::Sum, DType::F16),
+    ] {
+        let updates = tensor(dtype, &[200_000], || {
+            if dtype.is_float() { random.i8(-8..9).into() } else { random.i32(..).into() }
+        });
+        Problem::of(ScatterReduce::new(reduction).axis_size(3), [updates, vec![1i64; 200_000].into()])
+            .assert_same(&gpu(), &reference());
     }
 }
 
@@ -82,11 +136,18 @@ fn a_step_that_leaves_the_gpu_is_reported() {
     let problem = Problem::of("MatMul", [vec![1f32].into(), vec![2f32].into()]);
     let program = problem.graph.compile(&gpu()).unwrap();
     let (_, profile) = program.profile(problem.borrowed()).unwrap();
-    assert!(profile.adapter.is_some() && profile.steps[0].backend == Backend::Cpu && program.warnings()[0].contains("run on the CPU"));
+    assert!(
+        profile.adapter.is_some()
+            && profile.steps[0].backend == Backend::Cpu
+            && program.warnings()[0].contains("run on the CPU")
+    );
 }
 
 #[test]
 fn a_tensor_beyond_any_binding_is_refused() {
-    let problem = Problem::of(ScatterReduce::new(Reduction::Sum).axis_size(1 << 30), [vec![1f32].into(), integers(&[0])]);
+    let problem = Problem::of(
+        ScatterReduce::new(Reduction::Sum).axis_size(1 << 30),
+        [vec![1f32].into(), integers(&[0])],
+    );
     assert_fails(problem.run(&gpu()), Code::Limit, &[]);
 }

@@ -2,7 +2,10 @@
 
 use fastrand::Rng;
 use strew::Operand::{Input, Output, OutputGrad};
-use strew::{Code, CustomOp, DType, Fragment, Graph, Op, Options, Reduction, ScatterReduce, Site, Tensor, Ties, Type, ValueId};
+use strew::{
+    Code, CustomOp, DType, Fragment, Graph, Op, Options, Reduction, ScatterReduce, Site, Tensor, Ties, Type,
+    ValueId,
+};
 
 use crate::scatters::Recipe;
 use crate::support::*;
@@ -16,7 +19,12 @@ pub fn check(problem: &Problem) {
 
 #[test]
 fn every_scatter_and_gather_has_the_true_gradient() {
-    for_seeds(600, |random| check(&Recipe { dtypes: &[DType::F64], elements: 8, values: |random, _, shape| smooth(random, shape) }.any(random)));
+    for_seeds(600, |random| {
+        check(
+            &Recipe { dtypes: &[DType::F64], elements: 8, values: |random, _, shape| smooth(random, shape) }
+                .any(random),
+        )
+    });
 }
 
 #[test]
@@ -24,19 +32,26 @@ fn a_product_has_the_true_gradient_at_zeros() {
     for_seeds(100, |random| {
         let mut sparse = |len: usize| tensor(DType::F64, &[len], || pick(random, &[0.0, 1.5, -2.0]));
         let (data, initial) = (sparse(9), sparse(4));
-        check(&Problem::of(ScatterReduce::new(Reduction::Mul), [data, indices(random, DType::I64, &[9], 0, 4), initial]));
+        check(&Problem::of(
+            ScatterReduce::new(Reduction::Mul),
+            [data, indices(random, DType::I64, &[9], 0, 4), initial],
+        ));
     });
 }
 
 /// Adds a random op on `x`, which is `[4, 3]`, and `other`, which broadcasts to it. The result is `[4, 3]` too.
 pub fn random_layer(random: &mut Rng, sketch: &mut Sketch, x: ValueId, other: ValueId) -> ValueId {
     let mut list = |values: &[i64]| sketch.constant(integers(values));
-    let (shape, first, last, ends, back) = (list(&[4, 3]), list(&[0]), list(&[-1]), list(&[i64::MIN]), list(&[2, 1]));
+    let (shape, first, last, ends, back) =
+        (list(&[4, 3]), list(&[0]), list(&[-1]), list(&[i64::MIN]), list(&[2, 1]));
     let two = sketch.constant(Tensor::scalar(2f64));
     let with = |name: &str, attribute: &str, value: i64| Op::new(name).with(attribute, value);
     let result = match random.u8(..14) {
         0 => sketch.node(pick(random, &["Add", "Sub", "Mul", "Sum"]), &[x, other]),
-        1 => sketch.node(pick(random, &["Neg", "Abs", "Tanh", "Sigmoid", "LeakyRelu", "Elu", "Softmax", "LogSoftmax"]), &[x]),
+        1 => sketch.node(
+            pick(random, &["Neg", "Abs", "Tanh", "Sigmoid", "LeakyRelu", "Elu", "Softmax", "LogSoftmax"]),
+            &[x],
+        ),
         2 => {
             let squashed = sketch.node("Sigmoid", &[other]);
             let positive = sketch.node("Exp", &[squashed]);
@@ -49,7 +64,11 @@ pub fn random_layer(random: &mut Rng, sketch: &mut Sketch, x: ValueId, other: Va
         }
         4 => {
             let [low, high] = [-0.777, 0.888].map(|bound: f64| sketch.input(Tensor::scalar(bound)));
-            let (clipped, positive, below) = (sketch.node("Clip", &[x, low, high]), sketch.node("Relu", &[x]), sketch.node("Less", &[other, high]));
+            let (clipped, positive, below) = (
+                sketch.node("Clip", &[x, low, high]),
+                sketch.node("Relu", &[x]),
+                sketch.node("Less", &[other, high]),
+            );
             sketch.node("Where", &[below, clipped, positive])
         }
         5 => {
@@ -64,7 +83,10 @@ pub fn random_layer(random: &mut Rng, sketch: &mut Sketch, x: ValueId, other: Va
         }
         7 => {
             let (weights, turned) = (sketch.input(smooth(random, &[3, 3])), sketch.node("Transpose", &[x]));
-            sketch.node(with("Gemm", "transA", 1).with("transB", random.bool()).with("alpha", 0.5).with("beta", 2.0), &[turned, weights, other])
+            sketch.node(
+                with("Gemm", "transA", 1).with("transB", random.bool()).with("alpha", 0.5).with("beta", 2.0),
+                &[turned, weights, other],
+            )
         }
         8 => sketch.node("Slice", &[x, last, ends, first, last]),
         9 => {
@@ -84,7 +106,8 @@ pub fn random_layer(random: &mut Rng, sketch: &mut Sketch, x: ValueId, other: Va
         }
         _ => {
             let [sources, targets] = [(); 2].map(|()| sketch.input(indices(random, DType::I64, &[7], 0, 4)));
-            let (sent, weights) = (sketch.node("Gather", &[x, sources]), sketch.input(smooth(random, &[7, 1])));
+            let (sent, weights) =
+                (sketch.node("Gather", &[x, sources]), sketch.input(smooth(random, &[7, 1])));
             let messages = sketch.node("Mul", &[sent, weights]);
             let reduction = pick(random, &[Reduction::Sum, Reduction::Mean, Reduction::Mul]);
             sketch.node(ScatterReduce::new(reduction).axis(0), &[messages, targets, x])
@@ -97,7 +120,8 @@ pub fn random_layer(random: &mut Rng, sketch: &mut Sketch, x: ValueId, other: Va
 
 pub fn random_network(random: &mut Rng) -> Problem {
     let mut sketch = Sketch::default();
-    let mut others = Vec::from([&[4, 3][..], &[3], &[4, 1], &[]].map(|shape| sketch.input(smooth(random, shape))));
+    let mut others =
+        Vec::from([&[4, 3][..], &[3], &[4, 1], &[]].map(|shape| sketch.input(smooth(random, shape))));
     let mut x = others[0];
     for _ in 0..random.usize(1..4) {
         let other = pick(random, &others);
@@ -115,8 +139,17 @@ fn graphs_of_several_nodes_have_the_true_gradient() {
 #[test]
 fn scatter_reduce_grad_has_poparts_slots() {
     let all = [OutputGrad(0), Input(1), Input(0), Output(0), Input(2)];
-    for (reduction, slots) in [(Reduction::Sum, 2), (Reduction::Mean, 2), (Reduction::None, 3), (Reduction::Max, 5), (Reduction::Div, 5)] {
-        let problem = Problem::of(ScatterReduce::new(reduction), [vec![1f32].into(), integers(&[0]), vec![1f32].into()]);
+    for (reduction, slots) in [
+        (Reduction::Sum, 2),
+        (Reduction::Mean, 2),
+        (Reduction::None, 3),
+        (Reduction::Max, 5),
+        (Reduction::Div, 5),
+    ] {
+        let problem = Problem::of(
+            ScatterReduce::new(reduction),
+            [vec![1f32].into(), integers(&[0]), vec![1f32].into()],
+        );
         let ops = problem.graph.nodes().next().unwrap().grad_ops().unwrap();
         assert_eq!((ops.len(), ops[0].op().name()), (1, "ScatterReduceGrad"));
         assert_eq!((ops[0].input_mapper(), ops[0].output_map()), (&all[..slots], &[Some(0), Some(2)][..]));
@@ -125,10 +158,17 @@ fn scatter_reduce_grad_has_poparts_slots() {
 
 #[test]
 fn the_tie_rule_can_be_overridden() {
-    let problem = Problem::of(ScatterReduce::new(Reduction::Max).axis_size(1), [vec![2f32, 1.0, 2.0].into(), integers(&[0, 0, 0])]);
-    for (ties, expected) in [(Ties::All, [1.0, 0.0, 1.0]), (Ties::Split, [0.5, 0.0, 0.5]), (Ties::First, [1.0, 0.0, 0.0])] {
-        let program = problem.graph.with_ties(ties).unwrap().grad(&[]).unwrap().compile(&Options::default()).unwrap();
-        let outputs = program.run(problem.borrowed().into_iter().chain([("v3.grad", vec![1f32].into())])).unwrap();
+    let problem = Problem::of(
+        ScatterReduce::new(Reduction::Max).axis_size(1),
+        [vec![2f32, 1.0, 2.0].into(), integers(&[0, 0, 0])],
+    );
+    for (ties, expected) in
+        [(Ties::All, [1.0, 0.0, 1.0]), (Ties::Split, [0.5, 0.0, 0.5]), (Ties::First, [1.0, 0.0, 0.0])]
+    {
+        let program =
+            problem.graph.with_ties(ties).unwrap().grad(&[]).unwrap().compile(&Options::default()).unwrap();
+        let outputs =
+            program.run(problem.borrowed().into_iter().chain([("v3.grad", vec![1f32].into())])).unwrap();
         assert_eq!(values(outputs.get("v1.grad").unwrap()), expected);
     }
 }
@@ -140,9 +180,13 @@ fn seeds_and_results_are_named_after_their_values() {
     let graph = Graph::from_json(text).unwrap();
     let derived = graph.grad(&[]).unwrap();
     assert_eq!(derived.inputs().map(|input| input.0).collect::<Vec<_>>(), ["x", "unused", "i", "x.seed"]);
-    let inputs = [("x", Tensor::scalar(3f32)), ("unused", vec![1f32, 2.0].into()), ("i", Tensor::scalar(0i8))];
+    let inputs =
+        [("x", Tensor::scalar(3f32)), ("unused", vec![1f32, 2.0].into()), ("i", Tensor::scalar(0i8))];
     let outputs = derived.compile(&Options::default()).unwrap().run(inputs).unwrap();
-    assert_eq!([values(outputs.get("x.grad").unwrap()), values(outputs.get("unused.grad").unwrap())], [vec![1.0], vec![0.0, 0.0]]);
+    assert_eq!(
+        [values(outputs.get("x.grad").unwrap()), values(outputs.get("unused.grad").unwrap())],
+        [vec![1.0], vec![0.0, 0.0]]
+    );
     assert_fails(graph.grad(&["i"]), Code::NotDifferentiable, &["`i`", "i8"]);
 }
 
@@ -171,13 +215,33 @@ impl CustomOp for Double {
 
 #[test]
 fn faults_of_custom_ops_are_found() {
-    const WRONG: &str = r#"{"name": "Wrong", "doc": "", "inputs": [{"name": "x"}], "outputs": [{"name": "y"}]}"#;
+    const WRONG: &str =
+        r#"{"name": "Wrong", "doc": "", "inputs": [{"name": "x"}], "outputs": [{"name": "y"}]}"#;
     strew::register_op(Double(WRONG, true)).unwrap();
     assert_fails(strew::register_op(Double(WRONG, true)), Code::Graph, &["already registered"]);
     let problem = Problem::of("Wrong", [vec![1f64].into()]);
-    assert!(problem.graph.check_gradients(&problem.borrowed(), 1e-5).unwrap_err().to_string().contains("`v1` at [0]"));
+    assert!(
+        problem
+            .graph
+            .check_gradients(&problem.borrowed(), 1e-5)
+            .unwrap_err()
+            .to_string()
+            .contains("`v1` at [0]")
+    );
 
-    strew::register_op(Double(r#"{"name": "Endless", "doc": "", "inputs": [{"name": "x"}], "outputs": [{"name": "y"}]}"#, false)).unwrap();
-    assert_fails(Problem::of("Endless", [vec![1f64].into()]).run(&Options::default()), Code::Limit, &["levels"]);
-    assert_fails(Problem::of("ProductOfOthers", [vec![1f64].into()]).graph.grad(&[]), Code::NotDifferentiable, &["node `v2`", "ProductOfOthers"]);
+    strew::register_op(Double(
+        r#"{"name": "Endless", "doc": "", "inputs": [{"name": "x"}], "outputs": [{"name": "y"}]}"#,
+        false,
+    ))
+    .unwrap();
+    assert_fails(
+        Problem::of("Endless", [vec![1f64].into()]).run(&Options::default()),
+        Code::Limit,
+        &["levels"],
+    );
+    assert_fails(
+        Problem::of("ProductOfOthers", [vec![1f64].into()]).graph.grad(&[]),
+        Code::NotDifferentiable,
+        &["node `v2`", "ProductOfOthers"],
+    );
 }

@@ -36,9 +36,21 @@ error[shape]: `x` is f32[6, 2], but should be f32[6, 3]
 fn malformed_graphs_name_the_cause() {
     let cycle = r#"{"nodes": [{"op": "Neg", "inputs": ["b"], "outputs": ["a"]}, {"op": "Neg", "inputs": ["a"], "outputs": ["b"]}], "outputs": ["a"]}"#;
     assert_fails(Graph::from_json(cycle), Code::Graph, &["cycle `a`, `b`"]);
-    assert_fails(Graph::from_json(r#"{"nodes": [], "nodes": [], "outputs": []}"#), Code::Parse, &["`nodes` is repeated"]);
-    assert_fails(Graph::from_json(r#"{"nodes": [], "output": []}"#), Code::Parse, &["did you mean `outputs`"]);
-    assert_fails(Graph::from_json(r#"{"version": 2, "nodes": [], "outputs": []}"#), Code::Parse, &["version is 2"]);
+    assert_fails(
+        Graph::from_json(r#"{"nodes": [], "nodes": [], "outputs": []}"#),
+        Code::Parse,
+        &["`nodes` is repeated"],
+    );
+    assert_fails(
+        Graph::from_json(r#"{"nodes": [], "output": []}"#),
+        Code::Parse,
+        &["did you mean `outputs`"],
+    );
+    assert_fails(
+        Graph::from_json(r#"{"version": 2, "nodes": [], "outputs": []}"#),
+        Code::Parse,
+        &["version is 2"],
+    );
     assert_fails(Graph::from_json("{\n  \"nodes\": [,]}"), Code::Parse, &["line 2, column 13"]);
 }
 
@@ -71,7 +83,11 @@ fn inputs_convert_only_if_nothing_but_rounding_is_lost() {
     assert!(program.warnings().is_empty());
     run(vec![0.1f64, 2.0].into(), vec![1f32, 2.0].into()).unwrap();
     assert_eq!(program.warnings(), ["input `a` is rounded from f64 to f32"]);
-    assert_fails(run(vec![1f32, 2.0].into(), vec![1f32, 2.5].into()), Code::Input, &["f32", "i64", "2.5 at [1]"]);
+    assert_fails(
+        run(vec![1f32, 2.0].into(), vec![1f32, 2.5].into()),
+        Code::Input,
+        &["f32", "i64", "2.5 at [1]"],
+    );
     assert_fails(run(vec![1i32, (1 << 24) + 1].into(), integers(&[1, 2])), Code::Input, &["16777217"]);
     assert_fails(program.run([("aa", integers(&[]))]), Code::Input, &["`aa`"]);
 }
@@ -81,16 +97,30 @@ fn json_keeps_every_value_exactly() {
     for_seeds(100, |random| {
         let dtype = pick(random, strew::DType::ALL);
         let scale = pick(random, &[1.0, 1e-7, 1e-42, 1e19]);
-        let tensors = [awkward(random, dtype, &[2, 9]), tensor(dtype, &[0, 3], || 0.0), tensor(dtype, &[], || random.f64() * scale)];
+        let tensors = [
+            awkward(random, dtype, &[2, 9]),
+            tensor(dtype, &[0, 3], || 0.0),
+            tensor(dtype, &[], || random.f64() * scale),
+        ];
         for tensor in tensors {
             let back = Tensor::from_json(&tensor.to_json()).unwrap();
-            assert!(back == tensor || (back.to_json() == tensor.to_json() && tensor.to_json().contains("NaN")), "{tensor:?}");
+            assert!(
+                back == tensor || (back.to_json() == tensor.to_json() && tensor.to_json().contains("NaN")),
+                "{tensor:?}"
+            );
         }
     });
-    let read = |dtype: &str, data: &str| Tensor::from_json(&format!(r#"{{"dtype": "{dtype}", "data": {data}}}"#));
-    assert_eq!(read("u64", "[18446744073709551615, 9007199254740993.0, 1e3]").unwrap().as_slice::<u64>().unwrap(), [u64::MAX, (1 << 53) + 1, 1000]);
+    let read =
+        |dtype: &str, data: &str| Tensor::from_json(&format!(r#"{{"dtype": "{dtype}", "data": {data}}}"#));
+    assert_eq!(
+        read("u64", "[18446744073709551615, 9007199254740993.0, 1e3]").unwrap().as_slice::<u64>().unwrap(),
+        [u64::MAX, (1 << 53) + 1, 1000]
+    );
     // Just above a tie of f32, by less than f64 can hold.
-    assert_eq!(read("f32", "[1.00000005960464477539062500001]").unwrap().as_slice::<f32>().unwrap(), [1f32.next_up()]);
+    assert_eq!(
+        read("f32", "[1.00000005960464477539062500001]").unwrap().as_slice::<f32>().unwrap(),
+        [1f32.next_up()]
+    );
     assert_fails(read("u8", "[1, 256]"), Code::Parse, &["256", "$.data[1]"]);
     assert_fails(read("f32", "[[1, 2], [3]]"), Code::Parse, &["$.data[1]"]);
 }
@@ -98,6 +128,12 @@ fn json_keeps_every_value_exactly() {
 #[test]
 fn integer_division_by_zero_is_an_error() {
     let problem = Problem::of("Div", [integers(&[1, i64::MIN]), integers(&[0, -1])]);
-    [Options::default(), reference()].iter().for_each(|options| assert_fails(problem.run(options), Code::DivisionByZero, &["node `v3`"]));
-    assert_fails(Op::new("Div").infer(&["bool[]".parse().unwrap(), "bool[]".parse().unwrap()]), Code::Dtype, &["bool"]);
+    [Options::default(), reference()]
+        .iter()
+        .for_each(|options| assert_fails(problem.run(options), Code::DivisionByZero, &["node `v3`"]));
+    assert_fails(
+        Op::new("Div").infer(&["bool[]".parse().unwrap(), "bool[]".parse().unwrap()]),
+        Code::Dtype,
+        &["bool"],
+    );
 }

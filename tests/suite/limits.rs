@@ -8,9 +8,15 @@ use crate::support::*;
 fn what_is_past_a_limit_is_refused_before_it_is_allocated() {
     assert_fails(Graph::from_json(&"[".repeat(1_000_000)), Code::Limit, &["128"]);
     assert_fails(Op::new("Neg").infer(&[Type::new(DType::F32, [1; 33])]), Code::Limit, &["rank 33"]);
-    let huge = Problem::of(ScatterReduce::new(Reduction::Sum).axis_size(1 << 37), [vec![1f32].into(), integers(&[0])]);
+    let huge = Problem::of(
+        ScatterReduce::new(Reduction::Sum).axis_size(1 << 37),
+        [vec![1f32].into(), integers(&[0])],
+    );
     assert_fails(huge.run(&Options::default()), Code::Limit, &["137438953472"]);
-    let large = Problem::of(ScatterReduce::new(Reduction::Sum).axis_size(1 << 20), [vec![1f32].into(), integers(&[0])]);
+    let large = Problem::of(
+        ScatterReduce::new(Reduction::Sum).axis_size(1 << 20),
+        [vec![1f32].into(), integers(&[0])],
+    );
     assert_fails(large.run(&Options::default().memory_limit(1 << 20)), Code::Limit, &["4194304", "1048576"]);
     assert!(large.run(&Options::default().memory_limit(1 << 22)).is_ok());
     assert_fails(large.run(&Options::default().threads(0)), Code::Limit, &["threads"]);
@@ -30,21 +36,36 @@ fn constant_folding_does_not_explode() {
 #[test]
 fn an_empty_tensor_with_huge_dimensions_takes_no_time() {
     let empty = || Tensor::new(&[1 << 40, 0, 1 << 10], Vec::<f32>::new()).unwrap();
-    for op in [Op::new("Transpose"), Op::new("Softmax"), Op::new("AssociativeScan").with("operator", "sum"), Op::new("ArgMax")] {
-        let _ = Problem::of(op, [empty()]).run(&Options::default()).map(|outputs| assert!(outputs.iter().all(|(_, output)| output.is_empty())));
+    for op in [
+        Op::new("Transpose"),
+        Op::new("Softmax"),
+        Op::new("AssociativeScan").with("operator", "sum"),
+        Op::new("ArgMax"),
+    ] {
+        let _ = Problem::of(op, [empty()])
+            .run(&Options::default())
+            .map(|outputs| assert!(outputs.iter().all(|(_, output)| output.is_empty())));
     }
-    let scatter = Problem::of(ScatterReduce::new(Reduction::Sum).axis(1).axis_size(1), [empty(), integers(&[])]);
+    let scatter =
+        Problem::of(ScatterReduce::new(Reduction::Sum).axis(1).axis_size(1), [empty(), integers(&[])]);
     assert_fails(scatter.run(&Options::default()), Code::Limit, &[]);
 }
 
 #[test]
 fn a_chain_of_100_000_nodes_in_any_order_loads_differentiates_and_runs() {
     const LENGTH: usize = 100_000;
-    let node = |at: usize| format!(r#"{{"op": "Add", "inputs": ["v{at}", "v0"], "outputs": ["v{}"]}}"#, at + 1);
+    let node =
+        |at: usize| format!(r#"{{"op": "Add", "inputs": ["v{at}", "v0"], "outputs": ["v{}"]}}"#, at + 1);
     let mut nodes: Vec<String> = (0..LENGTH).map(node).collect();
     fastrand::Rng::with_seed(0).shuffle(&mut nodes);
-    let text = format!(r#"{{"inputs": {{"v0": {{"dtype": "f32", "shape": []}}}}, "nodes": [{}], "outputs": ["v{LENGTH}"]}}"#, nodes.join(","));
+    let text = format!(
+        r#"{{"inputs": {{"v0": {{"dtype": "f32", "shape": []}}}}, "nodes": [{}], "outputs": ["v{LENGTH}"]}}"#,
+        nodes.join(",")
+    );
     let program = Graph::from_json(&text).unwrap().grad(&[]).unwrap().compile(&Options::default()).unwrap();
     let outputs = program.run([("v0", Tensor::scalar(2f32))]).unwrap();
-    assert_eq!(outputs.iter().map(|(_, output)| values(output)[0]).collect::<Vec<_>>(), [200_002.0, 100_001.0]);
+    assert_eq!(
+        outputs.iter().map(|(_, output)| values(output)[0]).collect::<Vec<_>>(),
+        [200_002.0, 100_001.0]
+    );
 }

@@ -1,6 +1,9 @@
 //! Tile plans and their reports.
 
-use strew::{Code, DType, Graph, GraphBuilder, Options, Order, Plan, PlannedStep, Reduction, ScatterReduce, Target, Type};
+use strew::{
+    Code, DType, Graph, GraphBuilder, Options, Order, Plan, PlannedStep, Reduction, ScatterReduce, Target,
+    Type,
+};
 
 use crate::conformance::schema;
 use crate::scatters::Recipe;
@@ -18,10 +21,13 @@ fn small_ipu(tiles: usize, tile_bytes: usize) -> Target {
 fn assert_covered_once(step: &PlannedStep) {
     let Some(extent) = step.extent else { return };
     let whole = [extent.groups, extent.slots, extent.columns, extent.updates];
-    let boxes: Vec<[[usize; 2]; 4]> = step.tiles.iter().map(|tile| [tile.groups, tile.slots, tile.columns, tile.updates]).collect();
+    let boxes: Vec<[[usize; 2]; 4]> =
+        step.tiles.iter().map(|tile| [tile.groups, tile.slots, tile.columns, tile.updates]).collect();
     for (at, one) in boxes.iter().enumerate() {
         assert!(one.iter().zip(whole).all(|(range, size)| range[0] <= range[1] && range[1] <= size));
-        assert!(boxes[..at].iter().all(|other| one.iter().zip(other).any(|(a, b)| a[1] <= b[0] || b[1] <= a[0])));
+        assert!(
+            boxes[..at].iter().all(|other| one.iter().zip(other).any(|(a, b)| a[1] <= b[0] || b[1] <= a[0]))
+        );
     }
     let volume = |ranges: &[[usize; 2]; 4]| ranges.iter().map(|range| range[1] - range[0]).product::<usize>();
     assert_eq!(boxes.iter().map(volume).sum::<usize>(), whole.iter().product::<usize>());
@@ -31,18 +37,32 @@ fn assert_covered_once(step: &PlannedStep) {
 fn plans_cover_their_steps_once_and_respect_both_memory_limits() {
     let (plans, planned) = (schema("plan"), std::cell::Cell::new(0));
     for_seeds(300, |random| {
-        let problem = Recipe { dtypes: &[DType::F32, DType::F16], elements: 3000, values: awkward }.any(random).gradient(random);
+        let problem = Recipe { dtypes: &[DType::F32, DType::F16], elements: 3000, values: awkward }
+            .any(random)
+            .gradient(random);
         let (tiles, tile_bytes) = (random.usize(1..60), pick(random, &[2000, 20_000, 200_000]));
-        let options = Options::default().target(small_ipu(tiles, tile_bytes)).order(pick(random, &[Order::Exact, Order::Tiled]));
+        let options = Options::default()
+            .target(small_ipu(tiles, tile_bytes))
+            .order(pick(random, &[Order::Exact, Order::Tiled]));
         let plan = match problem.graph.compile(&options).unwrap().plan_with_inputs(&[], problem.borrowed()) {
             Ok(plan) => plan,
-            refused => return assert_fails(refused, Code::TileMemory, &["node `", "bytes on a tile", &format!("small has {tile_bytes}"), "help:"]),
+            refused => {
+                return assert_fails(
+                    refused,
+                    Code::TileMemory,
+                    &["node `", "bytes on a tile", &format!("small has {tile_bytes}"), "help:"],
+                );
+            }
         };
         let allowed = if plan.warnings.is_empty() { 0.6 } else { 1.0 } * tile_bytes as f64;
         for step in &plan.steps {
             assert_covered_once(step);
             assert!(step.tiles.len() <= tiles && step.worst_tile_bytes <= tile_bytes as u64);
-            assert!(step.tiles.iter().all(|tile| tile.temporary_bytes as f64 <= allowed && tile.bytes <= tile_bytes as u64));
+            assert!(
+                step.tiles
+                    .iter()
+                    .all(|tile| tile.temporary_bytes as f64 <= allowed && tile.bytes <= tile_bytes as u64)
+            );
         }
         plans.validate(&serde_json::from_str(&plan.to_json()).unwrap()).unwrap();
         problem.assert_same(&options.order(Order::Exact), &reference());
@@ -55,7 +75,8 @@ fn row_sum(name: &str, [updates, columns, slots]: [usize; 3], proportion: f64) -
     let mut builder = GraphBuilder::new();
     let data = builder.input("data", Type::new(DType::F32, [updates, columns])).unwrap();
     let index = builder.input("index", Type::new(DType::I32, [updates])).unwrap();
-    let op = ScatterReduce::new(Reduction::Sum).axis(0).axis_size(slots).available_memory_proportion(proportion);
+    let op =
+        ScatterReduce::new(Reduction::Sum).axis(0).axis_size(slots).available_memory_proportion(proportion);
     let output = builder.node(name, op, [data, index]).unwrap();
     builder.finish([output]).unwrap()
 }
@@ -67,25 +88,38 @@ fn plan(graph: &Graph, options: &Options) -> Plan {
 #[test]
 fn a_lower_proportion_takes_more_passes_and_gives_the_same_result() {
     for_seeds(20, |random| {
-        let (shape, options) = ([random.usize(5000..20_000), random.usize(1..40), random.usize(1..3000)], Options::default().target(Target::ipu_mk1()));
-        let inputs = [("data", awkward(random, DType::F32, &shape[..2])), ("index", indices(random, DType::I32, &shape[..1], 0, shape[2]))];
+        let (shape, options) = (
+            [random.usize(5000..20_000), random.usize(1..40), random.usize(1..3000)],
+            Options::default().target(Target::ipu_mk1()),
+        );
+        let inputs = [
+            ("data", awkward(random, DType::F32, &shape[..2])),
+            ("index", indices(random, DType::I32, &shape[..1], 0, shape[2])),
+        ];
         let run = |graph: &Graph, options: &Options| graph.compile(options).unwrap().run(inputs.clone());
         let graphs = [0.9, 0.1, 0.02, 0.001].map(|proportion| row_sum("sum", shape, proportion));
         let passes = graphs.each_ref().map(|graph| plan(graph, &options).steps[0].passes);
         assert!(passes.is_sorted_by(|more, less| more < less), "{passes:?}");
-        graphs.iter().for_each(|graph| assert_same(run(graph, &options), run(graph, &Options::default()), ""));
+        graphs
+            .iter()
+            .for_each(|graph| assert_same(run(graph, &options), run(graph, &Options::default()), ""));
     });
 }
 
 #[test]
 fn a_proportion_that_nothing_fits_warns_and_uses_all_memory() {
     let plan = plan(&row_sum("sum", [1000, 8, 100], 1e-6), &Options::default().target(Target::ipu_mk2()));
-    assert!(plan.warnings[0].contains("available_memory_proportion") && plan.steps[0].passes == 1, "{:?}", plan.warnings);
+    assert!(
+        plan.warnings[0].contains("available_memory_proportion") && plan.steps[0].passes == 1,
+        "{:?}",
+        plan.warnings
+    );
 }
 
 #[test]
 fn the_host_cuts_as_near_to_the_forced_count_as_the_shape_allows() {
-    for (shape, asked, expected) in [([100, 64, 100], 7, 7), ([100, 64, 100], 64, 64), ([100, 32, 3], 64, 6)] {
+    for (shape, asked, expected) in [([100, 64, 100], 7, 7), ([100, 64, 100], 64, 64), ([100, 32, 3], 64, 6)]
+    {
         let plan = plan(&row_sum("sum", shape, 0.6), &Options::default().tiles(asked));
         assert_covered_once(&plan.steps[0]);
         assert_eq!(plan.steps[0].tiles.len(), expected);
@@ -100,20 +134,29 @@ fn the_host_balances_tiles_by_their_real_updates() {
     let plan = program.plan_with_inputs(&[], [("index", index)]).unwrap();
     let real: Vec<usize> = plan.steps[0].tiles.iter().filter_map(|tile| tile.real_updates).collect();
     assert_covered_once(&plan.steps[0]);
-    assert!(real.iter().sum::<usize>() == 400_000 && real.iter().all(|&count| count < 400_000 / 8 * 5 / 4), "{real:?}");
+    assert!(
+        real.iter().sum::<usize>() == 400_000 && real.iter().all(|&count| count < 400_000 / 8 * 5 / 4),
+        "{real:?}"
+    );
 }
 
 #[test]
 fn reports_carry_the_caveat_and_keep_names_as_text() {
-    let plan = plan(&row_sum("<script>&\u{1}", [1000, 8, 100], 0.6), &Options::default().target(Target::ipu_mk2()));
+    let plan =
+        plan(&row_sum("<script>&\u{1}", [1000, 8, 100], 0.6), &Options::default().target(Target::ipu_mk2()));
     let svg = plan.to_svg();
     assert!(svg.contains("&lt;script&gt;&amp;") && !svg.contains("<script") && !svg.contains('\u{1}'));
-    assert!(svg.contains("never measured") && plan.to_string().contains("never measured") && plan.to_string().lines().count() < 24);
+    assert!(
+        svg.contains("never measured")
+            && plan.to_string().contains("never measured")
+            && plan.to_string().lines().count() < 24
+    );
 }
 
 #[test]
 fn a_plan_needs_every_named_size() {
-    let program = Graph::load("examples/neighbours/graph.json").unwrap().compile(&Options::default()).unwrap();
+    let program =
+        Graph::load("examples/neighbours/graph.json").unwrap().compile(&Options::default()).unwrap();
     assert_fails(program.plan(&[]), Code::Input, &["--dim edges="]);
     assert_fails(program.plan(&[("edge", 1)]), Code::Input, &["did you mean `edges`"]);
 }

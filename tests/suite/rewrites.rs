@@ -9,7 +9,9 @@ use crate::support::*;
 #[track_caller]
 fn assert_rewritten(problem: &Problem, rules: &[&str]) {
     let plan = problem.graph.compile(&Options::default()).unwrap().plan(&[]).unwrap();
-    rules.iter().for_each(|rule| assert!(plan.rewrites.iter().any(|rewrite| rewrite.rule == *rule), "{rule} did not fire:\n{plan}"));
+    rules.iter().for_each(|rule| {
+        assert!(plan.rewrites.iter().any(|rewrite| rewrite.rule == *rule), "{rule} did not fire:\n{plan}")
+    });
     problem.assert_same(&Options::default(), &reference());
 }
 
@@ -32,13 +34,23 @@ fn scatter_elements(reduction: &str) -> Op {
 fn an_exported_row_sum_becomes_one_scatter() {
     for_seeds(30, |random| {
         let mut sketch = Sketch::default();
-        let (updates, index) = (sketch.input(awkward(random, DType::F32, &[30, 8])), sketch.input(risky_indices(random, &[30, 1], 20)));
+        let (updates, index) = (
+            sketch.input(awkward(random, DType::F32, &[30, 8])),
+            sketch.input(risky_indices(random, &[30, 1], 20)),
+        );
         let (index, shape) = (expand(&mut sketch, index, &[30, 8]), sketch.constant(integers(&[20, 8])));
-        let (zeros, starts, ends) = (sketch.node("ConstantOfShape", &[shape]), sketch.constant(integers(&[0, 0])), sketch.node("Shape", &[index]));
+        let (zeros, starts, ends) = (
+            sketch.node("ConstantOfShape", &[shape]),
+            sketch.constant(integers(&[0, 0])),
+            sketch.node("Shape", &[index]),
+        );
         let sliced = sketch.node("Slice", &[updates, starts, ends]);
         let output = sketch.node(scatter_elements("add"), &[zeros, index, sliced]);
         let problem = sketch.finish(&[output]);
-        assert_rewritten(&problem, &["expand-to-vector-index", "constant-fill", "slice-changes-nothing", "shape-folding"]);
+        assert_rewritten(
+            &problem,
+            &["expand-to-vector-index", "constant-fill", "slice-changes-nothing", "shape-folding"],
+        );
         assert_eq!(problem.step_kinds(&Options::default()), ["scatter"]);
     });
 }
@@ -46,10 +58,19 @@ fn an_exported_row_sum_becomes_one_scatter() {
 #[test]
 fn a_reset_and_a_reduction_merge_even_with_infinities_and_nan() {
     for_seeds(200, |random| {
-        let idioms = [("min", f32::MIN, "max"), ("max", f32::MAX, "min"), ("none", 0.0, "add"), ("none", 1.0, "mul"), ("none", 0.5, "max")];
+        let idioms = [
+            ("min", f32::MIN, "max"),
+            ("max", f32::MAX, "min"),
+            ("none", 0.0, "add"),
+            ("none", 1.0, "mul"),
+            ("none", 0.5, "max"),
+        ];
         let ((first, value, second), mut sketch) = (pick(random, &idioms), Sketch::default());
         let data = sketch.input(awkward(random, DType::F32, &[20, 4]));
-        let (index, updates) = (sketch.input(risky_indices(random, &[25, 4], 20)), sketch.input(awkward(random, DType::F32, &[25, 4])));
+        let (index, updates) = (
+            sketch.input(risky_indices(random, &[25, 4], 20)),
+            sketch.input(awkward(random, DType::F32, &[25, 4])),
+        );
         let value = sketch.constant(Tensor::scalar(value));
         let constants = expand(&mut sketch, value, &[25, 4]);
         let reset = sketch.node(scatter_elements(first), &[data, index, constants]);
@@ -65,9 +86,18 @@ fn a_reset_and_a_reduction_merge_even_with_infinities_and_nan() {
 fn transposes_around_scatter_nd_go() {
     for_seeds(30, |random| {
         let mut sketch = Sketch::default();
-        let (cache, index) = (sketch.input(awkward(random, DType::F32, &[2, 3, 9, 4])), sketch.input(risky_indices(random, &[5, 1], 9)));
-        let (updates, moved) = (sketch.input(awkward(random, DType::F32, &[5, 2, 3, 4])), sketch.node(Op::new("Transpose").with("perm", [2, 0, 1, 3]), &[cache]));
-        let written = sketch.node(Op::new("ScatterND").with("reduction", pick(random, &["none", "add"])), &[moved, index, updates]);
+        let (cache, index) = (
+            sketch.input(awkward(random, DType::F32, &[2, 3, 9, 4])),
+            sketch.input(risky_indices(random, &[5, 1], 9)),
+        );
+        let (updates, moved) = (
+            sketch.input(awkward(random, DType::F32, &[5, 2, 3, 4])),
+            sketch.node(Op::new("Transpose").with("perm", [2, 0, 1, 3]), &[cache]),
+        );
+        let written = sketch.node(
+            Op::new("ScatterND").with("reduction", pick(random, &["none", "add"])),
+            &[moved, index, updates],
+        );
         let output = sketch.node(Op::new("Transpose").with("perm", [1, 2, 0, 3]), &[written]);
         assert_rewritten(&sketch.finish(&[output]), &["transposes-around-scatter"]);
     });
@@ -77,15 +107,33 @@ fn transposes_around_scatter_nd_go() {
 fn a_node_whose_shape_alone_is_needed_still_fails() {
     for_seeds(20, |random| {
         let mut sketch = Sketch::default();
-        let (data, index) = (sketch.input(smooth(random, &[3])), sketch.input(risky_indices(random, &[9], 3)));
-        let (gathered, again, _dead) = (sketch.node("Gather", &[data, index]), sketch.node("Gather", &[data, index]), sketch.node("Neg", &[data]));
-        let (shape, other, two) = (sketch.node("Shape", &[gathered]), sketch.node("Size", &[again]), sketch.constant(Tensor::scalar(2f32)));
+        let (data, index) =
+            (sketch.input(smooth(random, &[3])), sketch.input(risky_indices(random, &[9], 3)));
+        let (gathered, again, _dead) = (
+            sketch.node("Gather", &[data, index]),
+            sketch.node("Gather", &[data, index]),
+            sketch.node("Neg", &[data]),
+        );
+        let (shape, other, two) = (
+            sketch.node("Shape", &[gathered]),
+            sketch.node("Size", &[again]),
+            sketch.constant(Tensor::scalar(2f32)),
+        );
         let root = sketch.node("Sqrt", &[two]);
-        assert_rewritten(&sketch.finish(&[shape, other, root]), &["shape-folding", "common-subexpression", "dead-code", "constant-folding"]);
+        assert_rewritten(
+            &sketch.finish(&[shape, other, root]),
+            &["shape-folding", "common-subexpression", "dead-code", "constant-folding"],
+        );
     });
 }
 
-fn message_passing(random: &mut Rng, edges: usize, row: &[usize], dtype: DType, reduction: Reduction) -> Problem {
+fn message_passing(
+    random: &mut Rng,
+    edges: usize,
+    row: &[usize],
+    dtype: DType,
+    reduction: Reduction,
+) -> Problem {
     let (mut sketch, nodes) = (Sketch::default(), edges / 10 + 1);
     let x = sketch.input(awkward(random, dtype, &[&[nodes], row].concat()));
     let [sources, targets] = [(); 2].map(|()| sketch.input(indices(random, DType::I64, &[edges], 0, nodes)));
@@ -107,10 +155,29 @@ fn message_passing(random: &mut Rng, edges: usize, row: &[usize], dtype: DType, 
 #[test]
 fn fused_message_passing_equals_the_unfused_graph() {
     for_seeds(200, |random| {
-        let (edges, row) = pick(random, &[(0, &[8][..]), (50, &[1]), (50, &[3]), (3000, &[16]), (1500, &[70]), (2000, &[4, 16]), (300, &[3, 2]), (5, &[5000])]);
-        let (dtype, reduction) = (pick(random, &[DType::F32, DType::F32, DType::F64, DType::F16]), pick(random, &[Reduction::Sum, Reduction::Sum, Reduction::Mean, Reduction::Max]));
+        let (edges, row) = pick(
+            random,
+            &[
+                (0, &[8][..]),
+                (50, &[1]),
+                (50, &[3]),
+                (3000, &[16]),
+                (1500, &[70]),
+                (2000, &[4, 16]),
+                (300, &[3, 2]),
+                (900, &[2, 8]),
+                (400, &[2, 5]),
+                (5, &[5000]),
+            ],
+        );
+        let (dtype, reduction) = (
+            pick(random, &[DType::F32, DType::F32, DType::F64, DType::F16]),
+            pick(random, &[Reduction::Sum, Reduction::Sum, Reduction::Mean, Reduction::Max]),
+        );
         let problem = message_passing(random, edges, row, dtype, reduction);
-        problem.gradient(random).assert_same(&random_cut(random).optimize(true), &Options::default().optimize(false));
+        problem
+            .gradient(random)
+            .assert_same(&random_cut(random).optimize(true), &Options::default().optimize(false));
         problem.assert_same(&random_cut(random).optimize(true), &reference());
     });
 }
@@ -130,8 +197,16 @@ fn message_passing_stores_no_edges_by_features_tensor_forward_or_backward() {
 fn the_benchmark_models_keep_no_expanded_index() {
     for model in ["gcn", "sage", "gat"] {
         let graph = strew::Graph::load(format!("benches/models/{model}.onnx")).unwrap();
-        let plan = graph.compile(&Options::default()).unwrap().plan(&[("nodes", 100), ("edges", 1000)]).unwrap();
-        assert!(plan.steps.iter().all(|step| step.indices.unwrap_or(0) <= 1100 && step.output_bytes < 1000 * 64), "{plan}");
-        assert!(plan.steps.iter().all(|step| step.kind != "unplanned") && plan.steps.iter().any(|step| step.kind == "scatter"), "{plan}");
+        let plan =
+            graph.compile(&Options::default()).unwrap().plan(&[("nodes", 100), ("edges", 1000)]).unwrap();
+        assert!(
+            plan.steps.iter().all(|step| step.indices.unwrap_or(0) <= 1100 && step.output_bytes < 1000 * 64),
+            "{plan}"
+        );
+        assert!(
+            plan.steps.iter().all(|step| step.kind != "unplanned")
+                && plan.steps.iter().any(|step| step.kind == "scatter"),
+            "{plan}"
+        );
     }
 }

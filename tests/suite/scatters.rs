@@ -21,17 +21,27 @@ impl Recipe<'_> {
             Reduction::Sub | Reduction::Mean | Reduction::AddMean => dtype != DType::Bool,
             _ => true,
         };
-        let (reduction, skips) = (pick(random, &Vec::from_iter(Reduction::ALL.iter().copied().filter(allowed))), random.u8(..4) == 0);
+        let (reduction, skips) = (
+            pick(random, &Vec::from_iter(Reduction::ALL.iter().copied().filter(allowed))),
+            random.u8(..4) == 0,
+        );
         let op = Op::new(name).with("reduction", reduction).with("include_initial", random.u8(..3) > 0);
-        let op = op.with("out_of_range", if skips { "skip" } else { "error" }).with("ties", pick(random, &["all", "split", "first"]));
+        let op = op
+            .with("out_of_range", if skips { "skip" } else { "error" })
+            .with("ties", pick(random, &["all", "split", "first"]));
         (op, dtype, reduction, skips)
     }
 
     /// The shapes of the updates and of the table, and the axis.
     fn shapes(&self, random: &mut Rng) -> (Vec<usize>, Vec<usize>, usize) {
-        let widths: &[usize] = if self.elements < 100 { &[1, 2, 3] } else { &[1, 1, 2, 3, 4, 7, 16, 23, 64, 150] };
-        let outer: Vec<usize> = (0..pick(random, &[0, 0, 1, 2])).map(|_| pick(random, &[1, 2, 3, widths[widths.len() - 1] / 10 + 1])).collect();
-        let inner: Vec<usize> = (0..pick(random, &[0, 1, 1, 1, 2])).map(|at| pick(random, if at == 0 { widths } else { &[1, 2] })).collect();
+        let widths: &[usize] =
+            if self.elements < 100 { &[1, 2, 3] } else { &[1, 1, 2, 3, 4, 7, 8, 16, 23, 64, 150] };
+        let outer: Vec<usize> = (0..pick(random, &[0, 0, 1, 2]))
+            .map(|_| pick(random, &[1, 2, 3, widths[widths.len() - 1] / 10 + 1]))
+            .collect();
+        let inner: Vec<usize> = (0..pick(random, &[0, 1, 1, 1, 2]))
+            .map(|at| pick(random, if at == 0 { widths } else { &[1, 2] }))
+            .collect();
         let count = self.elements / outer.iter().chain(&inner).product::<usize>() + random.usize(..3);
         let slots = pick(random, &[1, 5, count / 9 + 1, count + 1, 3 * count + 1]);
         let mut shapes = [count, slots].map(|size| [&outer[..], &[size], &inner].concat());
@@ -43,7 +53,8 @@ impl Recipe<'_> {
     }
 
     pub fn scatter_reduce(&self, random: &mut Rng) -> Problem {
-        let ((mut op, dtype, reduction, skips), (data, mut table, axis)) = (self.common(random, "ScatterReduce"), self.shapes(random));
+        let ((mut op, dtype, reduction, skips), (data, mut table, axis)) =
+            (self.common(random, "ScatterReduce"), self.shapes(random));
         let mut index = match random.u8(..6) {
             0 | 1 => data.clone(),
             2 => data.iter().map(|&size| pick(random, &[size, 1])).collect(),
@@ -81,17 +92,38 @@ impl Recipe<'_> {
     }
 
     pub fn onnx_family(&self, random: &mut Rng) -> Problem {
-        let name = pick(random, &["ScatterElements", "ScatterND", "ScatterND", "Gather", "GatherElements", "GatherND", "TensorScatter"]);
-        let ((op, dtype, _, skips), (mut updates, mut table, axis)) = (self.common(random, name), self.shapes(random));
+        let name = pick(
+            random,
+            &[
+                "ScatterElements",
+                "ScatterND",
+                "ScatterND",
+                "Gather",
+                "GatherElements",
+                "GatherND",
+                "TensorScatter",
+            ],
+        );
+        let ((op, dtype, _, skips), (mut updates, mut table, axis)) =
+            (self.common(random, name), self.shapes(random));
         let (index_dtype, slots) = (pick(random, &INDEX_DTYPES), table[axis]);
         let index = |random: &mut Rng, shape: &[usize], size: usize| {
-            indices(random, index_dtype, shape, -(size as i64), size + usize::from(skips && name.starts_with("Scatter")))
+            indices(
+                random,
+                index_dtype,
+                shape,
+                -(size as i64),
+                size + usize::from(skips && name.starts_with("Scatter")),
+            )
         };
         let (op, index) = match name {
             "ScatterElements" => (op.with("axis", axis), index(random, &updates, slots)),
             "GatherElements" => (Op::new(name).with("axis", axis), index(random, &updates, slots)),
             "Gather" => (Op::new(name).with("axis", axis), index(random, &[updates[axis] / 2, 2], slots)),
-            "GatherND" => (Op::new(name).with("batch_dims", axis), index(random, &[&updates[..=axis], &[1]].concat(), slots)),
+            "GatherND" => (
+                Op::new(name).with("batch_dims", axis),
+                index(random, &[&updates[..=axis], &[1]].concat(), slots),
+            ),
             "ScatterND" => {
                 let (count, size) = (updates[..=axis].iter().product::<usize>(), pick(random, &[1, 3, 11]));
                 table.splice(..=axis, vec![size; axis + 1]);
@@ -100,10 +132,19 @@ impl Recipe<'_> {
             }
             _ => {
                 let circular = random.bool();
-                let op = Op::new(name).with("axis", axis + 1).with("mode", if circular { "circular" } else { "linear" });
+                let op = Op::new(name)
+                    .with("axis", axis + 1)
+                    .with("mode", if circular { "circular" } else { "linear" });
                 updates[axis] = updates[axis].min(slots);
-                let starts = indices(random, DType::I64, &[2], 0, if circular { 3 * slots } else { slots - updates[axis] + 1 });
-                let [table, updates] = [table, updates].map(|shape| (self.values)(random, dtype, &[&[2], &shape[..]].concat()));
+                let starts = indices(
+                    random,
+                    DType::I64,
+                    &[2],
+                    0,
+                    if circular { 3 * slots } else { slots - updates[axis] + 1 },
+                );
+                let [table, updates] =
+                    [table, updates].map(|shape| (self.values)(random, dtype, &[&[2], &shape[..]].concat()));
                 return Problem::of(op, [table, updates, starts]);
             }
         };
@@ -128,7 +169,8 @@ pub fn random_cut(random: &mut Rng) -> Options {
 #[test]
 fn small_scatters_equal_the_reference() {
     for_seeds(2500, |random| {
-        let recipe = Recipe { dtypes: DType::ALL, elements: pick(random, &[0, 20, 300, 3000]), values: awkward };
+        let recipe =
+            Recipe { dtypes: DType::ALL, elements: pick(random, &[0, 20, 300, 3000]), values: awkward };
         recipe.any(random).assert_same(&random_cut(random), &reference());
     });
 }
@@ -137,7 +179,11 @@ fn small_scatters_equal_the_reference() {
 #[test]
 fn large_scatters_equal_the_reference() {
     for_seeds(100, |random| {
-        let recipe = Recipe { dtypes: &[DType::F32, DType::F32, DType::F64, DType::F16, DType::I32], elements: 400_000, values: awkward };
+        let recipe = Recipe {
+            dtypes: &[DType::F32, DType::F32, DType::F64, DType::F16, DType::I32],
+            elements: 400_000,
+            values: awkward,
+        };
         let options = Options::default().threads(pick(random, &[2, 3, 16]));
         recipe.any(random).assert_same(&options, &reference());
     });
@@ -146,7 +192,11 @@ fn large_scatters_equal_the_reference() {
 #[test]
 fn gradients_equal_the_reference() {
     for_seeds(800, |random| {
-        let recipe = Recipe { dtypes: &[DType::F32, DType::F64, DType::F16, DType::BF16], elements: pick(random, &[0, 20, 2000]), values: awkward };
+        let recipe = Recipe {
+            dtypes: &[DType::F32, DType::F64, DType::F16, DType::BF16],
+            elements: pick(random, &[0, 20, 2000]),
+            values: awkward,
+        };
         recipe.any(random).gradient(random).assert_same(&random_cut(random), &reference());
     });
 }
@@ -155,11 +205,15 @@ fn gradients_equal_the_reference() {
 fn the_tiled_order_equals_a_plain_simulation_of_the_plan() {
     let differing = std::cell::Cell::new(0);
     for_seeds(400, |random| {
-        let problem = Recipe { dtypes: &[DType::F32, DType::F16, DType::I8], elements: 2000, values: awkward }.scatter_reduce(random);
+        let problem =
+            Recipe { dtypes: &[DType::F32, DType::F16, DType::I8], elements: 2000, values: awkward }
+                .scatter_reduce(random);
         let target = pick(random, &[Target::host(), Target::ipu_mk1()]);
         let tiled = Options::default().order(Order::Tiled).target(target).tiles(pick(random, &[6, 40]));
         problem.assert_same(&tiled.clone().threads(3), &tiled.clone().backend(strew::Backend::Reference));
-        differing.set(differing.get() + usize::from(problem.run(&tiled).unwrap() != problem.run(&reference()).unwrap()));
+        differing.set(
+            differing.get() + usize::from(problem.run(&tiled).unwrap() != problem.run(&reference()).unwrap()),
+        );
     });
     assert!(differing.get() > 20, "splitting the updates should change the rounding");
 }
@@ -168,7 +222,10 @@ fn the_tiled_order_equals_a_plain_simulation_of_the_plan() {
 fn the_first_bad_index_is_reported_whatever_the_cut() {
     let mut index: Vec<i64> = (0..600_000).map(|at| at % 1000).collect();
     (index[400_001], index[599_000]) = (1 << 32, -1);
-    let problem = Problem::of(ScatterReduce::new(Reduction::Sum).axis(0).axis_size(1000), [tensor(DType::F32, &[600_000, 2], || 1.0), index.into()]);
+    let problem = Problem::of(
+        ScatterReduce::new(Reduction::Sum).axis(0).axis_size(1000),
+        [tensor(DType::F32, &[600_000, 2], || 1.0), index.into()],
+    );
     for_seeds(12, |random| {
         let words = ["node `v3`", "index 4294967296 at position [400001] is outside [0, 1000)"];
         assert_fails(problem.run(&random_cut(random)), Code::IndexOutOfRange, &words);
@@ -177,10 +234,14 @@ fn the_first_bad_index_is_reported_whatever_the_cut() {
 
 #[test]
 fn unique_indices_refuses_two_writers_of_one_slot() {
-    let overwrite = |index: &[i64]| Problem::of("ScatterElements", [integers(&[0, 0, 0]), integers(index), integers(&[1, 2, 3])]);
+    let overwrite = |index: &[i64]| {
+        Problem::of("ScatterElements", [integers(&[0, 0, 0]), integers(index), integers(&[1, 2, 3])])
+    };
     let unique = Options::default().unique_indices(true);
     assert_fails(overwrite(&[2, 0, -1]).run(&unique), Code::DuplicateIndex, &["[0] and [2]", "slot 2"]);
-    assert!(overwrite(&[2, 0, 1]).run(&unique).is_ok() && overwrite(&[2, 0, -1]).run(&Options::default()).is_ok());
+    assert!(
+        overwrite(&[2, 0, 1]).run(&unique).is_ok() && overwrite(&[2, 0, -1]).run(&Options::default()).is_ok()
+    );
 }
 
 #[test]
@@ -188,25 +249,46 @@ fn an_owned_cache_is_updated_in_place_and_a_shared_one_is_left_alone() {
     for_seeds(200, |random| {
         let recipe = Recipe { dtypes: DType::ALL, elements: 3000, values: awkward };
         let problem = recipe.onnx_family(random);
-        let owned = problem.inputs.iter().map(|(name, tensor)| (name, tensor.borrowed().into_owned().unwrap()));
-        assert_same(problem.graph.compile(&random_cut(random)).unwrap().run(owned), problem.run(&reference()), "");
+        let owned =
+            problem.inputs.iter().map(|(name, tensor)| (name, tensor.borrowed().into_owned().unwrap()));
+        assert_same(
+            problem.graph.compile(&random_cut(random)).unwrap().run(owned),
+            problem.run(&reference()),
+            "",
+        );
     });
-    let problem = Problem::of("TensorScatter", [tensor(DType::F32, &[1, 4096, 8], || 0.0), tensor(DType::F32, &[1, 1, 8], || 1.0), integers(&[7])]);
-    let (program, before) = (problem.graph.compile(&Options::default()).unwrap(), problem.inputs[0].1.borrowed().into_owned().unwrap());
+    let problem = Problem::of(
+        "TensorScatter",
+        [tensor(DType::F32, &[1, 4096, 8], || 0.0), tensor(DType::F32, &[1, 1, 8], || 1.0), integers(&[7])],
+    );
+    let (program, before) = (
+        problem.graph.compile(&Options::default()).unwrap(),
+        problem.inputs[0].1.borrowed().into_owned().unwrap(),
+    );
     program.run(problem.inputs.clone()).unwrap();
     assert_eq!(problem.inputs[0].1, before);
     let address = problem.inputs[0].1.as_slice::<f32>().unwrap().as_ptr();
-    assert_eq!(program.run(problem.inputs).unwrap().get("v4").unwrap().as_slice::<f32>().unwrap().as_ptr(), address);
+    assert_eq!(
+        program.run(problem.inputs).unwrap().get("v4").unwrap().as_slice::<f32>().unwrap().as_ptr(),
+        address
+    );
 }
 
 #[test]
 fn one_program_serves_many_threads_at_once() {
-    let program = strew::Graph::load("examples/neighbours/graph.json").unwrap().compile(&Options::default().threads(2)).unwrap();
+    let program = strew::Graph::load("examples/neighbours/graph.json")
+        .unwrap()
+        .compile(&Options::default().threads(2))
+        .unwrap();
     let serve = |caller: usize| {
         for edges in (0..20).map(|round| 1 + (caller + round) % 12 * 20_000) {
-            let inputs = [("messages", tensor(DType::F32, &[edges, 2], || 1.0)), ("targets", vec![caller as i64 % 4; edges].into())];
+            let inputs = [
+                ("messages", tensor(DType::F32, &[edges, 2], || 1.0)),
+                ("targets", vec![caller as i64 % 4; edges].into()),
+            ];
             let outputs = program.run(inputs).unwrap();
-            let expected: Vec<f32> = (0..8).map(|at| if at / 2 == caller % 4 { edges as f32 } else { 0.0 }).collect();
+            let expected: Vec<f32> =
+                (0..8).map(|at| if at / 2 == caller % 4 { edges as f32 } else { 0.0 }).collect();
             assert_eq!(outputs.get("nodes").unwrap().as_slice::<f32>().unwrap(), expected);
         }
     };

@@ -7,7 +7,8 @@ use strew::{Code, DType, Graph, GraphBuilder, Op, Options, Outputs, Result, Tens
 /// Calls `test` with each seed, and says which one failed.
 pub fn for_seeds(count: u64, test: impl Fn(&mut Rng)) {
     for seed in 0..count {
-        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| test(&mut Rng::with_seed(seed))));
+        let outcome =
+            std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| test(&mut Rng::with_seed(seed))));
         assert!(outcome.is_ok(), "failed with seed {seed}");
     }
 }
@@ -16,7 +17,8 @@ pub fn pick<T: Clone>(random: &mut Rng, options: &[T]) -> T {
     options[random.usize(..options.len())].clone()
 }
 
-pub const INDEX_DTYPES: [DType; 8] = [DType::I64, DType::I32, DType::U32, DType::U64, DType::I16, DType::U16, DType::I8, DType::U8];
+pub const INDEX_DTYPES: [DType; 8] =
+    [DType::I64, DType::I32, DType::U32, DType::U64, DType::I16, DType::U16, DType::I8, DType::U8];
 
 pub fn tensor(dtype: DType, shape: &[usize], mut value: impl FnMut() -> f64) -> Tensor<'static> {
     let values = (0..shape.iter().product()).map(|_| value());
@@ -61,7 +63,13 @@ pub fn smooth(random: &mut Rng, shape: &[usize]) -> Tensor<'static> {
 
 /// Indices below `size`: even, sorted or skewed. With `least` below 0, some are negative.
 pub fn indices(random: &mut Rng, dtype: DType, shape: &[usize], least: i64, size: usize) -> Tensor<'static> {
-    let size = size.min(if dtype.size() == 1 { 127 } else if dtype.size() == 2 { 32767 } else { size }) as f64;
+    let size = size.min(if dtype.size() == 1 {
+        127
+    } else if dtype.size() == 2 {
+        32767
+    } else {
+        size
+    }) as f64;
     let least = if dtype.name().starts_with('u') { 0.0 } else { (least as f64).max(-size) };
     let (style, count, mut drawn) = (random.u8(..4), shape.iter().product::<usize>() as f64, -1.0);
     tensor(dtype, shape, || {
@@ -86,7 +94,8 @@ pub struct Sketch {
 impl Sketch {
     pub fn input(&mut self, tensor: Tensor<'static>) -> ValueId {
         let name = self.name();
-        let value = self.builder.input(&name, Type::new(tensor.dtype(), tensor.shape().iter().copied())).unwrap();
+        let value =
+            self.builder.input(&name, Type::new(tensor.dtype(), tensor.shape().iter().copied())).unwrap();
         self.inputs.push((name, tensor));
         value
     }
@@ -107,7 +116,9 @@ impl Sketch {
 
     pub fn nodes<const N: usize>(&mut self, op: impl Into<Op>, inputs: &[ValueId]) -> [ValueId; N] {
         let names: [String; N] = std::array::from_fn(|_| self.name());
-        self.builder.node_with_outputs(names.each_ref().map(String::as_str), op, inputs.iter().copied().map(Some)).unwrap()
+        self.builder
+            .node_with_outputs(names.each_ref().map(String::as_str), op, inputs.iter().copied().map(Some))
+            .unwrap()
     }
 
     pub fn finish(self, outputs: &[ValueId]) -> Problem {
@@ -147,7 +158,9 @@ impl Problem {
     pub fn gradient(&self, random: &mut Rng) -> Problem {
         let (graph, outputs) = (self.graph.grad(&[]).unwrap(), self.run(&Options::default()).unwrap());
         let floats = outputs.iter().filter(|(_, output)| output.dtype().is_float());
-        let seed = |((name, _), (_, output)): ((&str, _), (_, &Tensor))| (name.to_owned(), tensor(output.dtype(), output.shape(), || random.f64() + 0.5));
+        let seed = |((name, _), (_, output)): ((&str, _), (_, &Tensor))| {
+            (name.to_owned(), tensor(output.dtype(), output.shape(), || random.f64() + 0.5))
+        };
         let seeds: Vec<_> = graph.inputs().skip(self.inputs.len()).zip(floats).map(seed).collect();
         Problem { inputs: [self.inputs.clone(), seeds].concat(), graph }
     }
@@ -159,7 +172,15 @@ impl Problem {
     }
 
     pub fn step_kinds(&self, options: &Options) -> Vec<String> {
-        self.graph.compile(options).unwrap().plan(&[]).unwrap().steps.into_iter().map(|step| step.kind).collect()
+        self.graph
+            .compile(options)
+            .unwrap()
+            .plan(&[])
+            .unwrap()
+            .steps
+            .into_iter()
+            .map(|step| step.kind)
+            .collect()
     }
 }
 
@@ -170,17 +191,28 @@ pub fn assert_same(found: Result<Outputs>, expected: Result<Outputs>, context: &
         (Ok(found), Ok(expected)) => {
             assert_eq!(found.iter().count(), expected.iter().count());
             for ((name, found), (_, expected)) in found.iter().zip(expected.iter()) {
-                assert!(found == expected || found.to_json() == expected.to_json(), "`{name}` is {found:?}, expected {expected:?}\n{context}");
+                assert!(
+                    found == expected || found.to_json() == expected.to_json(),
+                    "`{name}` is {found:?}, expected {expected:?}\n{context}"
+                );
             }
         }
-        (found, expected) => assert_eq!(found.map_err(|error| error.to_string()).err(), expected.map_err(|error| error.to_string()).err(), "{context}"),
+        (found, expected) => assert_eq!(
+            found.map_err(|error| error.to_string()).err(),
+            expected.map_err(|error| error.to_string()).err(),
+            "{context}"
+        ),
     }
 }
 
 /// The elements of a tensor of any dtype.
 pub fn values(tensor: &Tensor) -> Vec<f64> {
     let json = serde_json::to_value(tensor).unwrap();
-    let value = |item: &serde_json::Value| item.as_f64().or(item.as_bool().map(f64::from)).unwrap_or_else(|| item.as_str().unwrap().parse().unwrap());
+    let value = |item: &serde_json::Value| {
+        item.as_f64()
+            .or(item.as_bool().map(f64::from))
+            .unwrap_or_else(|| item.as_str().unwrap().parse().unwrap())
+    };
     json["data"].as_array().unwrap().iter().map(value).collect()
 }
 
@@ -189,8 +221,13 @@ pub fn assert_close(found: &Outputs, expected: &Outputs, tolerance: f64, context
     for ((name, found), (_, expected)) in found.iter().zip(expected.iter()) {
         assert_eq!((found.dtype(), found.shape()), (expected.dtype(), expected.shape()), "{context}");
         let allowed = if found.dtype().is_float() { tolerance } else { 0.0 };
-        let close = |(a, b): (f64, f64)| a == b || (a.is_nan() && b.is_nan()) || (a - b).abs() <= allowed * b.abs().max(1.0);
-        assert!(values(found).into_iter().zip(values(expected)).all(close), "`{name}` is {found:?}, expected {expected:?}\n{context}");
+        let close = |(a, b): (f64, f64)| {
+            a == b || (a.is_nan() && b.is_nan()) || (a - b).abs() <= allowed * b.abs().max(1.0)
+        };
+        assert!(
+            values(found).into_iter().zip(values(expected)).all(close),
+            "`{name}` is {found:?}, expected {expected:?}\n{context}"
+        );
     }
 }
 

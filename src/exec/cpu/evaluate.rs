@@ -59,6 +59,6 @@ impl<'a> Evaluator<'a> {
                 }
             }
         }
-        self.lanes.run(count, &self.borrowed, Some(out))
+        self.lanes.run(count, &|read| self.borrowed[read], out, &[0])
     }
 }

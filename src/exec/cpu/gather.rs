@@ -7,7 +7,7 @@ use super::blocks::{self, Block};
 use super::slots::{BLOCK, SlotReader, Window};
 use crate::error::Result;
 use crate::exec::Registers;
-use crate::machine::{CACHE_LINE, prefetch, vectorized};
+use crate::machine::{prefetch_row, vectorized};
 use crate::program::{Extent, Gather, IndexLayout, Indexing, SKIPPED};
 use crate::tensor::with_word;
 use crate::tile::{Tile, Tiling};
@@ -105,12 +105,10 @@ fn copy_rows_of<W: Pod, const WIDTH: usize>(
     out: &mut [W],
 ) {
     const ROWS_AHEAD: usize = 8;
-    let (width, line) = (if WIDTH == 0 { width } else { WIDTH }, CACHE_LINE / size_of::<W>());
+    let width = if WIDTH == 0 { width } else { WIDTH };
     vectorized!(for (at, (&slot, out)) in slots.iter().zip(out.chunks_exact_mut(width)).enumerate() {
         if let (0, Some(&ahead)) = (WIDTH, slots.get(at + ROWS_AHEAD)) {
-            (0..width.min(8 * line)).step_by(line).for_each(|column| {
-                prefetch(table, (ahead as usize).wrapping_mul(stride).wrapping_add(column))
-            });
+            prefetch_row(table, (ahead as usize).wrapping_mul(stride), width);
         }
         match slot {
             SKIPPED => out.fill(W::zeroed()),

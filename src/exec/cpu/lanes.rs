@@ -16,6 +16,8 @@ pub(super) struct Lanes<'a> {
     memory: Buffer,
     /// Where each register starts, and where the last one ends.
     starts: Vec<usize>,
+    /// For each instruction, the result that it can write straight to the output, since nothing reads it.
+    direct: Vec<Option<usize>>,
 }
 
 impl<'a> Lanes<'a> {
@@ -27,15 +29,17 @@ impl<'a> Lanes<'a> {
     }
 
     pub fn new(expr: &'a Expr, lanes: usize) -> Result<Lanes<'a>> {
-        let mut starts = vec![0];
-        for (_, dtype) in &expr.instructions {
-            // An odd number of lines apart, so that registers do not compete for cache sets.
-            starts.push(
-                starts[starts.len() - 1] + ((lanes * dtype.size()).div_ceil(CACHE_LINE) | 1) * CACHE_LINE,
-            );
+        let starts = register_starts(expr.instructions.iter().map(|&(_, dtype)| dtype), lanes);
+        let mut uses = vec![0; expr.instructions.len()];
+        let operands = expr.instructions.iter().flat_map(|(instruction, _)| instruction.operands());
+        operands.chain(expr.results.iter().copied()).for_each(|term| uses[term] += 1);
+        let mut direct = vec![None; uses.len()];
+        for (result, &term) in expr.results.iter().enumerate() {
+            let is_computed = expr.instructions[term].0.operands().next().is_some();
+            direct[term] = (is_computed && uses[term] == 1).then_some(result);
         }
         let mut this =
-            Lanes { expr, memory: Buffer::zeroed(DType::U64, starts[starts.len() - 1] / 8)?, starts };
+            Lanes { expr, memory: Buffer::zeroed(DType::U64, starts[starts.len() - 1] / 8)?, starts, direct };
         for (term, &(instruction, dtype)) in expr.instructions.iter().enumerate() {
             if let Instruction::Constant(value) = instruction {
                 fill(this.register_mut(term, lanes), dtype, value);
@@ -44,37 +48,36 @@ impl<'a> Lanes<'a> {
         Ok(this)
     }
 
-    pub fn register(&self, term: Term, count: usize) -> &[u8] {
-        &self.memory.as_slice()[self.starts[term]..][..count * self.expr.dtype(term).size()]
-    }
-
     pub fn register_mut(&mut self, term: Term, count: usize) -> &mut [u8] {
         &mut self.memory.as_mut_slice()[self.starts[term]..][..count * self.expr.dtype(term).size()]
     }
 
-    /// Computes `count` lanes. An input comes from `borrowed`, or else is already in its register. With
-    /// `output`, the first result goes there instead of to its register.
-    pub fn run(
+    /// Computes `count` lanes, and writes each result to `output` from its place in `output_starts` on. An
+    /// input that `borrowed` does not give is already in its register.
+    pub fn run<'i>(
         &mut self,
         count: usize,
-        borrowed: &[Option<&[u8]>],
-        mut output: Option<&mut [u8]>,
+        borrowed: &dyn Fn(usize) -> Option<&'i [u8]>,
+        output: &mut [u8],
+        output_starts: &[usize],
     ) -> Result<()> {
-        let Lanes { expr, memory, starts } = self;
+        let Lanes { expr, memory, starts, direct } = self;
+        let memory = memory.as_mut_slice::<u8>();
         let elsewhere = |term: Term| match expr.instructions[term].0 {
-            Instruction::Input(position) => borrowed.get(position).copied().flatten(),
+            Instruction::Input(position) => borrowed(position),
             _ => None,
         };
         for (term, &(instruction, dtype)) in expr.instructions.iter().enumerate() {
             if matches!(instruction, Instruction::Input(_) | Instruction::Constant(_)) {
                 continue;
             }
-            let (earlier, own) = memory.as_mut_slice::<u8>().split_at_mut(starts[term]);
+            let (earlier, own) = memory.split_at_mut(starts[term]);
             let operand = |term: Term| {
-                elsewhere(term).unwrap_or_else(|| &earlier[starts[term]..][..count * expr.dtype(term).size()])
+                &elsewhere(term).unwrap_or_else(|| &earlier[starts[term]..])
+                    [..count * expr.dtype(term).size()]
             };
-            let is_last = term == expr.results[0] && term + 1 == expr.instructions.len();
-            let out = output.take_if(|_| is_last).unwrap_or(&mut own[..count * dtype.size()]);
+            let out = &mut direct[term].map_or(own, |result| &mut output[output_starts[result]..])
+                [..count * dtype.size()];
             match instruction {
                 Instruction::Input(_) | Instruction::Constant(_) => {}
                 Instruction::Cast(a) => cast(operand(a), expr.dtype(a), out, dtype),
@@ -87,12 +90,26 @@ impl<'a> Lanes<'a> {
                 }
             }
         }
-        if let Some(output) = output {
-            let result = self.expr.results[0];
-            output.copy_from_slice(elsewhere(result).unwrap_or_else(|| self.register(result, count)));
+        for (&term, &start) in
+            expr.results.iter().zip(output_starts).filter(|(term, _)| direct[**term].is_none())
+        {
+            let bytes = count * expr.dtype(term).size();
+            output[start..][..bytes]
+                .copy_from_slice(&elsewhere(term).unwrap_or(&memory[starts[term]..])[..bytes]);
         }
         Ok(())
     }
+}
+
+/// Where registers of `lanes` elements start, and where the last one ends, in bytes.
+pub(super) fn register_starts(dtypes: impl Iterator<Item = DType>, lanes: usize) -> Vec<usize> {
+    let mut starts = vec![0];
+    for dtype in dtypes {
+        // An odd number of lines apart, so that registers do not compete for cache sets.
+        starts
+            .push(starts[starts.len() - 1] + ((lanes * dtype.size()).div_ceil(CACHE_LINE) | 1) * CACHE_LINE);
+    }
+    starts
 }
 
 pub(super) fn fill(out: &mut [u8], dtype: DType, value: Scalar) {

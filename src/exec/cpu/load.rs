@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use crate::exec::Registers;
-use crate::machine::{CACHE_LINE, prefetch, vectorized};
+use crate::machine::{prefetch_row, vectorized};
 use crate::program::{Read, SKIPPED};
 use crate::tensor::{DType, with_word};
 
@@ -186,12 +186,9 @@ fn copy_runs<W: Pod, const LEN: usize>(
 ) {
     const ROWS_AHEAD: usize = 6;
     let width: usize = runs.iter().map(|run| run.1).sum();
-    let line = CACHE_LINE / size_of::<W>();
     vectorized!(for (row, (&start, mut out)) in starts.iter().zip(out.chunks_exact_mut(width)).enumerate() {
         if let (0, 1, Some(&ahead)) = (LEN, stride, starts.get(row + ROWS_AHEAD)) {
-            (0..width.min(8 * line))
-                .step_by(line)
-                .for_each(|column| prefetch(data, ahead.wrapping_add_signed(runs[0].0).wrapping_add(column)));
+            prefetch_row(data, ahead.wrapping_add_signed(runs[0].0), width);
         }
         if start == ZEROS {
             out.fill(W::zeroed());

@@ -59,6 +59,9 @@ fn narrow<I: Number + Into<i128>>(indices: &[I], bounds: &[usize], wraps: bool, 
     };
     let mut greatest = 0;
     if let [bound] = *bounds {
+        if copy_if_plain(indices, bound, slots) {
+            return true;
+        }
         vectorized!(for (slot, &index) in slots.iter_mut().zip(indices) {
             let index = unsigned(index, bound);
             *slot = if index < bound as u64 { index as u32 } else { SKIPPED };
@@ -77,6 +80,21 @@ fn narrow<I: Number + Into<i128>>(indices: &[I], bounds: &[usize], wraps: bool, 
         greatest = greatest.max(*slot);
     }
     greatest != SKIPPED
+}
+
+/// The usual case, in a few instructions: returns whether all indices lie in `[0, bound)`.
+#[inline(always)]
+fn copy_if_plain<I: Number + Into<i128>>(indices: &[I], bound: usize, slots: &mut [u32]) -> bool {
+    vectorized!({
+        let (mut bits, mut greatest) = (0, 0);
+        for (slot, &index) in slots.iter_mut().zip(indices) {
+            let index = index.into() as u64;
+            *slot = index as u32;
+            (bits, greatest) = (bits | if size_of::<I>() > 4 { index } else { 0 }, greatest.max(*slot));
+        }
+        // A bound is below 2^31, where no negative index of up to 32 bits lands.
+        bits >> 32 == 0 && (greatest as usize) < bound
+    })
 }
 
 /// The latest block of slots, so that short runs of indices cost no more than long ones.

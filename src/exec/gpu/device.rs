@@ -29,18 +29,25 @@ impl Device {
             fault!(Unsupported, "no GPU can be used: {cause}").with_help(help)
         };
         let instance = wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle_from_env());
-        let wishes = wgpu::RequestAdapterOptions { power_preference: wgpu::PowerPreference::HighPerformance, ..Default::default() };
+        let wishes = wgpu::RequestAdapterOptions {
+            power_preference: wgpu::PowerPreference::HighPerformance,
+            ..Default::default()
+        };
         let adapter = block_on(instance.request_adapter(&wishes)).map_err(|cause| unavailable(&cause))?;
         let limits = adapter.limits();
         let request = wgpu::DeviceDescriptor { required_limits: limits.clone(), ..Default::default() };
-        let (device, queue) = block_on(adapter.request_device(&request)).map_err(|cause| unavailable(&cause))?;
+        let (device, queue) =
+            block_on(adapter.request_device(&request)).map_err(|cause| unavailable(&cause))?;
         Ok(Device {
             name: adapter.get_info().name,
             most_bindings: limits.max_storage_buffers_per_shader_stage as usize,
             device,
             queue,
             // Shaders address words with 32 bits, and count bytes with them too.
-            most_bytes: limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(u32::MAX.into()),
+            most_bytes: limits
+                .max_storage_buffer_binding_size
+                .min(limits.max_buffer_size)
+                .min(u32::MAX.into()),
             most_workgroups: limits.max_compute_workgroups_per_dimension as usize,
             pipelines: Mutex::default(),
         })
@@ -51,9 +58,12 @@ impl Device {
         use wgpu::ErrorFilter::{Internal, OutOfMemory, Validation};
         let scopes = [Validation, Internal, OutOfMemory].map(|filter| self.device.push_error_scope(filter));
         let result = work();
-        let errors: Vec<wgpu::Error> = scopes.into_iter().rev().filter_map(|scope| block_on(scope.pop())).collect();
+        let errors: Vec<wgpu::Error> =
+            scopes.into_iter().rev().filter_map(|scope| block_on(scope.pop())).collect();
         match errors.first() {
-            Some(wgpu::Error::OutOfMemory { .. }) => Err(fault!(Limit, "the memory of {} is full", self.name)),
+            Some(wgpu::Error::OutOfMemory { .. }) => {
+                Err(fault!(Limit, "the memory of {} is full", self.name))
+            }
             Some(error) => Err(self.failed(error)),
             None => result,
         }
@@ -61,7 +71,12 @@ impl Device {
 
     pub fn zeroed(&self, words: usize) -> Result<Buffer> {
         let (size, most) = ((words.max(1) as u64).saturating_mul(4), self.most_bytes);
-        ensure!(size <= most, Limit, "a tensor takes {size} bytes on the GPU, and {} binds at most {most}", self.name);
+        ensure!(
+            size <= most,
+            Limit,
+            "a tensor takes {size} bytes on the GPU, and {} binds at most {most}",
+            self.name
+        );
         Ok(self.buffer(size, BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST))
     }
 
@@ -95,9 +110,16 @@ impl Device {
         let parameters = self.zeroed(shader.parameters.len())?;
         self.write(&parameters, bytemuck::cast_slice(&shader.parameters));
         let buffers = std::iter::once(&parameters).chain(shader.buffers());
-        let entries: Vec<_> = (0..).zip(buffers).map(|(binding, buffer)| wgpu::BindGroupEntry { binding, resource: buffer.as_entire_binding() }).collect();
+        let entries: Vec<_> = (0..)
+            .zip(buffers)
+            .map(|(binding, buffer)| wgpu::BindGroupEntry { binding, resource: buffer.as_entire_binding() })
+            .collect();
         let layout = pipeline.get_bind_group_layout(0);
-        let bindings = self.device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout: &layout, entries: &entries });
+        let bindings = self.device.create_bind_group(&wgpu::BindGroupDescriptor {
+            label: None,
+            layout: &layout,
+            entries: &entries,
+        });
 
         let mut encoder = self.device.create_command_encoder(&Default::default());
         let mut pass = encoder.begin_compute_pass(&Default::default());
@@ -123,7 +145,10 @@ impl Device {
             pipelines.clear();
         }
         let compile = |source: &String| {
-            let module = self.device.create_shader_module(wgpu::ShaderModuleDescriptor { label: None, source: wgpu::ShaderSource::Wgsl(source.into()) });
+            let module = self.device.create_shader_module(wgpu::ShaderModuleDescriptor {
+                label: None,
+                source: wgpu::ShaderSource::Wgsl(source.into()),
+            });
             self.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
                 label: None,
                 layout: None,
@@ -137,7 +162,12 @@ impl Device {
     }
 
     fn buffer(&self, size: u64, usage: BufferUsages) -> Buffer {
-        self.device.create_buffer(&wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false })
+        self.device.create_buffer(&wgpu::BufferDescriptor {
+            label: None,
+            size,
+            usage,
+            mapped_at_creation: false,
+        })
     }
 
     fn failed(&self, cause: &dyn std::fmt::Display) -> Error {

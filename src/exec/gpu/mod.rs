@@ -48,30 +48,44 @@ impl Gpu {
         const OTHER_BINDINGS: usize = 6;
         /// Drivers take very long over longer shaders.
         const MOST_INSTRUCTIONS: usize = 1000;
-        let has = |dtype: DType| matches!(dtype, DType::F32 | DType::F16 | DType::I32 | DType::U32 | DType::Bool);
+        let has =
+            |dtype: DType| matches!(dtype, DType::F32 | DType::F16 | DType::I32 | DType::U32 | DType::Bool);
         let computes = |source: &Source| {
             let instructions = &source.expr.instructions;
             let buffers: std::collections::HashSet<Reg> = source.registers().collect();
-            instructions.iter().all(|&(instruction, dtype)| has(dtype) && (dtype.is_float() || !matches!(instruction, Instruction::Binary(Binary::Pow, ..))))
-                && instructions.len() <= MOST_INSTRUCTIONS
+            instructions.iter().all(|&(instruction, dtype)| {
+                has(dtype)
+                    && (dtype.is_float() || !matches!(instruction, Instruction::Binary(Binary::Pow, ..)))
+            }) && instructions.len() <= MOST_INSTRUCTIONS
                 && buffers.len() + OTHER_BINDINGS <= self.device.most_bindings
         };
         match &step.kind {
             StepKind::Map(source) => computes(source),
             StepKind::Scatter(scatter) => computes(&scatter.updates),
-            StepKind::Slots(_) | StepKind::Gather(_) | StepKind::Assemble(_) | StepKind::Range { .. } => has(step.outputs[0].1.dtype),
+            StepKind::Slots(_) | StepKind::Gather(_) | StepKind::Assemble(_) | StepKind::Range { .. } => {
+                has(step.outputs[0].1.dtype)
+            }
             _ => false,
         }
     }
 
-    pub fn run<'a>(&self, step: &Step, registers: &Registers, transfers: &mut Duration) -> Result<Vec<Value<'a>>> {
+    pub fn run<'a>(
+        &self,
+        step: &Step,
+        registers: &Registers,
+        transfers: &mut Duration,
+    ) -> Result<Vec<Value<'a>>> {
         let buffers = self.device.guarded(|| {
             let start = Instant::now();
             let upload = |input: Reg| Ok((input, self.upload(registers.value(input))?.buffer));
             let inputs = step.kind.inputs().into_iter().map(upload).collect::<Result<_>>()?;
             self.device.finish()?;
             *transfers += start.elapsed();
-            let outputs = step.outputs.iter().map(|(_, storage)| self.device.zeroed(words(*storage))).collect::<Result<Vec<_>>>()?;
+            let outputs = step
+                .outputs
+                .iter()
+                .map(|(_, storage)| self.device.zeroed(words(*storage)))
+                .collect::<Result<Vec<_>>>()?;
             steps::Context { gpu: self, registers, inputs }.run(step, &outputs)?;
             self.device.finish().map(|()| outputs)
         })?;
@@ -84,12 +98,20 @@ impl Gpu {
 
     pub fn download(&self, value: &Value, transfers: &mut Duration) -> Result<Tensor<'static>> {
         let start = Instant::now();
-        let Resident { buffer, storage } = value.memo.get_or(OnDevice, || Err(fault!(Graph, "a value is on neither the host nor the GPU")))?;
+        let Resident { buffer, storage } = value
+            .memo
+            .get_or(OnDevice, || Err(fault!(Graph, "a value is on neither the host nor the GPU")))?;
         let words = self.device.guarded(|| self.device.read(&buffer, words(storage)))?;
         let Storage { dtype, len } = storage;
         let tensor = match dtype {
-            DType::F16 => Tensor::from_scalars(dtype, &[len], words.into_iter().map(|word| Scalar::Float(f32::from_bits(word).into()))),
-            DType::Bool => Tensor::from_scalars(dtype, &[len], words.into_iter().map(|word| Scalar::Int(word.into()))),
+            DType::F16 => Tensor::from_scalars(
+                dtype,
+                &[len],
+                words.into_iter().map(|word| Scalar::Float(f32::from_bits(word).into())),
+            ),
+            DType::Bool => {
+                Tensor::from_scalars(dtype, &[len], words.into_iter().map(|word| Scalar::Int(word.into())))
+            }
             DType::I64 => Tensor::new(&[len], bytemuck::pod_collect_to_vec::<u32, i64>(&words)),
             _ => Ok(Tensor::from_buffer(dtype, &[len], crate::tensor::Buffer::from_vec(words, 0..len))),
         };
@@ -104,7 +126,9 @@ impl Gpu {
             let buffer = self.device.zeroed(words(storage))?;
             match storage.dtype.size() {
                 4.. => self.device.write(&buffer, tensor.bytes()),
-                _ => self.device.write(&buffer, bytemuck::cast_slice(&tensor.scalars().map(word).collect::<Vec<_>>())),
+                _ => self
+                    .device
+                    .write(&buffer, bytemuck::cast_slice(&tensor.scalars().map(word).collect::<Vec<_>>())),
             }
             Ok(Resident { buffer, storage })
         })

@@ -27,15 +27,22 @@ struct Sorted {
 
 pub(super) fn scatter(context: &Context, step: &Scatter, outputs: &[Buffer], fault: &Buffer) -> Result<()> {
     let (device, indexing, extent) = (&context.gpu.device, &step.indexing, step.indexing.extent);
-    let key = (indexing.indices.bounds.clone(), indexing.indices.range, indexing.layout, Extent { columns: indexing.indices_per_update(), ..extent });
-    let sorted = context.registers.value(indexing.indices.tensor).memo.get_or(key, || sort(context, indexing))?;
+    let key = (
+        indexing.indices.bounds.clone(),
+        indexing.indices.range,
+        indexing.layout,
+        Extent { columns: indexing.indices_per_update(), ..extent },
+    );
+    let sorted =
+        context.registers.value(indexing.indices.tensor).memo.get_or(key, || sort(context, indexing))?;
     let len = extent.groups * extent.slots * extent.columns;
     let is_wide = step.reduction.averages() && step.updates.dtype().is_integer();
     let second = outputs.get(1).cloned().map_or_else(|| device.zeroed(if is_wide { len } else { 0 }), Ok)?;
     for round in 0..sorted.longest.div_ceil(UPDATES_PER_ROUND).max(1) {
         let mut shader = Shader::default();
         source::define(&mut shader, context, &step.updates, fault);
-        let body = fold(&mut shader, context, step, &sorted, [&outputs[0], &second], round * UPDATES_PER_ROUND);
+        let body =
+            fold(&mut shader, context, step, &sorted, [&outputs[0], &second], round * UPDATES_PER_ROUND);
         device.dispatch(shader, len, &body)?;
     }
     Ok(())
@@ -44,8 +51,12 @@ pub(super) fn scatter(context: &Context, step: &Scatter, outputs: &[Buffer], fau
 /// A merge sort in which each entry finds its own place by a binary search, so that it needs no atomics.
 fn sort(context: &Context, indexing: &Indexing) -> Result<Sorted> {
     let (device, extent, count) = (&context.gpu.device, indexing.extent, indexing.indices.count);
-    let (groups, width) = (if indexing.layout == IndexLayout::Shared { 1 } else { extent.groups }, indexing.indices_per_update());
-    let (keys, mut entries, mut spare) = (groups * extent.slots * width, device.zeroed(2 * count)?, device.zeroed(2 * count)?);
+    let (groups, width) = (
+        if indexing.layout == IndexLayout::Shared { 1 } else { extent.groups },
+        indexing.indices_per_update(),
+    );
+    let (keys, mut entries, mut spare) =
+        (groups * extent.slots * width, device.zeroed(2 * count)?, device.zeroed(2 * count)?);
 
     let mut shader = Shader::default();
     let [slots, updates, width] = [extent.slots, extent.updates, width].map(|size| shader.size(size));
@@ -73,9 +84,12 @@ fn sort(context: &Context, indexing: &Indexing) -> Result<Sorted> {
         (entries, spare) = (spare, entries);
     }
 
-    let (starts, longest, (mut shader, _)) = (device.zeroed(keys + 1)?, device.zeroed(1)?, searching(&entries));
+    let (starts, longest, (mut shader, _)) =
+        (device.zeroed(keys + 1)?, device.zeroed(1)?, searching(&entries));
     let (end, out, raised) = (shader.size(count), shader.writes(&starts), shader.raises(&longest));
-    let body = format!("let start = search(0u, {end}, i, false); {out}[i] = start; atomicMax({raised}, search(start, {end}, i, true) - start);");
+    let body = format!(
+        "let start = search(0u, {end}, i, false); {out}[i] = start; atomicMax({raised}, search(start, {end}, i, true) - start);"
+    );
     device.dispatch(shader, keys + 1, &body)?;
     Ok(Sorted { entries, starts, longest: device.read(&longest, 1)?[0] as usize })
 }
@@ -114,12 +128,28 @@ fn combine(reduction: Reduction, value: &str, update: &str, dtype: DType) -> Str
 
 /// Folds each slot's updates from the `done`th on. Between rounds the accumulator waits in the output, and
 /// `extra`, the winner or the high word of an integer mean, in the `second` buffer.
-fn fold(shader: &mut Shader, context: &Context, step: &Scatter, sorted: &Sorted, [out, second]: [&Buffer; 2], done: usize) -> String {
+fn fold(
+    shader: &mut Shader,
+    context: &Context,
+    step: &Scatter,
+    sorted: &Sorted,
+    [out, second]: [&Buffer; 2],
+    done: usize,
+) -> String {
     let (extent, dtype, kind) = (step.indexing.extent, step.updates.dtype(), suffix(step.updates.dtype()));
-    let [slots, columns, updates, done] = [extent.slots, extent.columns, extent.updates, done].map(|size| shader.size(size));
-    let (entries, starts, out, second) = (shader.reads(&sorted.entries), shader.reads(&sorted.starts), shader.writes(out), shader.writes(second));
+    let [slots, columns, updates, done] =
+        [extent.slots, extent.columns, extent.updates, done].map(|size| shader.size(size));
+    let (entries, starts, out, second) = (
+        shader.reads(&sorted.entries),
+        shader.reads(&sorted.starts),
+        shader.writes(out),
+        shader.writes(second),
+    );
     let (key, source) = match step.indexing.layout {
-        IndexLayout::Shared => (format!("i / {columns} % {slots}"), format!("(i / {columns} / {slots} * {updates} + position) * {columns} + i % {columns}")),
+        IndexLayout::Shared => (
+            format!("i / {columns} % {slots}"),
+            format!("(i / {columns} / {slots} * {updates} + position) * {columns} + i % {columns}"),
+        ),
         IndexLayout::PerRow => (format!("i / {columns}"), format!("position * {columns} + i % {columns}")),
         IndexLayout::PerElement => ("i".to_owned(), "position".to_owned()),
     };
@@ -144,10 +174,17 @@ fn fold(shader: &mut Shader, context: &Context, step: &Scatter, sorted: &Sorted,
         Record::Winners => [
             "SKIPPED".to_owned(),
             format!("{second}[2u * i]"),
-            format!("if {wins} || (extra == SKIPPED && {}) {{ extra = source / {columns} % {updates}; }}", !step.start_takes_part),
-            format!("{second}[2u * i] = extra; {second}[2u * i + 1u] = select(0u, SKIPPED, extra == SKIPPED);"),
+            format!(
+                "if {wins} || (extra == SKIPPED && {}) {{ extra = source / {columns} % {updates}; }}",
+                !step.start_takes_part
+            ),
+            format!(
+                "{second}[2u * i] = extra; {second}[2u * i + 1u] = select(0u, SKIPPED, extra == SKIPPED);"
+            ),
         ],
-        Record::Trail => ["0u".to_owned(), "0u".to_owned(), format!("{second}[source] = value;"), String::new()],
+        Record::Trail => {
+            ["0u".to_owned(), "0u".to_owned(), format!("{second}[source] = value;"), String::new()]
+        }
         Record::Nothing if is_wide => [
             high_word("value"),
             format!("{second}[i]"),
@@ -156,13 +193,22 @@ fn fold(shader: &mut Shader, context: &Context, step: &Scatter, sorted: &Sorted,
         ],
         Record::Nothing => ["0u".to_owned(), "0u".to_owned(), String::new(), String::new()],
     };
-    let mean = |count: String| if is_wide { format!("divide_wide(extra, value, {count})") } else { format!("div_f32(value, bits(f32({count})))") };
+    let mean = |count: String| {
+        if is_wide {
+            format!("divide_wide(extra, value, {count})")
+        } else {
+            format!("div_f32(value, bits(f32({count})))")
+        }
+    };
     let result = match step.reduction {
         Reduction::Mean => mean(format!("count + {}u", u32::from(step.start_takes_part))),
         Reduction::AddMean => source::binary(Binary::Add, "initial", &mean("count".to_owned()), dtype),
         _ => "value".to_owned(),
     };
-    let (folded, result) = (combine(step.reduction, "value", "update", dtype), if dtype == DType::F16 { format!("round_half({result})") } else { result });
+    let (folded, result) = (
+        combine(step.reduction, "value", "update", dtype),
+        if dtype == DType::F16 { format!("round_half({result})") } else { result },
+    );
     format!(
         "let first = {starts}[{key}];
         let count = {starts}[{key} + 1u] - first;

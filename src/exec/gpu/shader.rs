@@ -56,7 +56,9 @@ impl Shader {
                 Access::Write => ("read_write", "u32"),
                 Access::Atomic => ("read_write", "atomic<u32>"),
             };
-            declarations += &format!("@group(0) @binding({number}) var<storage, {mode}> buffer{number}: array<{element}>;\n");
+            declarations += &format!(
+                "@group(0) @binding({number}) var<storage, {mode}> buffer{number}: array<{element}>;\n"
+            );
             // A buffer that the shader never mentions would be left out of its layout.
             uses += &format!("_ = arrayLength(&buffer{number});\n");
         }

@@ -22,7 +22,12 @@ pub(super) fn offset(shader: &mut Shader, view: &View, skipped: usize) -> String
     let (mut sum, mut below) = (shader.size(view.offset), 1);
     for (size, stride) in view.merged(skipped..view.shape.len()).into_iter().rev() {
         // Words wrap, so a negative stride works too.
-        sum += &format!(" + i / {} % {} * {}", shader.size(below), shader.size(size), shader.word(stride as u32));
+        sum += &format!(
+            " + i / {} % {} * {}",
+            shader.size(below),
+            shader.size(size),
+            shader.word(stride as u32)
+        );
         below *= size;
     }
     sum
@@ -36,7 +41,9 @@ pub(super) fn define(shader: &mut Shader, context: &Context, source: &Source, fa
             Instruction::Input(read) => load(shader, context, &source.reads[read]),
             Instruction::Constant(value) => shader.word(word(value)),
             Instruction::Cast(a) => cast(&format!("t{a}"), expr.dtype(a), dtype),
-            Instruction::Unary(op, a) => format!("{}_{}(t{a})", format!("{op:?}").to_lowercase(), suffix(dtype)),
+            Instruction::Unary(op, a) => {
+                format!("{}_{}(t{a})", format!("{op:?}").to_lowercase(), suffix(dtype))
+            }
             Instruction::Where(condition, a, b) => format!("select(t{b}, t{a}, t{condition} != 0u)"),
             Instruction::Binary(op, a, b) => {
                 if dtype.is_integer() && matches!(op, Binary::Div | Binary::Mod) {
@@ -77,7 +84,11 @@ pub(super) fn cast(a: &str, from: DType, to: DType) -> String {
 fn load(shader: &mut Shader, context: &Context, Read { tensor, view, rows, .. }: &Read) -> String {
     let data = shader.reads(&context.inputs[tensor]);
     let Some(rows) = rows else { return format!("{data}[{}]", offset(shader, view, 0)) };
-    let slot = format!("{}[i / {}]", shader.reads(&context.inputs[rows]), shader.size(view.shape[1..].iter().product()));
+    let slot = format!(
+        "{}[i / {}]",
+        shader.reads(&context.inputs[rows]),
+        shader.size(view.shape[1..].iter().product())
+    );
     let (stride, within) = (shader.word(view.strides[0] as u32), offset(shader, view, 1));
     format!("select({data}[{slot} * {stride} + {within}], 0u, {slot} == SKIPPED)")
 }

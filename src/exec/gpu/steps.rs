@@ -21,7 +21,8 @@ pub(super) struct Context<'a> {
 
 impl Context<'_> {
     pub fn run(&self, step: &Step, outputs: &[Buffer]) -> Result<()> {
-        let (device, out, storage, mut shader) = (&self.gpu.device, &outputs[0], step.outputs[0].1, Shader::default());
+        let (device, out, storage, mut shader) =
+            (&self.gpu.device, &outputs[0], step.outputs[0].1, Shader::default());
         match &step.kind {
             StepKind::Map(source) => self.computing(source, |fault| {
                 source::define(&mut shader, self, source, fault);
@@ -30,12 +31,20 @@ impl Context<'_> {
             }),
             StepKind::Slots(indices) => self.slots(indices).map(|slots| device.copy(&slots, out)),
             StepKind::Gather(gather) => self.gather(gather, out, storage.len),
-            StepKind::Scatter(step) => self.computing(&step.updates, |fault| scatter::scatter(self, step, outputs, fault)),
+            StepKind::Scatter(step) => {
+                self.computing(&step.updates, |fault| scatter::scatter(self, step, outputs, fault))
+            }
             StepKind::Assemble(step) => self.assemble(step, out),
             StepKind::Range { start, delta } => {
-                let (start, delta, dtype) = (shader.word(word(*start)), shader.word(word(*delta)), storage.dtype);
-                let distance = source::binary(Binary::Mul, &source::cast("i", DType::U32, dtype), &delta, dtype);
-                let body = format!("{}[i] = {};", shader.writes(out), source::binary(Binary::Add, &start, &distance, dtype));
+                let (start, delta, dtype) =
+                    (shader.word(word(*start)), shader.word(word(*delta)), storage.dtype);
+                let distance =
+                    source::binary(Binary::Mul, &source::cast("i", DType::U32, dtype), &delta, dtype);
+                let body = format!(
+                    "{}[i] = {};",
+                    shader.writes(out),
+                    source::binary(Binary::Add, &start, &distance, dtype)
+                );
                 device.dispatch(shader, storage.len, &body)
             }
             other => Err(fault!(Unsupported, "the GPU back end has no {} step", other.name())),
@@ -46,12 +55,17 @@ impl Context<'_> {
     pub fn slots(&self, indices: &Indices) -> Result<Buffer> {
         let (device, value) = (&self.gpu.device, self.registers.value(indices.tensor));
         value.memo.get_or((indices.bounds.clone(), indices.range, indices.count), || {
-            let (slots, fault, mut shader) = (device.zeroed(indices.count)?, device.zeroed(1)?, Shader::default());
-            let (dtype, given) = (self.registers.storage[indices.tensor.0].dtype, shader.reads(&self.inputs[&indices.tensor]));
+            let (slots, fault, mut shader) =
+                (device.zeroed(indices.count)?, device.zeroed(1)?, Shader::default());
+            let (dtype, given) =
+                (self.registers.storage[indices.tensor.0].dtype, shader.reads(&self.inputs[&indices.tensor]));
             let signed = dtype.integer_range().0 < 0;
             let mut body = "var slot = 0u; var valid = true;".to_owned();
             for (member, &bound) in indices.bounds.iter().enumerate() {
-                let (at, bound) = (format!("(i * {}u + {member}u)", indices.bounds.len()), shader.size(bound.min(limits::SLOTS)));
+                let (at, bound) = (
+                    format!("(i * {}u + {member}u)", indices.bounds.len()),
+                    shader.size(bound.min(limits::SLOTS)),
+                );
                 let (low, high) = match dtype.size() {
                     8 => (format!("{given}[2u * {at}]"), format!("{given}[2u * {at} + 1u]")),
                     _ => (format!("{given}[{at}]"), format!("select(0u, SKIPPED, {signed} && low >= SIGN)")),
@@ -67,11 +81,20 @@ impl Context<'_> {
                     signed && indices.range.wraps,
                 );
             }
-            body += &format!("{}[i] = select(SKIPPED, slot, valid); if !valid {{ atomicMax({}, 1u); }}", shader.writes(&slots), shader.raises(&fault));
+            body += &format!(
+                "{}[i] = select(SKIPPED, slot, valid); if !valid {{ atomicMax({}, 1u); }}",
+                shader.writes(&slots),
+                shader.raises(&fault)
+            );
             device.dispatch(shader, indices.count, &body)?;
             if !indices.range.skips && device.read(&fault, 1)? != [0] {
                 // The host finds the first, so that the error is the same as on the CPU.
-                indices.check(&value.host.clone().map_or_else(|| self.gpu.download(value, &mut Default::default()), Ok)?)?;
+                indices.check(
+                    &value
+                        .host
+                        .clone()
+                        .map_or_else(|| self.gpu.download(value, &mut Default::default()), Ok)?,
+                )?;
             }
             Ok(slots)
         })
@@ -79,21 +102,35 @@ impl Context<'_> {
 
     /// Runs `work`, which computes elements of `source` and may raise the fault that it is given.
     fn computing(&self, source: &Source, work: impl FnOnce(&Buffer) -> Result<()>) -> Result<()> {
-        ensure!(source.len() <= limits::SLOTS, Limit, "a step has {} elements, and on a GPU at most 2^31 - 1", source.len());
+        ensure!(
+            source.len() <= limits::SLOTS,
+            Limit,
+            "a step has {} elements, and on a GPU at most 2^31 - 1",
+            source.len()
+        );
         let fault = self.gpu.device.zeroed(1)?;
         work(&fault)?;
-        if source.expr.divides_integers() && self.gpu.device.read(&fault, 1)? != [0] { Err(division_by_zero()) } else { Ok(()) }
+        if source.expr.divides_integers() && self.gpu.device.read(&fault, 1)? != [0] {
+            Err(division_by_zero())
+        } else {
+            Ok(())
+        }
     }
 
     fn gather(&self, Gather { indexing, table }: &Gather, out: &Buffer, len: usize) -> Result<()> {
         let (Indexing { extent, layout, .. }, mut shader) = (indexing, Shader::default());
-        let [slots, columns, updates] = [extent.slots, extent.columns, extent.updates].map(|size| shader.size(size));
+        let [slots, columns, updates] =
+            [extent.slots, extent.columns, extent.updates].map(|size| shader.size(size));
         let position = match layout {
             IndexLayout::Shared => format!("i / {columns} % {updates}"),
             IndexLayout::PerRow => format!("i / {columns}"),
             IndexLayout::PerElement => "i".to_owned(),
         };
-        let (given, table, out) = (shader.reads(&self.slots(&indexing.indices)?), shader.reads(&self.inputs[table]), shader.writes(out));
+        let (given, table, out) = (
+            shader.reads(&self.slots(&indexing.indices)?),
+            shader.reads(&self.inputs[table]),
+            shader.writes(out),
+        );
         let body = format!(
             "let slot = {given}[{position}];
             if slot != SKIPPED {{ {out}[i] = {table}[(i / {columns} / {updates} * {slots} + slot) * {columns} + i % {columns}]; }}"
@@ -105,7 +142,11 @@ impl Context<'_> {
         step.base.iter().for_each(|base| self.gpu.device.copy(&self.inputs[base], out));
         step.pieces.iter().try_for_each(|(piece, place)| {
             let mut shader = Shader::default();
-            let (out, at, piece) = (shader.writes(out), source::offset(&mut shader, place, 0), shader.reads(&self.inputs[piece]));
+            let (out, at, piece) = (
+                shader.writes(out),
+                source::offset(&mut shader, place, 0),
+                shader.reads(&self.inputs[piece]),
+            );
             self.gpu.device.dispatch(shader, place.len(), &format!("{out}[{at}] = {piece}[i];"))
         })
     }

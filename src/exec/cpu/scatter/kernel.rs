@@ -7,7 +7,7 @@ use super::state::{Fold, State};
 use super::stream::Batch;
 use crate::exec::cpu::arithmetic::{Arithmetic, Widen};
 use crate::exec::cpu::load::Rows;
-use crate::machine::{CACHE_LINE, core_cache, prefetch, vectorized};
+use crate::machine::{CACHE_LINE, core_cache, prefetch, prefetch_row, vectorized};
 use crate::program::{Indexing, Reduction};
 
 pub(super) fn fold<T: Widen<A>, A: Arithmetic>(
@@ -52,7 +52,9 @@ impl<T: Widen<A>, A: Arithmetic> Call<'_, T, A> {
             2 if const { A::FLOAT } => self.fold_narrow::<2>(f),
             3 if const { A::FLOAT } => self.fold_narrow::<3>(f),
             4 if const { A::FLOAT } => self.fold_narrow::<4>(f),
-            _ => self.fold_wide(f),
+            8 if const { A::FLOAT } => self.fold_wide::<8>(f),
+            16 if const { A::FLOAT } => self.fold_wide::<16>(f),
+            _ => self.fold_wide::<0>(f),
         }
     }
 
@@ -77,27 +79,39 @@ impl<T: Widen<A>, A: Arithmetic> Call<'_, T, A> {
         }
     }
 
+    /// `WIDTH` is the width, or 0 for any.
     #[inline(never)]
-    fn fold_wide(self, f: impl Fn(A, A) -> A + Copy) {
-        vectorized!(self.for_each_row(
+    fn fold_wide<const WIDTH: usize>(self, f: impl Fn(A, A) -> A + Copy) {
+        vectorized!(Call { width: if WIDTH == 0 { self.width } else { WIDTH }, ..self }.for_each_row(
             #[inline(always)]
             |_, row, update| fold_row(row, update, f)
         ));
     }
 
-    #[inline(never)]
     fn add_scaled(self) {
-        let scales = self.feed.scales;
-        let (pieces, piece) =
-            (scales.len() / self.targets.len(), self.width / (scales.len() / self.targets.len()));
+        match self.width / (self.feed.scales.len() / self.targets.len()) {
+            8 => self.add_scaled_pieces::<8>(),
+            16 => self.add_scaled_pieces::<16>(),
+            _ => self.add_scaled_pieces::<0>(),
+        }
+    }
+
+    /// `PIECE` is the length of the piece of a row that one scale applies to, or 0 for any.
+    #[inline(never)]
+    fn add_scaled_pieces<const PIECE: usize>(self) {
+        let (scales, width) = (self.feed.scales, self.width);
+        let pieces = scales.len() / self.targets.len();
+        let piece = width / pieces;
         vectorized!(self.for_each_row(
             #[inline(always)]
-            |at, row, update| {
-                for (first, scale) in (0..).step_by(piece).zip(&scales[at * pieces..][..pieces]) {
-                    let scale = scale.widen();
+            |at, mut row, mut update| {
+                for scale in &scales[at * pieces..][..pieces] {
+                    let (piece, scale) = (if PIECE == 0 { piece } else { PIECE }, scale.widen());
+                    let (sums, terms);
+                    ((sums, row), (terms, update)) = (row.split_at_mut(piece), update.split_at(piece));
                     fold_row(
-                        &mut row[first..][..piece],
-                        &update[first..][..piece],
+                        sums,
+                        terms,
                         #[inline(always)]
                         |sum, term| sum.add(term.mul(scale)),
                     );
@@ -109,19 +123,13 @@ impl<T: Widen<A>, A: Arithmetic> Call<'_, T, A> {
     /// Visits each entry's row of the values and its update, while those of a later entry are being fetched.
     #[inline(always)]
     fn for_each_row(self, mut visit: impl FnMut(usize, &mut [A], &[T])) {
-        const LINES_AHEAD: usize = 48;
-        const MOST_LINES: usize = 8;
+        const BYTES_AHEAD: usize = 48 * CACHE_LINE;
         let Call { values, width, targets, feed: &Feed { data, stride, ref rows, .. } } = self;
-        let lines = |size: usize| (width * size).div_ceil(CACHE_LINE).min(MOST_LINES);
-        let (value_lines, update_lines) = (lines(size_of::<A>()), lines(size_of::<T>()));
-        let ahead = (LINES_AHEAD / value_lines).min(24);
+        let ahead = (BYTES_AHEAD / (width * size_of::<A>())).clamp(6, 24);
         for (at, &target) in targets.iter().enumerate() {
             if let Some(&later) = targets.get(at + ahead) {
-                let (value, update) = (later as usize * width, rows.get(at + ahead) * stride);
-                (0..value_lines)
-                    .for_each(|line| prefetch(values, value + line * CACHE_LINE / size_of::<A>()));
-                (0..update_lines)
-                    .for_each(|line| prefetch(data, update + line * CACHE_LINE / size_of::<T>()));
+                prefetch_row(values, later as usize * width, width);
+                prefetch_row(data, rows.get(at + ahead) * stride, width);
             }
             visit(
                 at,

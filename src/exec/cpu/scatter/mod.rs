@@ -22,7 +22,7 @@ use self::stream::Stream;
 use super::Cpu;
 use super::arithmetic::{Arithmetic, Widen, with_arithmetic};
 use super::blocks::{self, Block};
-use super::slots::SlotReader;
+use super::slots::{BLOCK, SlotReader};
 use crate::error::Result;
 use crate::exec::Registers;
 use crate::machine;
@@ -208,11 +208,12 @@ impl<'a> Job<'a> {
         Ok(partial)
     }
 
-    /// A tile's groups, as many at a time as stay in cache.
+    /// A tile's groups: one at a time, or as many small ones as fill a batch and stay in cache.
     fn spans(&self, tile: &Tile) -> impl Iterator<Item = Range<usize>> + use<> {
         const ELEMENTS: usize = 1 << 13;
         let (extent, end) = (self.step.indexing.extent, tile.groups.end);
-        let at_once = (ELEMENTS / (extent.slots.max(extent.updates) * extent.columns)).max(1);
+        let in_cache = ELEMENTS / (extent.slots.max(extent.updates) * extent.columns);
+        let at_once = if 4 * extent.updates > BLOCK { 1 } else { in_cache.max(1) };
         tile.groups.clone().step_by(at_once).map(move |first| first..end.min(first + at_once))
     }
 

@@ -4,10 +4,14 @@
 
 use std::ops::Range;
 
+use fearless_simd::prelude::*;
+use fearless_simd::u32x8;
+
 use super::buckets::Buckets;
 use crate::error::Result;
 use crate::exec::cpu::load::Rows;
 use crate::exec::cpu::slots::{BLOCK, SlotReader, Window};
+use crate::machine::vectorized;
 use crate::program::{IndexLayout, Indexing};
 use crate::tile::{Tile, Tiling};
 
@@ -54,21 +58,30 @@ struct Placement {
 
 impl Pending {
     /// Keeps the slots that are the tile's, without a branch that could be mispredicted.
-    #[inline(always)]
     fn keep_own(
         &mut self,
         slots: &[u32],
-        mut source: u32,
-        Placement { first, count, scale, mut offset, step }: Placement,
+        source: u32,
+        Placement { first, count, scale, offset, step }: Placement,
     ) {
-        let mut len = self.len;
-        for &slot in slots {
-            let local = slot.wrapping_sub(first);
-            self.targets[len % (2 * BLOCK)] = local.wrapping_mul(scale).wrapping_add(offset);
-            self.sources[len % (2 * BLOCK)] = source;
-            (len, source, offset) = (len + usize::from(local < count), source + 1, offset + step);
-        }
-        self.len = len;
+        vectorized!(simd => {
+            let ((vectors, rest), mut len) = (slots.as_chunks::<8>(), self.len);
+            let mut positions = u32x8::simd_from(simd, [0, 1, 2, 3, 4, 5, 6, 7]);
+            for &slots in vectors {
+                let local = u32x8::simd_from(simd, slots) - first;
+                let own = local.simd_lt(count);
+                (local * scale + positions * step + offset).compress(own).store_slice(&mut self.targets[len..][..8]);
+                (positions + source).compress(own).store_slice(&mut self.sources[len..][..8]);
+                (len, positions) = (len + own.to_bitmask().count_ones() as usize, positions + 8);
+            }
+            for (position, &slot) in (8 * vectors.len() as u32..).zip(rest) {
+                let local = slot.wrapping_sub(first);
+                self.targets[len] = local.wrapping_mul(scale).wrapping_add(position * step + offset);
+                self.sources[len] = source + position;
+                len += usize::from(local < count);
+            }
+            self.len = len;
+        });
     }
 
     fn flush_from(&mut self, least: usize, visit: Visit) -> Result<()> {

@@ -1,0 +1,180 @@
+//! Reductions and scans. Every chunk of every sequence is a lane, so a single long axis is as parallel and
+//! as vectorised as many short ones. [`Fold`] fixes the grouping, and nothing here can change it.
+
+mod layout;
+mod plane;
+
+use self::layout::{Batch, Layout};
+use self::plane::{FIRST_ELEMENT, Plane};
+use super::evaluate::Evaluator;
+use super::lanes::fill;
+use super::load::Rows;
+use super::{Cpu, Workers};
+use crate::error::Result;
+use crate::exec::Registers;
+use crate::program::{Fold, Scan, Source};
+use crate::tensor::{Buffer, DType};
+
+/// Enough that each instruction of the body is worth its dispatch, and few enough to stay in cache.
+const LANES: usize = 256;
+
+/// For each operand of the body, its elements. An output that nobody reads is empty.
+type Inputs<'a> = [&'a [u8]];
+type Outputs<'a> = Vec<&'a mut [u8]>;
+
+pub(super) fn fold(cpu: &Cpu, step: &Fold, registers: &Registers, kept: Outputs) -> Result<()> {
+    let mut outputs: Outputs = step.inputs.iter().map(|_| Default::default()).collect();
+    step.kept.iter().zip(kept).for_each(|(&operand, output)| outputs[operand] = output);
+    let folder = Folder { cpu, step, dtypes: step.inputs.iter().map(|input| input.dtype()).collect() };
+    let layout = Layout { outer: step.outer, len: step.len, inner: step.inner };
+    if step.len == 0 {
+        step.kept.iter().for_each(|&at| fill(outputs[at], folder.dtypes[at], step.neutral[at]));
+        return Ok(());
+    }
+    let stored = |input: &Source| {
+        let (tensor, view) = input.as_view().filter(|(_, view)| view.is_contiguous())?;
+        Some(
+            &registers[tensor].bytes()[view.offset * input.dtype().size()..]
+                [..view.len() * input.dtype().size()],
+        )
+    };
+    match (step.inputs.iter().map(stored).collect::<Option<Vec<_>>>(), step.scan) {
+        (Some(inputs), Some(scan)) => folder.scan(layout, &inputs, scan, outputs),
+        (Some(inputs), None) => folder.reduce(layout, &inputs, outputs),
+        (None, _) => folder.reduce_unstored(registers, outputs.remove(0)),
+    }
+}
+
+struct Folder<'a> {
+    cpu: &'a Cpu,
+    step: &'a Fold,
+    dtypes: Vec<DType>,
+}
+
+impl Folder<'_> {
+    fn reduce(&self, layout: Layout, inputs: &Inputs, outputs: Outputs) -> Result<()> {
+        if layout.chunks() == 1 {
+            return self.write_totals(layout, inputs, self.step.seeded, outputs);
+        }
+        let totals = self.totals(layout, inputs)?;
+        self.reduce(layout.totals(), &totals.iter().map(Buffer::as_slice).collect::<Vec<_>>(), outputs)
+    }
+
+    /// Computes a few rows at a time, and reduces them while they are in cache.
+    fn reduce_unstored(&self, registers: &Registers, out: &mut [u8]) -> Result<()> {
+        let (source, len, dtype) = (&self.step.inputs[0], self.step.len, self.dtypes[0]);
+        let row_axes = (0..=source.shape.len())
+            .rfind(|&axis| source.shape[axis..].iter().product::<usize>() == len)
+            .unwrap_or(0);
+        let rows_at_once = (Workers::GRAIN / 2 / len).clamp(1, self.step.outer);
+        let tasks = (0..).step_by(rows_at_once).zip(out.chunks_mut(rows_at_once * dtype.size())).collect();
+        let prepare = || {
+            Ok((Evaluator::new(source, row_axes, registers)?, self.cpu.pool.take(dtype, rows_at_once * len)?))
+        };
+        self.cpu.workers.for_each_with(
+            tasks,
+            prepare,
+            |(evaluator, rows), (first, out): (usize, &mut [u8])| {
+                let (outer, rows) = (out.len() / dtype.size(), &mut rows.as_mut_slice()[..out.len() * len]);
+                evaluator.evaluate(&Rows::Run(first..first + outer), 0..len, rows)?;
+                self.reduce(Layout { outer, len, inner: 1 }, &[rows], vec![out])
+            },
+        )
+    }
+
+    fn scan(&self, layout: Layout, inputs: &Inputs, scan: Scan, outputs: Outputs) -> Result<()> {
+        let mut carries = Vec::new();
+        if layout.chunks() > 1 {
+            let totals = self.totals(layout, inputs)?;
+            carries = self.buffers(layout.totals())?;
+            let (totals, out) =
+                (totals.iter().map(Buffer::as_slice), carries.iter_mut().map(Buffer::as_mut_slice));
+            self.scan(
+                layout.totals(),
+                &totals.collect::<Vec<_>>(),
+                Scan { exclusive: true, ..scan },
+                out.collect(),
+            )?;
+        }
+        let carries: Vec<&[u8]> = carries.iter().map(Buffer::as_slice).collect();
+        let first_place = if scan.reverse { layout.chunks() - 1 } else { 0 };
+        let work = |plane: &mut Plane, batch: &Batch, outputs: &mut Outputs, base: usize| {
+            let (steps, width, lanes) = (batch.elements.steps, batch.elements.width, batch.elements.lanes());
+            // For each element, the rows of itself, of the total with it, and of the total before it.
+            let rows = |at: usize| {
+                [0, 1, 2].map(|back| {
+                    if scan.reverse { FIRST_ELEMENT + at + back } else { FIRST_ELEMENT + at - back }
+                })
+            };
+            let order = (0..steps).map(|turn| rows(if scan.reverse { steps - 1 - turn } else { turn }));
+            plane.load(FIRST_ELEMENT, inputs, &batch.elements);
+            for (turn, [element, total, carry]) in order.enumerate() {
+                match (turn, &carries[..]) {
+                    (0, []) => plane.set_neutral(carry, lanes),
+                    (0, _) => plane.load(carry, &carries, &batch.totals),
+                    _ => {}
+                }
+                let (left, right) = if scan.reverse { (element, carry) } else { (carry, element) };
+                plane.combine(left, right, lanes)?;
+                // A sequence's first element has nothing before it, not even the neutral element.
+                if turn == 0 && !self.step.seeded {
+                    let firsts = (0..batch.places.len()).filter(|&run| batch.places[run] == first_place);
+                    firsts.for_each(|run| plane.copy(element, total, run * width..(run + 1) * width));
+                }
+            }
+            plane.store(rows(0)[1 + usize::from(scan.exclusive)], outputs, &batch.elements, base);
+            Ok(())
+        };
+        self.for_each_task(layout, outputs, |chunk| layout.start(chunk), work)
+    }
+
+    fn totals(&self, layout: Layout, inputs: &Inputs) -> Result<Vec<Buffer>> {
+        let mut totals = self.buffers(layout.totals())?;
+        self.write_totals(layout, inputs, false, totals.iter_mut().map(Buffer::as_mut_slice).collect())?;
+        Ok(totals)
+    }
+
+    fn write_totals(&self, layout: Layout, inputs: &Inputs, seeded: bool, outputs: Outputs) -> Result<()> {
+        let work = |plane: &mut Plane, batch: &Batch, outputs: &mut Outputs, base: usize| {
+            let (steps, lanes) = (batch.elements.steps, batch.elements.lanes());
+            plane.load(FIRST_ELEMENT, inputs, &batch.elements);
+            match seeded {
+                true => plane.set_neutral(0, lanes),
+                false => plane.copy(FIRST_ELEMENT, 1, 0..lanes),
+            }
+            (usize::from(!seeded)..steps).try_for_each(|at| plane.combine(at, FIRST_ELEMENT + at, lanes))?;
+            plane.store(steps, outputs, &batch.totals, base);
+            Ok(())
+        };
+        self.for_each_task(layout, outputs, |chunk| chunk * layout.inner, work)
+    }
+
+    /// Gives each task its part of the outputs, which starts at the element `base` of its first chunk.
+    fn for_each_task(
+        &self,
+        layout: Layout,
+        mut outputs: Outputs,
+        base: impl Fn(usize) -> usize + Sync,
+        work: impl Fn(&mut Plane, &Batch, &mut Outputs, usize) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let mut tasks = Vec::new();
+        for chunks in layout.tasks() {
+            let elements = base(chunks.end) - base(chunks.start);
+            let parts = outputs
+                .iter_mut()
+                .zip(&self.dtypes)
+                .map(|(rest, dtype)| rest.split_off_mut(..elements * dtype.size()).unwrap_or_default());
+            tasks.push((chunks, parts.collect::<Outputs>()));
+        }
+        let lanes = LANES.min(layout.totals().element_count());
+        let prepare = || Plane::new(self.step, &self.dtypes, lanes);
+        self.cpu.workers.for_each_with(tasks, prepare, |plane, (chunks, mut outputs)| {
+            let base = base(chunks.start);
+            layout.for_each_batch(chunks, lanes, |batch| work(plane, batch, &mut outputs, base))
+        })
+    }
+
+    fn buffers(&self, layout: Layout) -> Result<Vec<Buffer>> {
+        self.dtypes.iter().map(|&dtype| self.cpu.pool.take(dtype, layout.element_count())).collect()
+    }
+}

@@ -1,0 +1,169 @@
+//! A batch of chunks, transposed: a row holds one tuple of every lane, so the body runs from row to row.
+
+use std::ops::Range;
+
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use fearless_simd::prelude::*;
+use fearless_simd::u32x4;
+
+use super::layout::Runs;
+use crate::error::Result;
+use crate::exec::cpu::lanes::{Lanes, fill, register_starts};
+use crate::machine::vectorized;
+use crate::program::Fold;
+use crate::tensor::{Buffer, DType, with_word};
+
+/// The row of a chunk's first element. Running totals follow two rows behind the elements and overwrite
+/// those that are done, so there are two spare rows at either end.
+pub(super) const FIRST_ELEMENT: usize = 2;
+const ROWS: usize = Fold::CHUNK + 2 * FIRST_ELEMENT;
+
+pub(super) struct Plane<'a> {
+    step: &'a Fold,
+    dtypes: &'a [DType],
+    body: Lanes<'a>,
+    memory: Buffer,
+    /// Where in a row each operand starts, and then the length of a row, in bytes.
+    starts: Vec<usize>,
+}
+
+impl<'a> Plane<'a> {
+    pub fn new(step: &'a Fold, dtypes: &'a [DType], lanes: usize) -> Result<Plane<'a>> {
+        let starts = register_starts(dtypes.iter().copied(), lanes);
+        let memory = Buffer::zeroed(DType::U64, ROWS * starts[dtypes.len()] / 8)?;
+        Ok(Plane { step, dtypes, body: Lanes::new(&step.body, lanes)?, memory, starts })
+    }
+
+    pub fn set_neutral(&mut self, row: usize, lanes: usize) {
+        for (at, &dtype) in self.dtypes.iter().enumerate() {
+            let start = self.start(row, at);
+            fill(
+                &mut self.memory.as_mut_slice()[start..][..lanes * dtype.size()],
+                dtype,
+                self.step.neutral[at],
+            );
+        }
+    }
+
+    pub fn copy(&mut self, from: usize, to: usize, lanes: Range<usize>) {
+        for (at, size) in self.dtypes.iter().map(|dtype| dtype.size()).enumerate() {
+            let [from, to] = [from, to].map(|row| self.start(row, at) + lanes.start * size);
+            self.memory.as_mut_slice::<u8>().copy_within(from..from + lanes.len() * size, to);
+        }
+    }
+
+    /// Writes `left . right` to the row between them.
+    pub fn combine(&mut self, left: usize, right: usize, lanes: usize) -> Result<()> {
+        let (count, starts, row_bytes) = (self.dtypes.len(), &self.starts, self.row_bytes());
+        let (before, rest) =
+            self.memory.as_mut_slice::<u8>()[left.min(right) * row_bytes..].split_at_mut(row_bytes);
+        let (result, after) = rest.split_at_mut(row_bytes);
+        let (left, right) = if left < right { (&*before, &*after) } else { (&*after, &*before) };
+        let input =
+            |at: usize| Some(if at < count { &left[starts[at]..] } else { &right[starts[at - count]..] });
+        self.body.run(lanes, &input, result, starts)
+    }
+
+    /// Fills a row for each step of `runs`, from `row` on.
+    pub fn load(&mut self, row: usize, inputs: &[&[u8]], runs: &Runs) {
+        for (at, (&dtype, input)) in self.dtypes.iter().zip(inputs).enumerate() {
+            let (start, row_len) = (self.start(row, at), self.row_bytes() / dtype.size());
+            let rows = &mut self.memory.as_mut_slice::<u8>()[start..];
+            with_word!(dtype, W => load::<W>(cast_slice(input), runs, cast_slice_mut(rows), row_len));
+        }
+    }
+
+    /// The mirror of [`Plane::load`], into outputs that begin at element `base`. An empty one is left out.
+    pub fn store(&self, row: usize, outputs: &mut [&mut [u8]], runs: &Runs, base: usize) {
+        for (at, (&dtype, out)) in
+            self.dtypes.iter().zip(outputs).enumerate().filter(|(_, (_, out))| !out.is_empty())
+        {
+            let (rows, row_len) =
+                (&self.memory.as_slice::<u8>()[self.start(row, at)..], self.row_bytes() / dtype.size());
+            with_word!(dtype, W => store::<W>(cast_slice(rows), row_len, runs, base, cast_slice_mut(out)));
+        }
+    }
+
+    fn start(&self, row: usize, operand: usize) -> usize {
+        row * self.row_bytes() + self.starts[operand]
+    }
+
+    fn row_bytes(&self) -> usize {
+        self.starts[self.dtypes.len()]
+    }
+}
+
+type Quad = [u32; 4];
+
+/// The runs that can be moved in squares of 4 x 4 words: whole chunks of neighbours, four at a time.
+fn in_squares<W>(runs: &Runs) -> &[[usize; 4]] {
+    if size_of::<W>() == 4 && runs.stride == 1 && runs.steps == Fold::CHUNK {
+        runs.starts.as_chunks().0
+    } else {
+        &[]
+    }
+}
+
+fn load<W: Pod>(input: &[W], runs: &Runs, rows: &mut [W], row_len: usize) {
+    let squares = in_squares::<W>(runs);
+    if !squares.is_empty() {
+        let (input, mut rows) =
+            (cast_slice::<_, u32>(input), cast_slice_mut::<_, Quad>(rows).chunks_mut(row_len / 4));
+        let rows: [&mut [Quad]; Fold::CHUNK] =
+            std::array::from_fn(|_| &mut rows.next().unwrap_or_default()[..squares.len()]);
+        vectorized!(simd => for (column, starts) in squares.iter().enumerate() {
+            let chunks: [&[Quad]; 4] = [0, 1, 2, 3].map(|lane| input[starts[lane]..][..Fold::CHUNK].as_chunks().0);
+            for quad in 0..Fold::CHUNK / 4 {
+                let square = transpose(simd, chunks.map(|chunk| chunk[quad]));
+                (0..4).for_each(|step| rows[4 * quad + step][column] = square[step]);
+            }
+        });
+    }
+    let (done, width) = (4 * squares.len(), runs.width);
+    for (step, row) in rows.chunks_mut(row_len).take(runs.steps).enumerate() {
+        let (input, starts) = (&input[step * runs.stride..], &runs.starts[done..]);
+        match width {
+            1 => row[done..].iter_mut().zip(starts).for_each(|(lane, &start)| *lane = input[start]),
+            _ => row
+                .chunks_exact_mut(width)
+                .zip(starts)
+                .for_each(|(run, &start)| run.copy_from_slice(&input[start..][..width])),
+        }
+    }
+}
+
+fn store<W: Pod>(rows: &[W], row_len: usize, runs: &Runs, base: usize, out: &mut [W]) {
+    let squares = in_squares::<W>(runs);
+    if !squares.is_empty() {
+        let (out, rows) = (cast_slice_mut::<_, u32>(out), cast_slice::<_, Quad>(rows));
+        let rows: [&[Quad]; Fold::CHUNK] =
+            std::array::from_fn(|step| &rows[step * row_len / 4..][..squares.len()]);
+        vectorized!(simd => for (column, starts) in squares.iter().enumerate() {
+            let mut chunks = [[[0; 4]; Fold::CHUNK / 4]; 4];
+            for quad in 0..Fold::CHUNK / 4 {
+                let square = transpose(simd, [0, 1, 2, 3].map(|step| rows[4 * quad + step][column]));
+                (0..4).for_each(|lane| chunks[lane][quad] = square[lane]);
+            }
+            (0..4).for_each(|lane| out[starts[lane] - base..][..Fold::CHUNK].copy_from_slice(chunks[lane].as_flattened()));
+        });
+    }
+    let (done, width) = (4 * squares.len(), runs.width);
+    for (step, row) in rows.chunks(row_len).take(runs.steps).enumerate() {
+        let starts = runs.starts[done..].iter().map(|start| start - base + step * runs.stride);
+        match width {
+            1 => row[done..].iter().zip(starts).for_each(|(&lane, start)| out[start] = lane),
+            _ => row
+                .chunks_exact(width)
+                .zip(starts)
+                .for_each(|(run, start)| out[start..][..width].copy_from_slice(run)),
+        }
+    }
+}
+
+#[inline(always)]
+fn transpose<S: Simd>(simd: S, [a, b, c, d]: [Quad; 4]) -> [Quad; 4] {
+    let (ac_low, ac_high) = u32x4::simd_from(simd, a).interleave(u32x4::simd_from(simd, c));
+    let (bd_low, bd_high) = u32x4::simd_from(simd, b).interleave(u32x4::simd_from(simd, d));
+    let ((first, second), (third, fourth)) = (ac_low.interleave(bd_low), ac_high.interleave(bd_high));
+    [first.into(), second.into(), third.into(), fourth.into()]
+}
