@@ -23,14 +23,27 @@ pub(crate) fn simd_level() -> fearless_simd::Level {
     *LEVEL
 }
 
-/// Starts loading the cache line of `data[position]`, which need not exist.
+/// Converts with one instruction, if the processor has it.
+#[inline(always)]
+pub(crate) fn widen_halves<S: fearless_simd::Simd>(simd: S, halves: [half::f16; 8]) -> Option<[f32; 8]> {
+    #[cfg(target_arch = "x86_64")]
+    if simd.level().as_avx2().is_some() {
+        // SAFETY: that level proves that the processor has F16C.
+        return Some(bytemuck::cast(unsafe { std::arch::x86_64::_mm256_cvtph_ps(bytemuck::cast(halves)) }));
+    }
+    let _ = (simd, halves);
+    None
+}
+
+/// Starts loading the cache line of `data[position]`, which need not exist, into the second-level cache.
+/// That one can wait for several times as many lines at once as the first.
 #[inline(always)]
 pub(crate) fn prefetch<T>(data: &[T], position: usize) {
     let address = data.as_ptr().wrapping_add(position);
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch accesses nothing and never faults, whatever the address.
     unsafe {
-        std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T0);
+        std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T1);
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = address;
@@ -42,6 +55,13 @@ pub(crate) fn prefetch_row<T>(data: &[T], start: usize, len: usize) {
     const MOST_LINES: usize = 8;
     let line = CACHE_LINE / size_of::<T>();
     (0..len.div_ceil(line).min(MOST_LINES)).for_each(|at| prefetch(data, start.wrapping_add(at * line)));
+}
+
+/// How many rows of this many bytes to prefetch before they are needed.
+#[inline(always)]
+pub(crate) fn rows_ahead(row_bytes: usize) -> usize {
+    const BYTES_AHEAD: usize = 12 << 10;
+    (BYTES_AHEAD / row_bytes.max(1)).clamp(8, 64)
 }
 
 /// Asks for huge pages, which spare random accesses most of their TLB misses.

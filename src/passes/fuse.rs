@@ -2,6 +2,7 @@
 
 use crate::ir::{Dim, Graph, Node, Streams};
 use crate::ops::layout::Expand;
+use crate::tensor::DType;
 
 /// Bounds the size of a fused expression, and how often one value is recomputed.
 const MOST_NODES: usize = 48;
@@ -30,33 +31,38 @@ pub(crate) fn fuse(graph: &Graph, enabled: bool) -> Vec<Vec<usize>> {
 
     // For each node, the last nodes of the units that compute it.
     let mut homes: Vec<Vec<usize>> = units.clone();
+    // For each fused view, whether its elements are read more than once: work under it would be repeated.
+    let mut repeated = vec![false; count];
     for (position, node) in
         graph.nodes.iter().enumerate().rev().filter(|(position, _)| kinds[*position] != Streams::Never)
     {
         let (output, is_view) = (node.outputs[0], kinds[position] == Streams::View);
-        let absorbs = |&(reader, slot): &(usize, usize)| {
+        let repeats = |&(reader, _): &(usize, usize)| {
             let consumer = &graph.nodes[reader];
-            let passes_on = kinds[reader] == Streams::View && slot == 0 && homes[reader] != [reader];
             let broadcasts =
                 kinds[reader] == Streams::Elementwise || consumer.operator_as::<Expand>().is_some();
-            let repeats = broadcasts && graph.ty(consumer.outputs[0]).shape != graph.ty(output).shape;
-            (passes_on || consumer.operator.absorbs(&sites[reader], slot))
-                && (is_view || !repeats)
-                && !(passes_on && repeats)
+            repeated[reader] || (broadcasts && graph.ty(consumer.outputs[0]).shape != graph.ty(output).shape)
+        };
+        let absorbs = |&(reader, slot): &(usize, usize)| {
+            let passes_on = kinds[reader] == Streams::View && slot == 0 && homes[reader] != [reader];
+            passes_on || graph.nodes[reader].operator.absorbs(&sites[reader], slot)
         };
         let readers = &readers[output.0];
-        if readers.is_empty() || !readers.iter().all(absorbs) {
+        let is_repeated = readers.iter().any(repeats);
+        if readers.is_empty() || !readers.iter().all(absorbs) || (is_repeated && !is_view) {
             continue;
         }
         let mut consumers: Vec<usize> =
             readers.iter().flat_map(|&(reader, _)| homes[reader].iter().copied()).collect();
         consumers.sort_unstable();
         consumers.dedup();
-        let copies = if is_view || cheap[output.0] { MOST_COPIES } else { 1 };
+        // A comparison costs less than storing its result and loading it again.
+        let compares = kinds[position] == Streams::Elementwise && graph.ty(output).dtype == DType::Bool;
+        let copies = if is_view || compares || cheap[output.0] { MOST_COPIES } else { 1 };
         if consumers.len() <= copies && consumers.iter().all(|&unit| units[unit].len() < MOST_NODES) {
             consumers.iter().for_each(|&unit| units[unit].push(position));
             units[position].clear();
-            homes[position] = consumers;
+            (homes[position], repeated[position]) = (consumers, is_repeated);
         }
     }
     units.retain(|unit| !unit.is_empty());

@@ -1,8 +1,10 @@
 //! Arithmetic without branches, so that loops over it vectorise. None of it fuses a multiply and an add.
 
 use bytemuck::Pod;
+use fearless_simd::Simd;
 use half::{bf16, f16};
 
+use crate::machine;
 use crate::tensor::Number;
 
 /// What is computed in. Integers wrap.
@@ -106,6 +108,23 @@ fn integer_power(mut base: i128, exponent: i128) -> i128 {
 pub(super) trait Widen<A>: Number {
     fn widen(self) -> A;
     fn narrow(wide: A) -> Self;
+
+    #[inline(always)]
+    fn widen_vector<S: Simd, const N: usize>(_: S, elements: [Self; N]) -> [A; N]
+    where
+        A: Pod,
+    {
+        widen_each(elements)
+    }
+}
+
+#[inline(always)]
+fn widen_each<T: Widen<A>, A: Pod, const N: usize>(elements: [T; N]) -> [A; N] {
+    let mut wide = [A::zeroed(); N];
+    for (wide, element) in wide.iter_mut().zip(elements) {
+        *wide = element.widen();
+    }
+    wide
 }
 
 macro_rules! widen {
@@ -127,7 +146,27 @@ macro_rules! widen {
 
 widen!(u8, u16, u32, u64, i8, i16, i32, i64 => i128, |a| a.into(), a as Self);
 widen!(bf16 => f32, |a| f32::from_bits(u32::from(a.to_bits()) << 16), bf16::from_f32(a));
-widen!(f16 => f32, |a| widen_half(a), narrow_half(a));
+
+impl Widen<f32> for f16 {
+    #[inline(always)]
+    fn widen(self) -> f32 {
+        widen_half(self)
+    }
+
+    #[inline(always)]
+    fn narrow(wide: f32) -> f16 {
+        narrow_half(wide)
+    }
+
+    #[inline(always)]
+    fn widen_vector<S: Simd, const N: usize>(simd: S, elements: [f16; N]) -> [f32; N] {
+        let mut wide = [0.0; N];
+        for (wide, &eight) in wide.as_chunks_mut().0.iter_mut().zip(elements.as_chunks().0) {
+            *wide = machine::widen_halves(simd, eight).unwrap_or_else(|| widen_each(eight));
+        }
+        if N.is_multiple_of(8) { wide } else { widen_each(elements) }
+    }
+}
 
 impl<T: Number + Arithmetic> Widen<T> for T {
     #[inline(always)]

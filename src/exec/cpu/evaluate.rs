@@ -27,7 +27,7 @@ impl<'a> Evaluator<'a> {
         Ok(Evaluator { source, loaders, borrowed: vec![None; source.reads.len()], lanes, batch })
     }
 
-    /// Writes the rows one after another.
+    /// Writes as many of `rows` as fill `out`, one after another. The rest are taken to be needed next.
     pub fn evaluate(&mut self, rows: &Rows, columns: Range<usize>, out: &mut [u8]) -> Result<()> {
         if self.source.as_read().is_some() && columns.len() <= self.batch {
             self.loaders[0].load(rows, &columns, out);
@@ -37,7 +37,7 @@ impl<'a> Evaluator<'a> {
         for (first, out) in
             (0..).step_by(rows_at_once).zip(out.chunks_mut(rows_at_once * columns.len() * size))
         {
-            let rows = rows.part(first..rows.len().min(first + rows_at_once));
+            let rows = rows.part(first..rows.len());
             for (first, out) in columns.clone().step_by(self.batch).zip(out.chunks_mut(self.batch * size)) {
                 self.evaluate_batch(&rows, first..columns.end.min(first + self.batch), out)?;
             }
@@ -50,10 +50,11 @@ impl<'a> Evaluator<'a> {
             self.loaders[0].load(rows, &columns, out);
             return Ok(());
         }
-        let count = rows.len() * columns.len();
+        let count = out.len() / self.source.dtype().size();
+        let own = rows.part(0..count / columns.len());
         for (term, &(instruction, _)) in self.source.expr.instructions.iter().enumerate() {
             if let Instruction::Input(read) = instruction {
-                self.borrowed[read] = self.loaders[read].borrow(rows, &columns);
+                self.borrowed[read] = self.loaders[read].borrow(&own, &columns);
                 if self.borrowed[read].is_none() {
                     self.loaders[read].load(rows, &columns, self.lanes.register_mut(term, count));
                 }

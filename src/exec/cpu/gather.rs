@@ -4,10 +4,11 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use super::Cpu;
 use super::blocks::{self, Block};
+use super::load::copy_row;
 use super::slots::{BLOCK, SlotReader, Window};
 use crate::error::Result;
 use crate::exec::Registers;
-use crate::machine::{prefetch_row, vectorized};
+use crate::machine::{prefetch_row, rows_ahead, vectorized};
 use crate::program::{Extent, Gather, IndexLayout, Indexing, SKIPPED};
 use crate::tensor::with_word;
 use crate::tile::{Tile, Tiling};
@@ -89,6 +90,7 @@ fn fill<W: Pod>(
 fn copy_rows<W: Pod>(table: &[W], stride: usize, slots: &[u32], width: usize, out: &mut [W]) {
     match width {
         1 => copy_rows_of::<W, 1>(table, stride, slots, width, out),
+        2 => copy_rows_of::<W, 2>(table, stride, slots, width, out),
         4 => copy_rows_of::<W, 4>(table, stride, slots, width, out),
         16 => copy_rows_of::<W, 16>(table, stride, slots, width, out),
         _ => copy_rows_of::<W, 0>(table, stride, slots, width, out),
@@ -104,15 +106,15 @@ fn copy_rows_of<W: Pod, const WIDTH: usize>(
     width: usize,
     out: &mut [W],
 ) {
-    const ROWS_AHEAD: usize = 8;
     let width = if WIDTH == 0 { width } else { WIDTH };
+    let ahead = rows_ahead(width * size_of::<W>());
     vectorized!(for (at, (&slot, out)) in slots.iter().zip(out.chunks_exact_mut(width)).enumerate() {
-        if let (0, Some(&ahead)) = (WIDTH, slots.get(at + ROWS_AHEAD)) {
-            prefetch_row(table, (ahead as usize).wrapping_mul(stride), width);
+        if let (0 | 16, Some(&later)) = (WIDTH, slots.get(at + ahead)) {
+            prefetch_row(table, (later as usize).wrapping_mul(stride), width);
         }
         match slot {
             SKIPPED => out.fill(W::zeroed()),
-            _ => out.copy_from_slice(&table[slot as usize * stride..][..width]),
+            _ => copy_row(&table[slot as usize * stride..][..width], out),
         }
     });
 }

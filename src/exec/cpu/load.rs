@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use crate::exec::Registers;
-use crate::machine::{prefetch_row, vectorized};
+use crate::machine::{CACHE_LINE, prefetch, prefetch_row, rows_ahead, vectorized};
 use crate::program::{Read, SKIPPED};
 use crate::tensor::{DType, with_word};
 
@@ -34,6 +34,18 @@ impl Rows<'_> {
             Rows::Run(rows) => rows.start + at,
             Rows::List { base, rows } => base + rows[at] as usize,
         }
+    }
+
+    #[inline(always)]
+    pub fn get_many<const N: usize>(&self, first: usize) -> [usize; N] {
+        let mut many = [0; N];
+        match self {
+            Rows::Run(rows) => many.iter_mut().zip(rows.start + first..).for_each(|(out, row)| *out = row),
+            Rows::List { base, rows } => {
+                many.iter_mut().zip(&rows[first..][..N]).for_each(|(out, &row)| *out = base + row as usize)
+            }
+        }
+        many
     }
 
     pub fn part(&self, part: Range<usize>) -> Self {
@@ -101,15 +113,22 @@ impl<'a> Loader<'a> {
         let start = Some(self.start_of(rows.start))
             .filter(|&start| start != ZEROS && dense_rows && self.has_dense_columns())?;
         let size = self.dtype.size();
-        Some(&self.data[(start + columns.start) * size..][..rows.len() * columns.len() * size])
+        let (start, len) = ((start + columns.start) * size, rows.len() * columns.len() * size);
+        // The next batch is most likely what follows, and can load while this one is computed.
+        (start + len..start + 2 * len).step_by(CACHE_LINE).for_each(|at| prefetch(self.data, at));
+        Some(&self.data[start..][..len])
     }
 
     pub fn has_dense_columns(&self) -> bool {
         matches!(self.column_axes[..], [] | [(_, 1)])
     }
 
+    /// Copies as many of `rows` as fill `out`, and starts fetching the next ones.
     pub fn load(&mut self, rows: &Rows, columns: &Range<usize>, out: &mut [u8]) {
-        self.find_rows(rows);
+        let row_bytes = columns.len() * self.dtype.size();
+        let count = out.len() / row_bytes;
+        let ahead = if row_bytes >= CACHE_LINE { rows_ahead(row_bytes).min(count) } else { 0 };
+        self.find_rows(&rows.part(0..rows.len().min(count + ahead)));
         self.find_runs(columns);
         let stride = self.column_axes.last().map_or(1, |axis| axis.1);
         with_word!(self.dtype, W => copy::<W>(cast_slice(self.data), &self.starts, &self.runs, stride, cast_slice_mut(out)));
@@ -163,6 +182,19 @@ pub(super) fn locate(position: usize, axes: &[(usize, isize)]) -> (usize, isize)
     })
 }
 
+/// A call of `memcpy` costs more than copying a row of a few vectors.
+#[inline(always)]
+pub(super) fn copy_row<W: Pod>(from: &[W], to: &mut [W]) {
+    match (from.as_chunks::<16>(), to.as_chunks_mut::<16>()) {
+        ((from, []), (to, [])) if from.len() <= 16 => from.iter().zip(to).for_each(|(from, to)| {
+            *to = *from;
+            // Or the compiler would turn the loop back into that call.
+            std::hint::black_box(());
+        }),
+        _ => to.copy_from_slice(from),
+    }
+}
+
 /// Short runs get loops of a fixed length, which compile to a few moves.
 fn copy<W: Pod>(data: &[W], starts: &[usize], runs: &[(isize, usize)], stride: isize, out: &mut [W]) {
     match runs.first().map(|run| run.1).filter(|&len| runs.iter().all(|run| run.1 == len)) {
@@ -184,11 +216,11 @@ fn copy_runs<W: Pod, const LEN: usize>(
     stride: isize,
     out: &mut [W],
 ) {
-    const ROWS_AHEAD: usize = 6;
     let width: usize = runs.iter().map(|run| run.1).sum();
+    let ahead = rows_ahead(width * size_of::<W>()).min(out.len() / width);
     vectorized!(for (row, (&start, mut out)) in starts.iter().zip(out.chunks_exact_mut(width)).enumerate() {
-        if let (0, 1, Some(&ahead)) = (LEN, stride, starts.get(row + ROWS_AHEAD)) {
-            prefetch_row(data, ahead.wrapping_add_signed(runs[0].0), width);
+        if let (0 | 16, 1, Some(&later)) = (LEN, stride, starts.get(row + ahead)) {
+            prefetch_row(data, later.wrapping_add_signed(runs[0].0), width);
         }
         if start == ZEROS {
             out.fill(W::zeroed());
@@ -201,7 +233,7 @@ fn copy_runs<W: Pod, const LEN: usize>(
             match stride {
                 _ if LEN == 1 => run[0] = data[first],
                 0 => run.fill(data[first]),
-                1 => run.copy_from_slice(&data[first..][..len]),
+                1 => copy_row(&data[first..][..len], run),
                 _ => (0..).zip(run).for_each(|(at, out)| *out = data[first.wrapping_add_signed(at * stride)]),
             }
         }

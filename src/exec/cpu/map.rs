@@ -43,14 +43,26 @@ pub(super) fn map(cpu: &Cpu, source: &Source, registers: &Registers, out: &mut [
     })
 }
 
-pub(super) fn assemble(step: &Assemble, dtype: DType, registers: &Registers, out: &mut [u8], in_place: bool) {
+pub(super) fn assemble(
+    cpu: &Cpu,
+    step: &Assemble,
+    dtype: DType,
+    registers: &Registers,
+    out: &mut [u8],
+    in_place: bool,
+) -> Result<()> {
     if let Some(base) = step.base.filter(|_| !in_place) {
-        out.copy_from_slice(registers[base].bytes());
+        copy(cpu, registers[base].bytes(), out)?;
     }
     for (piece, place) in step.pieces.iter().filter(|(_, place)| place.len() > 0) {
+        let piece = registers[*piece].bytes();
+        if place.is_contiguous() {
+            copy(cpu, piece, &mut out[place.offset * dtype.size()..][..piece.len()])?;
+            continue;
+        }
         let mut axes = place.merged(0..place.shape.len());
         let (len, stride) = axes.pop().unwrap_or((1, 1));
-        with_word!(dtype, W => for (row, run) in cast_slice::<_, W>(registers[*piece].bytes()).chunks_exact(len).enumerate() {
+        with_word!(dtype, W => for (row, run) in cast_slice::<_, W>(piece).chunks_exact(len).enumerate() {
             let (out, start) = (cast_slice_mut::<_, W>(out), place.offset.wrapping_add_signed(locate(row, &axes).1));
             match stride {
                 1 => out[start..][..len].copy_from_slice(run),
@@ -58,6 +70,15 @@ pub(super) fn assemble(step: &Assemble, dtype: DType, registers: &Registers, out
             }
         });
     }
+    Ok(())
+}
+
+fn copy(cpu: &Cpu, from: &[u8], to: &mut [u8]) -> Result<()> {
+    const BYTES: usize = 16 * Workers::GRAIN;
+    cpu.workers.for_each(from.chunks(BYTES).zip(to.chunks_mut(BYTES)).collect(), |(from, to)| {
+        to.copy_from_slice(from);
+        Ok(())
+    })
 }
 
 pub(super) fn range(start: Scalar, delta: Scalar, dtype: DType, len: usize, out: &mut [u8]) {

@@ -59,7 +59,7 @@ impl Cpu {
         let tiling = || tiling.ok_or_else(|| fault!(Unsupported, "a {} needs a plan", step.kind.name()));
         match &step.kind {
             StepKind::Map(source) => map::map(self, source, registers, outputs[0])?,
-            StepKind::Assemble(step) => map::assemble(step, dtype, registers, outputs[0], in_place),
+            StepKind::Assemble(step) => map::assemble(self, step, dtype, registers, outputs[0], in_place)?,
             StepKind::Scatter(step) => {
                 scatter::scatter(self, step, tiling()?, registers, &mut outputs, in_place)?
             }

@@ -41,6 +41,12 @@ impl<'a> SlotReader<'a> {
         if all_in_range || range.skips { Ok(()) } else { self.indices.check(self.tensor) }
     }
 
+    /// The memory of the indices at these positions, as far as there are any.
+    pub fn bytes(&self, positions: Range<usize>) -> &'a [u8] {
+        let (size, count) = (self.indices.bounds.len() * self.tensor.dtype().size(), self.indices.count);
+        &self.tensor.bytes()[positions.start.min(count) * size..positions.end.min(count) * size]
+    }
+
     pub fn check(&self) -> Result<()> {
         let (count, mut slots) = (self.indices.count, [0; BLOCK]);
         (0..count)
@@ -69,15 +75,16 @@ fn narrow<I: Number + Into<i128>>(indices: &[I], bounds: &[usize], wraps: bool, 
         });
         return greatest != SKIPPED;
     }
-    for (at, slot) in slots.iter_mut().enumerate() {
-        let (mut position, mut in_range) = (0u64, true);
-        for (&index, &bound) in indices[at * bounds.len()..].iter().zip(bounds) {
-            let index = unsigned(index, bound);
-            (position, in_range) =
-                (position.wrapping_mul(bound as u64).wrapping_add(index), in_range & (index < bound as u64));
+    // A member at a time, which makes each loop a simple one.
+    slots.fill(0);
+    for (member, &bound) in bounds.iter().enumerate() {
+        for (slot, tuple) in slots.iter_mut().zip(indices.chunks_exact(bounds.len())) {
+            let index = unsigned(tuple[member], bound);
+            let is_valid = (index < bound as u64) & (*slot != SKIPPED);
+            *slot =
+                if is_valid { slot.wrapping_mul(bound as u32).wrapping_add(index as u32) } else { SKIPPED };
+            greatest = greatest.max(*slot);
         }
-        *slot = if in_range { position as u32 } else { SKIPPED };
-        greatest = greatest.max(*slot);
     }
     greatest != SKIPPED
 }
@@ -99,7 +106,7 @@ fn copy_if_plain<I: Number + Into<i128>>(indices: &[I], bound: usize, slots: &mu
 
 /// The latest block of slots, so that short runs of indices cost no more than long ones.
 pub(super) struct Window<'a> {
-    reader: SlotReader<'a>,
+    pub reader: SlotReader<'a>,
     held: Range<usize>,
     slots: [u32; BLOCK],
 }

@@ -1,8 +1,8 @@
 //! The gradient of a scan, in linear work.
 //!
 //! With `y[i] = y[i - 1] . x[i]`, let `M[i]` be the transposed Jacobian of that by `y[i - 1]`. All that
-//! flows into `y[i]` is `g[i] + z[i + 1]`, where `z[i] = M[i] z[i + 1] + M[i] g[i]`. That recurrence is an
-//! exclusive scan of affine maps, in the other direction. Entries of `M` that are always zero are left out.
+//! flows into `y[i]` is `z[i] = M[i + 1] z[i + 1] + g[i]`. That recurrence is a scan of affine maps, in the
+//! other direction. Entries of `M` that are always zero are left out.
 
 use std::collections::BTreeMap;
 
@@ -54,12 +54,7 @@ impl ScanGradient<'_> {
             self.body.apply(f, elements, &carries)
         };
         let to_carry = |seeds: &[Option<Operand>]| step.pull_back(seeds)[usize::from(!forward)].clone();
-        let matrix = self.jacobian(&seeds, to_carry);
-        let inflow = self.solve(&matrix, &to_carry(&seeds));
-        let add = |(g, z): (&Option<Operand>, Option<Operand>)| {
-            g.zip(z).map(|(g, z)| f.add("Add", [g, z])).or(z).or(*g)
-        };
-        let totals: Vec<Option<Operand>> = seeds.iter().zip(inflow).map(add).collect();
+        let totals = self.solve(&self.jacobian(&seeds, to_carry), &seeds);
 
         // The first result is the first element itself, whatever the body does with a neutral carry.
         let never =
@@ -70,6 +65,9 @@ impl ScanGradient<'_> {
         let gradient = |at: usize| {
             let or_zero = |value: Option<Operand>| value.unwrap_or_else(|| f.number(0.0, dtypes[at]));
             let chosen = || f.add("Where", [is_first, or_zero(totals[at]), or_zero(to_elements[at])]);
+            if totals[at] == to_elements[at] {
+                return totals[at];
+            }
             totals[at].or(to_elements[at]).map(|_| f.expand_like(chosen(), elements[0]))
         };
         (0..count).map(gradient).collect()
@@ -113,7 +111,7 @@ impl ScanGradient<'_> {
         matrix
     }
 
-    /// `z[i + 1]` for each operand, from `M` and the offsets `M g`.
+    /// `z` for each operand, from `M` and the offsets `g`.
     fn solve(&self, matrix: &Matrix, offsets: &[Option<Operand>]) -> Vec<Option<Operand>> {
         let (f, dtypes) = (self.f, &self.tuple.dtypes);
         let rows: Vec<usize> = (0..dtypes.len()).filter(|&at| matrix.contains_key(&(at, at))).collect();
@@ -123,22 +121,27 @@ impl ScanGradient<'_> {
         let mut affine = matrix.clone();
         affine.extend(rows.iter().map(|&row| ((row, last), offsets[row])));
 
-        let tensor = |(&(row, _), entry): (&(usize, usize), &Option<Operand>)| {
+        let tensor = |(&(row, column), entry): (&(usize, usize), &Option<Operand>)| {
             let entry =
                 entry.map_or_else(|| f.number(0.0, common), |entry| f.convert(entry, dtypes[row], common));
-            f.expand_like(entry, self.tuple.elements[0])
+            let entry = f.expand_like(entry, self.tuple.elements[0]);
+            if column == last {
+                entry
+            } else {
+                shift(f, entry, f.number(0.0, common), (self.axis, self.rank), self.scan.reverse)
+            }
         };
         let identity: Vec<Scalar> =
             affine.keys().map(|(row, column)| Scalar::Int((row == column).into())).collect();
-        let scan = Scan { exclusive: true, reverse: !self.scan.reverse };
+        let scan = Scan { exclusive: false, reverse: !self.scan.reverse };
         let op = scan_op(self.axis, &composition(&affine, last, scan.reverse), &identity, scan);
         let composed = f.add_with_outputs(op, affine.iter().map(tensor), affine.len());
 
-        let mut inflow = vec![None; dtypes.len()];
+        let mut totals = vec![None; dtypes.len()];
         for (&(row, _), z) in affine.keys().zip(composed).filter(|((_, column), _)| *column == last) {
-            inflow[row] = Some(f.convert(z, common, dtypes[row]));
+            totals[row] = Some(f.convert(z, common, dtypes[row]));
         }
-        inflow
+        totals
     }
 }
 

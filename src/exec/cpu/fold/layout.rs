@@ -30,8 +30,8 @@ pub(super) struct Runs {
 pub(super) struct Batch {
     pub elements: Runs,
     pub totals: Runs,
-    /// Which chunk of its sequence each run is.
-    pub places: Vec<usize>,
+    /// The runs that are the `marked` chunk of their sequence.
+    pub marked: Vec<usize>,
 }
 
 impl Runs {
@@ -44,7 +44,7 @@ impl Batch {
     fn clear(&mut self) {
         self.elements.starts.clear();
         self.totals.starts.clear();
-        self.places.clear();
+        self.marked.clear();
     }
 }
 
@@ -79,32 +79,44 @@ impl Layout {
         self,
         chunks: Range<usize>,
         lanes: usize,
+        marked: Option<usize>,
         mut visit: impl FnMut(&Batch) -> Result<()>,
     ) -> Result<()> {
         let (count, last_len) = (self.chunks(), (self.len - 1) % CHUNK + 1);
         let mut batches = [Batch::default(), Batch::default()];
         for column in (0..self.inner).step_by(lanes) {
             let width = lanes.min(self.inner - column);
+            let most_runs = lanes / width;
             for (batch, steps) in batches.iter_mut().zip([CHUNK, last_len]) {
                 batch.clear();
                 for (runs, steps) in [(&mut batch.elements, steps), (&mut batch.totals, 1)] {
                     (runs.steps, runs.width, runs.stride) = (steps, width, self.inner);
                 }
             }
-            let (mut place, mut start) = (chunks.start % count, self.start(chunks.start));
-            for chunk in chunks.clone() {
-                let batch = &mut batches[usize::from(place + 1 == count && last_len != CHUNK)];
-                batch.elements.starts.push(start + column);
-                batch.totals.starts.push(chunk * self.inner + column);
-                batch.places.push(place);
-                place = if place + 1 == count { 0 } else { place + 1 };
-                start += batch.elements.steps * self.inner;
-                if batch.elements.lanes() + width > lanes {
+            let (mut chunk, mut place, mut start) =
+                (chunks.start, chunks.start % count, self.start(chunks.start));
+            while chunk < chunks.end {
+                let is_short = place + 1 == count && last_len != CHUNK;
+                let batch = &mut batches[usize::from(is_short)];
+                // The chunks from here on that are equally long, and so evenly spaced.
+                let alike =
+                    if count == 1 || last_len == CHUNK { usize::MAX } else { (count - 1 - place).max(1) };
+                let (runs, spacing) = (batch.elements.starts.len(), batch.elements.steps * self.inner);
+                let taken = alike.min(chunks.end - chunk).min(most_runs - runs);
+                batch.elements.starts.extend((0..taken).map(|at| start + at * spacing + column));
+                batch.totals.starts.extend((chunk..chunk + taken).map(|chunk| chunk * self.inner + column));
+                if let Some(marked) = marked {
+                    batch
+                        .marked
+                        .extend((runs + (marked + count - place) % count..runs + taken).step_by(count));
+                }
+                (chunk, place, start) = (chunk + taken, (place + taken) % count, start + taken * spacing);
+                if runs + taken == most_runs {
                     visit(batch)?;
                     batch.clear();
                 }
             }
-            batches.iter().filter(|batch| !batch.places.is_empty()).try_for_each(&mut visit)?;
+            batches.iter().filter(|batch| batch.elements.lanes() > 0).try_for_each(&mut visit)?;
         }
         Ok(())
     }

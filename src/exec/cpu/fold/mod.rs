@@ -16,7 +16,7 @@ use crate::program::{Fold, Scan, Source};
 use crate::tensor::{Buffer, DType};
 
 /// Enough that each instruction of the body is worth its dispatch, and few enough to stay in cache.
-const LANES: usize = 256;
+const LANES: usize = 512;
 
 /// For each operand of the body, its elements. An output that nobody reads is empty.
 type Inputs<'a> = [&'a [u8]];
@@ -97,7 +97,7 @@ impl Folder<'_> {
             )?;
         }
         let carries: Vec<&[u8]> = carries.iter().map(Buffer::as_slice).collect();
-        let first_place = if scan.reverse { layout.chunks() - 1 } else { 0 };
+        let first_chunk = (!self.step.seeded).then(|| if scan.reverse { layout.chunks() - 1 } else { 0 });
         let work = |plane: &mut Plane, batch: &Batch, outputs: &mut Outputs, base: usize| {
             let (steps, width, lanes) = (batch.elements.steps, batch.elements.width, batch.elements.lanes());
             // For each element, the rows of itself, of the total with it, and of the total before it.
@@ -117,15 +117,15 @@ impl Folder<'_> {
                 let (left, right) = if scan.reverse { (element, carry) } else { (carry, element) };
                 plane.combine(left, right, lanes)?;
                 // A sequence's first element has nothing before it, not even the neutral element.
-                if turn == 0 && !self.step.seeded {
-                    let firsts = (0..batch.places.len()).filter(|&run| batch.places[run] == first_place);
-                    firsts.for_each(|run| plane.copy(element, total, run * width..(run + 1) * width));
+                for &run in if turn == 0 { &batch.marked[..] } else { &[] } {
+                    plane.copy(element, total, run * width..(run + 1) * width);
                 }
+                plane.prefetch(inputs, &batch.elements, turn);
             }
             plane.store(rows(0)[1 + usize::from(scan.exclusive)], outputs, &batch.elements, base);
             Ok(())
         };
-        self.for_each_task(layout, outputs, |chunk| layout.start(chunk), work)
+        self.for_each_task(layout, first_chunk, outputs, |chunk| layout.start(chunk), work)
     }
 
     fn totals(&self, layout: Layout, inputs: &Inputs) -> Result<Vec<Buffer>> {
@@ -142,17 +142,23 @@ impl Folder<'_> {
                 true => plane.set_neutral(0, lanes),
                 false => plane.copy(FIRST_ELEMENT, 1, 0..lanes),
             }
-            (usize::from(!seeded)..steps).try_for_each(|at| plane.combine(at, FIRST_ELEMENT + at, lanes))?;
+            for turn in 0..steps {
+                if seeded || turn > 0 {
+                    plane.combine(turn, FIRST_ELEMENT + turn, lanes)?;
+                }
+                plane.prefetch(inputs, &batch.elements, turn);
+            }
             plane.store(steps, outputs, &batch.totals, base);
             Ok(())
         };
-        self.for_each_task(layout, outputs, |chunk| chunk * layout.inner, work)
+        self.for_each_task(layout, None, outputs, |chunk| chunk * layout.inner, work)
     }
 
     /// Gives each task its part of the outputs, which starts at the element `base` of its first chunk.
     fn for_each_task(
         &self,
         layout: Layout,
+        marked: Option<usize>,
         mut outputs: Outputs,
         base: impl Fn(usize) -> usize + Sync,
         work: impl Fn(&mut Plane, &Batch, &mut Outputs, usize) -> Result<()> + Sync,
@@ -170,7 +176,7 @@ impl Folder<'_> {
         let prepare = || Plane::new(self.step, &self.dtypes, lanes);
         self.cpu.workers.for_each_with(tasks, prepare, |plane, (chunks, mut outputs)| {
             let base = base(chunks.start);
-            layout.for_each_batch(chunks, lanes, |batch| work(plane, batch, &mut outputs, base))
+            layout.for_each_batch(chunks, lanes, marked, |batch| work(plane, batch, &mut outputs, base))
         })
     }
 

@@ -9,7 +9,7 @@ use fearless_simd::u32x4;
 use super::layout::Runs;
 use crate::error::Result;
 use crate::exec::cpu::lanes::{Lanes, fill, register_starts};
-use crate::machine::vectorized;
+use crate::machine::{CACHE_LINE, prefetch, vectorized};
 use crate::program::Fold;
 use crate::tensor::{Buffer, DType, with_word};
 
@@ -84,6 +84,16 @@ impl<'a> Plane<'a> {
         }
     }
 
+    /// Starts fetching one step's share of what follows `runs`, if they lie one after another.
+    pub fn prefetch(&self, inputs: &[&[u8]], runs: &Runs, step: usize) {
+        if let (1, Some(last)) = (runs.stride, runs.starts.last()) {
+            let (first, len) = (last + runs.steps + step * runs.lanes(), runs.lanes());
+            for (input, size) in inputs.iter().zip(self.dtypes.iter().map(|dtype| dtype.size())) {
+                (first * size..(first + len) * size).step_by(CACHE_LINE).for_each(|at| prefetch(input, at));
+            }
+        }
+    }
+
     fn start(&self, row: usize, operand: usize) -> usize {
         row * self.row_bytes() + self.starts[operand]
     }
@@ -112,15 +122,17 @@ fn load<W: Pod>(input: &[W], runs: &Runs, rows: &mut [W], row_len: usize) {
         let rows: [&mut [Quad]; Fold::CHUNK] =
             std::array::from_fn(|_| &mut rows.next().unwrap_or_default()[..squares.len()]);
         vectorized!(simd => for (column, starts) in squares.iter().enumerate() {
-            let chunks: [&[Quad]; 4] = [0, 1, 2, 3].map(|lane| input[starts[lane]..][..Fold::CHUNK].as_chunks().0);
+            let chunk = |lane: usize| input[starts[lane]..][..Fold::CHUNK].as_chunks::<4>().0;
+            let (a, b, c, d) = (chunk(0), chunk(1), chunk(2), chunk(3));
             for quad in 0..Fold::CHUNK / 4 {
-                let square = transpose(simd, chunks.map(|chunk| chunk[quad]));
+                let square = transpose(simd, [a[quad], b[quad], c[quad], d[quad]]);
                 (0..4).for_each(|step| rows[4 * quad + step][column] = square[step]);
             }
         });
     }
     let (done, width) = (4 * squares.len(), runs.width);
-    for (step, row) in rows.chunks_mut(row_len).take(runs.steps).enumerate() {
+    let steps = if done == runs.starts.len() { 0 } else { runs.steps };
+    for (step, row) in rows.chunks_mut(row_len).take(steps).enumerate() {
         let (input, starts) = (&input[step * runs.stride..], &runs.starts[done..]);
         match width {
             1 => row[done..].iter_mut().zip(starts).for_each(|(lane, &start)| *lane = input[start]),
@@ -141,14 +153,16 @@ fn store<W: Pod>(rows: &[W], row_len: usize, runs: &Runs, base: usize, out: &mut
         vectorized!(simd => for (column, starts) in squares.iter().enumerate() {
             let mut chunks = [[[0; 4]; Fold::CHUNK / 4]; 4];
             for quad in 0..Fold::CHUNK / 4 {
-                let square = transpose(simd, [0, 1, 2, 3].map(|step| rows[4 * quad + step][column]));
+                let row = |step: usize| rows[4 * quad + step][column];
+                let square = transpose(simd, [row(0), row(1), row(2), row(3)]);
                 (0..4).for_each(|lane| chunks[lane][quad] = square[lane]);
             }
             (0..4).for_each(|lane| out[starts[lane] - base..][..Fold::CHUNK].copy_from_slice(chunks[lane].as_flattened()));
         });
     }
     let (done, width) = (4 * squares.len(), runs.width);
-    for (step, row) in rows.chunks(row_len).take(runs.steps).enumerate() {
+    let steps = if done == runs.starts.len() { 0 } else { runs.steps };
+    for (step, row) in rows.chunks(row_len).take(steps).enumerate() {
         let starts = runs.starts[done..].iter().map(|start| start - base + step * runs.stride);
         match width {
             1 => row[done..].iter().zip(starts).for_each(|(&lane, start)| out[start] = lane),

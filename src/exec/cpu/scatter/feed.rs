@@ -117,7 +117,7 @@ impl<'a> Feeder<'a> {
             (0..absolute.len()).step_by(at_once).map(|first| first..absolute.len().min(first + at_once))
         {
             let data = room(&mut self.scratch, part.len() * columns.len() * size)?;
-            evaluator.evaluate(&absolute.part(part.clone()), columns.clone(), data)?;
+            evaluator.evaluate(&absolute.part(part.start..absolute.len()), columns.clone(), data)?;
             visit(
                 &batch.part(part.clone()),
                 &Feed { data, stride: columns.len(), rows: Rows::Run(0..part.len()), scales: &[] },

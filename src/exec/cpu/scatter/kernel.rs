@@ -2,24 +2,27 @@
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use fearless_simd::Simd;
+
 use super::feed::Feed;
 use super::state::{Fold, State};
 use super::stream::Batch;
 use crate::exec::cpu::arithmetic::{Arithmetic, Widen};
 use crate::exec::cpu::load::Rows;
-use crate::machine::{CACHE_LINE, core_cache, prefetch, prefetch_row, vectorized};
+use crate::exec::cpu::slots::BLOCK;
+use crate::machine::{core_cache, prefetch, prefetch_row, rows_ahead, vectorized};
 use crate::program::{Indexing, Reduction};
 
 pub(super) fn fold<T: Widen<A>, A: Arithmetic>(
     reduction: Reduction,
     values: &mut [A],
     width: usize,
-    targets: &[u32],
+    batch: &Batch,
     feed: &Feed<T>,
 ) {
     // The guards are constants, which keep loops that no dtype rule allows from being compiled.
     let averages_only = const { size_of::<A>() > 8 };
-    let call = Call { values, width, targets, feed };
+    let call = Call::new(values, width, batch, feed);
     match reduction {
         _ if const { A::FLOAT && size_of::<T>() == size_of::<A>() } && !feed.scales.is_empty() => {
             call.add_scaled()
@@ -40,10 +43,15 @@ struct Call<'a, T, A> {
     values: &'a mut [A],
     width: usize,
     targets: &'a [u32],
+    upcoming: &'a [u8],
     feed: &'a Feed<'a, T>,
 }
 
-impl<T: Widen<A>, A: Arithmetic> Call<'_, T, A> {
+impl<'a, T: Widen<A>, A: Arithmetic> Call<'a, T, A> {
+    fn new(values: &'a mut [A], width: usize, batch: &Batch<'a>, feed: &'a Feed<T>) -> Self {
+        Call { values, width, targets: batch.targets, upcoming: batch.upcoming, feed }
+    }
+
     /// Narrow rows, where a loop over the columns would cost more than they do, have a fixed width.
     #[inline(always)]
     fn fold(self, f: impl Fn(A, A) -> A + Copy) {
@@ -58,23 +66,48 @@ impl<T: Widen<A>, A: Arithmetic> Call<'_, T, A> {
         }
     }
 
+    /// Such rows take so few instructions that the loop has to fetch the next batch's indices itself, or
+    /// the processor would be idle while they load, and the memory while it folds.
     #[inline(never)]
     fn fold_narrow<const WIDTH: usize>(self, f: impl Fn(A, A) -> A) {
-        const AHEAD: usize = 48;
-        let Call { values, targets, feed: &Feed { data, stride, ref rows, .. }, .. } = self;
-        let (values, fold_row) = (values.as_chunks_mut::<WIDTH>().0, |row: &mut [A; WIDTH], update: &[T]| {
-            *row = std::array::from_fn(|at| f(row[at], update[at].widen()));
-        });
-        // Where the table fits the cache, nothing but the loop itself may cost time.
-        if let (Rows::Run(rows), true) = (rows, stride == WIDTH && size_of_val(values) <= core_cache()) {
-            let updates = data[rows.start * WIDTH..].as_chunks::<WIDTH>().0;
-            return targets
-                .iter()
-                .zip(updates)
-                .for_each(|(&target, update)| fold_row(&mut values[target as usize], update));
+        const ROUND: usize = 8;
+        let Call { values, targets, upcoming, feed: &Feed { data, stride, ref rows, .. }, .. } = self;
+        let (values, ahead) = (values.as_chunks_mut::<WIDTH>().0, rows_ahead(size_of::<[A; WIDTH]>()));
+        let fold_row = |row: &mut [A; WIDTH], update: &[T]| {
+            *row = std::array::from_fn(|at| f(row[at], update[at].widen()))
+        };
+        let (rounds, is_cached) = (targets.as_chunks::<ROUND>().0, size_of_val(values) <= core_cache() / 2);
+        let upcoming_step = upcoming.len() / rounds.len().max(1);
+        let fetch_values = |values: &[[A; WIDTH]], round: usize| {
+            if let (false, Some(later)) = (is_cached, rounds.get(round + ahead / ROUND)) {
+                later.iter().for_each(|&target| prefetch(values, target as usize));
+            }
+        };
+        match rows {
+            Rows::Run(rows) if stride == WIDTH => {
+                let updates = data[rows.start * WIDTH..].as_chunks::<WIDTH>().0.as_chunks::<ROUND>().0;
+                for (round, (&own, updates)) in rounds.iter().zip(updates).enumerate() {
+                    prefetch(upcoming, round * upcoming_step);
+                    prefetch_row(updates.as_flattened(), BLOCK * WIDTH, ROUND * WIDTH);
+                    fetch_values(values, round);
+                    for at in 0..ROUND {
+                        fold_row(&mut values[own[at] as usize], &updates[at]);
+                    }
+                }
+            }
+            _ => {
+                for (round, &own) in rounds.iter().enumerate() {
+                    let starts: [usize; ROUND] = rows.get_many(round * ROUND);
+                    prefetch_row(upcoming, round * upcoming_step, upcoming_step);
+                    fetch_values(values, round);
+                    for at in 0..ROUND {
+                        prefetch(data, (starts[at] + BLOCK) * stride);
+                        fold_row(&mut values[own[at] as usize], &data[starts[at] * stride..][..WIDTH]);
+                    }
+                }
+            }
         }
-        for (at, &target) in targets.iter().enumerate() {
-            prefetch(values, targets.get(at + AHEAD).map_or(0, |&ahead| ahead as usize));
+        for (at, &target) in targets.iter().enumerate().skip(rounds.len() * ROUND) {
             fold_row(&mut values[target as usize], &data[rows.get(at) * stride..][..WIDTH]);
         }
     }
@@ -82,9 +115,9 @@ impl<T: Widen<A>, A: Arithmetic> Call<'_, T, A> {
     /// `WIDTH` is the width, or 0 for any.
     #[inline(never)]
     fn fold_wide<const WIDTH: usize>(self, f: impl Fn(A, A) -> A + Copy) {
-        vectorized!(Call { width: if WIDTH == 0 { self.width } else { WIDTH }, ..self }.for_each_row(
+        vectorized!(simd => Call { width: if WIDTH == 0 { self.width } else { WIDTH }, ..self }.for_each_row(
             #[inline(always)]
-            |_, row, update| fold_row(row, update, f)
+            |_, row, update| fold_row(simd, row, update, f)
         ));
     }
 
@@ -102,34 +135,38 @@ impl<T: Widen<A>, A: Arithmetic> Call<'_, T, A> {
         let (scales, width) = (self.feed.scales, self.width);
         let pieces = scales.len() / self.targets.len();
         let piece = width / pieces;
-        vectorized!(self.for_each_row(
-            #[inline(always)]
-            |at, mut row, mut update| {
-                for scale in &scales[at * pieces..][..pieces] {
-                    let (piece, scale) = (if PIECE == 0 { piece } else { PIECE }, scale.widen());
-                    let (sums, terms);
-                    ((sums, row), (terms, update)) = (row.split_at_mut(piece), update.split_at(piece));
-                    fold_row(
-                        sums,
-                        terms,
-                        #[inline(always)]
-                        |sum, term| sum.add(term.mul(scale)),
-                    );
-                }
-            }
-        ));
+        vectorized!(simd => self.for_each_row(
+                   #[inline(always)]
+                   |at, mut row, mut update| {
+                       for scale in &scales[at * pieces..][..pieces] {
+                           let (piece, scale) = (if PIECE == 0 { piece } else { PIECE }, scale.widen());
+                           let (sums, terms);
+                           ((sums, row), (terms, update)) = (row.split_at_mut(piece), update.split_at(piece));
+                           fold_row(
+        simd, sums,
+                               terms,
+                               #[inline(always)]
+                               |sum, term| sum.add(term.mul(scale)),
+                           );
+                       }
+                   }
+               ));
     }
 
     /// Visits each entry's row of the values and its update, while those of a later entry are being fetched.
     #[inline(always)]
     fn for_each_row(self, mut visit: impl FnMut(usize, &mut [A], &[T])) {
-        const BYTES_AHEAD: usize = 48 * CACHE_LINE;
-        let Call { values, width, targets, feed: &Feed { data, stride, ref rows, .. } } = self;
-        let ahead = (BYTES_AHEAD / (width * size_of::<A>())).clamp(6, 24);
+        let Call { values, width, targets, feed: &Feed { data, stride, ref rows, .. }, .. } = self;
+        let is_cached = size_of_val(values) + size_of_val(data) <= core_cache();
+        let ahead = rows_ahead(width * size_of::<A>()).min(targets.len());
+        let fetch = |values: &[A], at: usize| {
+            prefetch_row(values, targets[at] as usize * width, width);
+            prefetch_row(data, rows.get(at) * stride, width);
+        };
+        (0..if is_cached { 0 } else { ahead }).for_each(|at| fetch(values, at));
         for (at, &target) in targets.iter().enumerate() {
-            if let Some(&later) = targets.get(at + ahead) {
-                prefetch_row(values, later as usize * width, width);
-                prefetch_row(data, rows.get(at + ahead) * stride, width);
+            if !is_cached && at + ahead < targets.len() {
+                fetch(values, at + ahead);
             }
             visit(
                 at,
@@ -142,10 +179,15 @@ impl<T: Widen<A>, A: Arithmetic> Call<'_, T, A> {
 
 /// In pieces of fixed sizes, each of which is a vector or a few, whatever the width.
 #[inline(always)]
-fn fold_row<T: Widen<A>, A: Arithmetic>(row: &mut [A], update: &[T], f: impl Fn(A, A) -> A + Copy) {
-    let (row, update) = fold_pieces::<T, A, 16>(row, update, f);
+fn fold_row<T: Widen<A>, A: Arithmetic>(
+    simd: impl Simd,
+    row: &mut [A],
+    update: &[T],
+    f: impl Fn(A, A) -> A + Copy,
+) {
+    let (row, update) = fold_pieces::<T, A, 16>(simd, row, update, f);
     if !row.is_empty() {
-        let (row, update) = fold_pieces::<T, A, 4>(row, update, f);
+        let (row, update) = fold_pieces::<T, A, 4>(simd, row, update, f);
         row.iter_mut().zip(update).take(3).for_each(|(value, update)| *value = f(*value, update.widen()));
     }
 }
@@ -153,15 +195,16 @@ fn fold_row<T: Widen<A>, A: Arithmetic>(row: &mut [A], update: &[T], f: impl Fn(
 /// Returns what is left over.
 #[inline(always)]
 fn fold_pieces<'a, T: Widen<A>, A: Arithmetic, const N: usize>(
+    simd: impl Simd,
     row: &'a mut [A],
     update: &'a [T],
     f: impl Fn(A, A) -> A,
 ) -> (&'a mut [A], &'a [T]) {
     let ((pieces, rest), (updates, update_rest)) = (row.as_chunks_mut::<N>(), update.as_chunks::<N>());
     for (piece, update) in pieces.iter_mut().zip(updates) {
-        let (mut folded, update) = (*piece, *update);
+        let (mut folded, update) = (*piece, T::widen_vector(simd, *update));
         for (value, update) in folded.iter_mut().zip(update) {
-            *value = f(*value, update.widen());
+            *value = f(*value, update);
         }
         *piece = folded;
         // Or the compiler would vectorise across the pieces, with gathers, instead of within them.
@@ -201,7 +244,7 @@ pub(super) fn multiply_with_trail<T: Widen<A>, A: Arithmetic>(
     row_len: usize,
 ) {
     if const { A::FLOAT && size_of::<T>() == size_of::<A>() } {
-        vectorized!(Call { values, width, targets: batch.targets, feed }.for_each_row(
+        vectorized!(simd => Call::new(values, width, batch, feed).for_each_row(
             #[inline(always)]
             |at, row, update| {
                 let before = &trail[batch.sources.get(at) * row_len * size_of::<A>() / 4..];
@@ -209,7 +252,7 @@ pub(super) fn multiply_with_trail<T: Widen<A>, A: Arithmetic>(
                     .iter()
                     .zip(bytemuck::cast_slice(row))
                     .for_each(|(out, &word)| out.store(word, Ordering::Relaxed));
-                fold_row(row, update, A::mul);
+                fold_row(simd, row, update, A::mul);
             }
         ));
     }

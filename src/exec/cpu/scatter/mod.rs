@@ -251,13 +251,9 @@ impl<'a> Job<'a> {
         stream.for_each_batch(tile, groups, &mut |batch| {
             state.count(fold, batch.targets);
             feeder.for_each_feed(base, batch, columns.clone(), &mut |batch, feed| match self.step.record {
-                Record::Nothing => kernel::fold::<T, A>(
-                    fold.reduction,
-                    state.values,
-                    fold.width,
-                    batch.targets,
-                    &feed.cast(),
-                ),
+                Record::Nothing => {
+                    kernel::fold::<T, A>(fold.reduction, state.values, fold.width, batch, &feed.cast())
+                }
                 Record::Winners => {
                     kernel::fold_with_winners::<T, A>(fold, state, batch, &feed.cast(), indexing)
                 }

@@ -7,6 +7,7 @@ use std::ops::Range;
 use fearless_simd::prelude::*;
 use fearless_simd::u32x8;
 
+use super::MOST_RESCANS;
 use super::buckets::Buckets;
 use crate::error::Result;
 use crate::exec::cpu::load::Rows;
@@ -21,11 +22,13 @@ pub(super) struct Batch<'a> {
     pub targets: &'a [u32],
     /// Which entries they are, counted from the first group's first.
     pub sources: Rows<'a>,
+    /// The indices that the next batch is likely to be picked from.
+    pub upcoming: &'a [u8],
 }
 
 impl Batch<'_> {
     pub fn part(&self, part: Range<usize>) -> Self {
-        Batch { targets: &self.targets[part.clone()], sources: self.sources.part(part) }
+        Batch { targets: &self.targets[part.clone()], sources: self.sources.part(part), upcoming: &[] }
     }
 }
 
@@ -84,7 +87,7 @@ impl Pending {
         });
     }
 
-    fn flush_from(&mut self, least: usize, visit: Visit) -> Result<()> {
+    fn flush_from(&mut self, least: usize, upcoming: &[u8], visit: Visit) -> Result<()> {
         if self.len < least {
             return Ok(());
         }
@@ -92,6 +95,7 @@ impl Pending {
         visit(&Batch {
             targets: &self.targets[..len],
             sources: Rows::List { base: 0, rows: &self.sources[..len] },
+            upcoming,
         })
     }
 }
@@ -123,7 +127,7 @@ impl<'a> Stream<'a> {
                 None => self.scan_rows(&pass, visit)?,
             }
         }
-        self.pending.flush_from(1, visit)
+        self.pending.flush_from(1, &[], visit)
     }
 
     fn scan_rows(&mut self, tile: &Tile, visit: Visit) -> Result<()> {
@@ -131,6 +135,8 @@ impl<'a> Stream<'a> {
         let keeps_all =
             count == indexing.extent.slots && !indexing.indices.range.skips && tile.groups.len() == 1;
         let useful_end = indexing.first_index(tile.groups.end - 1) + tile.updates.end;
+        let (reader, scanned) =
+            (self.window.reader, BLOCK * indexing.extent.slots.div_ceil(count).min(MOST_RESCANS));
         for (local, group) in tile.groups.clone().enumerate() {
             let placement = Placement {
                 first: tile.slots.start as u32,
@@ -146,11 +152,12 @@ impl<'a> Stream<'a> {
             for first in tile.updates.clone().step_by(BLOCK) {
                 let end = tile.updates.end.min(first + BLOCK);
                 let slots = self.window.get(start + first..start + end, useful_end)?;
+                let upcoming = reader.bytes(start + end..start + end + scanned);
                 if keeps_all {
-                    visit(&Batch { targets: slots, sources: Rows::Run(first..end) })?;
+                    visit(&Batch { targets: slots, sources: Rows::Run(first..end), upcoming })?;
                 } else {
                     self.pending.keep_own(slots, (local * indexing.extent.updates + first) as u32, placement);
-                    self.pending.flush_from(BLOCK, visit)?;
+                    self.pending.flush_from(BLOCK, upcoming, visit)?;
                 }
             }
         }
@@ -177,7 +184,7 @@ impl<'a> Stream<'a> {
                         step: 1,
                     };
                     self.pending.keep_own(slots, (row + first - base) as u32, placement);
-                    self.pending.flush_from(BLOCK, visit)?;
+                    self.pending.flush_from(BLOCK, &[], visit)?;
                 }
             }
         }
@@ -203,7 +210,7 @@ impl<'a> Stream<'a> {
                     pending.sources[pending.len] =
                         (local * indexing.extent.updates * per_update + position) as u32;
                     pending.len += 1;
-                    pending.flush_from(BLOCK, visit)?;
+                    pending.flush_from(BLOCK, &[], visit)?;
                 }
             }
         }
