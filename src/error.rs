@@ -238,6 +238,7 @@ impl Error {
         self.under(name).under("attributes")
     }
 
+    #[cfg(any(feature = "onnx", feature = "npy"))]
     pub(crate) fn context(self, context: impl fmt::Display) -> Self {
         self.edit(&|fault| fault.message = format!("{context}: {}", fault.message))
     }

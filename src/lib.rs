@@ -56,6 +56,10 @@ mod format;
 
 mod testing;
 
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
+
 pub use eager::{EagerGather, EagerScatter, gather, scatter};
 pub use error::{Code, Error, Result};
 pub use exec::Backend;

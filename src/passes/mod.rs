@@ -20,9 +20,11 @@ use crate::tensor::Tensor;
 
 type Rule = fn(&mut Rewriter, &Candidate) -> Replacement;
 
+const SHAPE_FOLDING: &str = "shape-folding";
+
 /// Tried in this order on each node, and on each node that one of them makes.
 const RULES: &[(&str, Rule)] = &[
-    ("shape-folding", fold::known_outputs),
+    (SHAPE_FOLDING, fold::known_outputs),
     ("shape-from-source", fold::shape_from_source),
     ("slice-changes-nothing", no_ops::whole_slice),
     ("no-op", no_ops::identity),

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::{Log, RULES, Settings};
+use super::{Log, RULES, SHAPE_FOLDING, Settings};
 use crate::error::{Result, ensure, fault};
 use crate::ir::{
     Dim, Fact, Fragment, FreeSizes, Graph, Node, Op, Operand, Operator, Site, Sizes, Splice, Type, ValueId,
@@ -200,7 +200,10 @@ impl<'a> Rewriter<'a> {
                 let mut names: Vec<String> =
                     absorbed.chain([node]).map(|node| node.name.to_string()).collect();
                 names.dedup();
-                self.log.insert((rule, names));
+                // An op's own expansion asks for its sizes, which is no news about the user's graph.
+                if self.depth == 1 || *rule != SHAPE_FOLDING {
+                    self.log.insert((rule, names));
+                }
                 return Ok(values);
             }
         }

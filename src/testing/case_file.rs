@@ -94,7 +94,7 @@ fn read_run(json: &Json, [inputs, expected]: [&str; 2], graph: &Graph) -> Result
     };
     let bound = |json: &Json| {
         let bound = json.number()?.to_f64();
-        ensure!(bound >= 0.0, Parse, "a tolerance is {bound}, but must be at least 0");
+        ensure!((0.0..).contains(&bound), Parse, "a tolerance is {bound}, but must be at least 0");
         Ok(bound)
     };
     let tolerance = json.optional("tolerance", |json| {

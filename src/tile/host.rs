@@ -26,6 +26,7 @@ pub(super) fn plan(work: &Work, threads: usize, request: &Request) -> Tiling {
     let left = threads.div_ceil(parts.groups);
     let mut sample = Vec::new();
     if left == 1 {
+        // The groups keep every thread busy.
     } else if work.gathers {
         parts.updates = most.updates.min(left * PARTS_PER_THREAD);
         parts.columns = most.columns.min(left.div_ceil(parts.updates));
@@ -39,7 +40,7 @@ pub(super) fn plan(work: &Work, threads: usize, request: &Request) -> Tiling {
         sample = sample_slots(request, left * SAMPLES_PER_TILE);
         let hottest = sample.chunk_by(|a, b| a == b).map(<[_]>::len).max().unwrap_or(0);
         // No cut of the slots can share out a single one.
-        let shares = if hottest == 0 { left } else { (sample.len() * 5 / 4 / hottest).max(1) };
+        let shares = (sample.len() * 5 / 4).checked_div(hottest).unwrap_or(left).max(1);
         parts.columns = most.columns.min(left.div_ceil(shares.min(most.slots)));
         parts.slots = most.slots.min(left.div_ceil(parts.columns));
     }
@@ -89,7 +90,8 @@ fn sample_slots(request: &Request, count: usize) -> Vec<usize> {
     let Some((indices, tensor)) = request.step.kind.indices().zip(request.indices) else { return Vec::new() };
     // Steps of the golden ratio fall in with no period of the data.
     let position = |draw: usize| {
-        (u128::from((draw as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15)) * indices.count as u128 >> 64) as usize
+        let fraction = (draw as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        ((u128::from(fraction) * indices.count as u128) >> 64) as usize
     };
     let mut sample: Vec<usize> =
         (0..count.min(indices.count)).filter_map(|draw| indices.slot(tensor, position(draw)).ok()?).collect();

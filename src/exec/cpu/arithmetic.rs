@@ -74,7 +74,7 @@ implement!(f32, f64 => true, {
     mul(a, b: Self) { a * b }
     div(a, b: Self) { a / b }
     rem(a, b: Self) { a % b }
-    pow(a, b: Self) { f64::from(a).powf(b.into()) as Self }
+    pow(a, b: Self) { (a as f64).powf(b as f64) as Self }
     neg(a) { -a }
     abs(a) { Self::abs(a) }
     mean(a, count: u32) { a / count as Self }
