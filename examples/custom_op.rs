@@ -22,7 +22,7 @@ impl Softplus {
 impl CustomOp for Softplus {
     fn definition(&self) -> &str {
         r#"{
-            "name": "Softplus",
+            "name": "example.Softplus",
             "doc": "A smooth Relu.",
             "inputs": [{"name": "x", "dtypes": "float"}],
             "outputs": [{"name": "y"}],
@@ -59,7 +59,7 @@ fn main() -> Result<(), strew::Failure> {
 
     let mut builder = GraphBuilder::new();
     let x = builder.input("x", "f64[n]".parse()?)?;
-    let y = builder.node("y", Op::new("Softplus").with("beta", 2.0), [x])?;
+    let y = builder.node("y", Op::new("example.Softplus").with("beta", 2.0), [x])?;
     let graph = builder.finish([y])?;
 
     let inputs = [("x", array![-1.0, 0.0, 3.0].into())];

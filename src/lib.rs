@@ -66,10 +66,10 @@ pub use exec::Backend;
 #[cfg(feature = "onnx")]
 pub use format::onnx::OnnxDialect;
 pub use format::{load_tensors, save_tensors};
-pub use ir::{
-    Attribute, Body, Dim, Fragment, Graph, IndexForm, MappedOp, NodeRef, Op, Operand, Site, Type, ValueId,
+pub use ir::{Attribute, Body, Dim, Fragment, Graph, IndexForm, MappedOp, NodeRef, Op, Operand, Site, Type};
+pub use ops::{
+    CustomOp, GraphBuilder, Inference, OpDefinition, ScatterReduce, Ties, ValueHandle, register_op,
 };
-pub use ops::{CustomOp, GraphBuilder, Inference, OpDefinition, ScatterReduce, Ties, register_op};
 pub use program::Reduction;
 pub use runtime::{Options, Outputs, Profile, Program, StepTime};
 pub use tensor::{DType, Element, Tensor};

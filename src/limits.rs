@@ -24,7 +24,11 @@ pub(crate) fn element_count(shape: &[usize]) -> Result<usize> {
     let bound = shape.iter().try_fold(1usize, |count, &size| count.checked_mul(size.max(1)));
     match bound {
         Some(..=ELEMENTS) => Ok(shape.iter().product()),
-        _ => Err(fault!(Limit, "shape {} has more than 2^63 - 1 elements", list(shape))),
+        _ => Err(fault!(
+            Limit,
+            "shape {} has more than 2^63 - 1 elements, with a size of 0 counted as 1",
+            list(shape)
+        )),
     }
 }
 

@@ -26,6 +26,7 @@ impl Graph {
         }
 
         let mut sweep = Sweep { graph: self.clone(), terms: vec![Vec::new(); self.values.len()], varies };
+        sweep.graph.assert_guessed_ranks();
         sweep.add_seeds(&targets)?;
         for node in self.nodes.iter().rev() {
             sweep.pull_back(self, node).map_err(|error| error.in_node(&node.name))?;
@@ -126,9 +127,11 @@ impl Sweep {
             let computed = ty.shape.iter().any(|dim| {
                 dim.size().is_none() && dim.name().is_none_or(|name| !graph.sizes.contains_key(name))
             });
-            let seed = graph
-                .add_input(&name, ty, default)
-                .map_err(|error| error.with_help("the gradient graph needs this name"))?;
+            let seed = graph.add_input(&name, ty, default).map_err(|error| {
+                error.with_help(
+                    "the gradient graph needs this name for a seed, so rename the graph's own value",
+                )
+            })?;
             if computed {
                 // Or a seed of another shape might broadcast unnoticed.
                 graph.assert_type(output, graph.ty(seed).clone())?;

@@ -41,7 +41,7 @@ impl Graph {
             "json" => files::write_whole(path, |file| file.write_all(self.to_json().as_bytes())),
             #[cfg(feature = "onnx")]
             "onnx" => self.save_onnx(path, onnx::OnnxDialect::Standard),
-            _ => Err(unknown_format(path, ".json or .onnx")),
+            _ => Err(unknown_format(path, "a graph: it must end in .json or .onnx")),
         }
     }
 
@@ -74,11 +74,7 @@ fn unknown_format(path: &Path, known: &str) -> Error {
         "npy" | "npz" if cfg!(not(feature = "npy")) => "npy",
         "safetensors" if cfg!(not(feature = "safetensors")) => "safetensors",
         _ => {
-            return fault!(
-                Unsupported,
-                "the name `{}` does not tell a format: it must end in {known}",
-                path.display()
-            );
+            return fault!(Unsupported, "the name `{}` tells no format for {known}", path.display());
         }
     };
     fault!(Unsupported, "`{}` needs strew's cargo feature `{feature}`", path.display())

@@ -37,7 +37,7 @@ pub(super) fn load_archive(path: &Path, selection: &Selection) -> Result<Vec<Nam
     }
     crate::limits::check_memory(
         wanted.iter().map(|entry| u128::from(entry.2)).sum(),
-        crate::machine::memory(),
+        selection.allowed_memory(),
     )?;
     for (position, name, size) in wanted {
         let mut entry = archive.by_index(position).map_err(broken)?;

@@ -7,19 +7,23 @@ use crate::error::{Result, ensure, fault, list};
 use crate::ir::Type;
 use crate::runtime::Program;
 use crate::tensor::Tensor;
+use crate::{limits, machine};
 
-const FORMATS: &str = ".json, .npy, .npz, .safetensors or .pb";
+const FORMATS: &str = "tensors: it must end in .json, .npy, .npz, .safetensors or .pb";
 
 pub(super) type Named = (String, Tensor<'static>);
 
 /// Decides which of a file's tensors are read. The others need not even be valid.
 pub(super) enum Selection<'a> {
     All,
-    /// Those that are inputs of this graph.
-    Inputs(&'a crate::ir::Graph),
+    /// Those that are inputs of this program.
+    Inputs(&'a Program),
     /// The one of this name and type, or the only one.
-    One(&'a str, &'a Type),
+    One(&'a Program, &'a str, &'a Type),
 }
+
+/// What NumPy calls an array that was saved without a name.
+const UNNAMED: &str = "arr_0";
 
 impl Selection<'_> {
     /// The name to give a tensor that the file calls `name`, if it is to be read. `alone` says that the
@@ -27,17 +31,49 @@ impl Selection<'_> {
     pub fn pick(&self, name: &str, alone: bool) -> Option<(String, Option<&Type>)> {
         let (name, ty) = match *self {
             Selection::All => return Some((name.to_owned(), None)),
-            Selection::One(wanted, ty) => Some((wanted, ty)).filter(|_| alone || name == wanted)?,
-            Selection::Inputs(graph) => {
-                let mut required =
-                    graph.inputs().zip(&graph.inputs).filter(|(_, input)| input.default.is_none());
-                let only =
-                    required.next().filter(|_| alone && required.next().is_none()).map(|(input, _)| input);
-                graph.inputs().find(|input| input.0 == name).or(only)?
-            }
+            Selection::One(_, wanted, ty) => Some((wanted, ty)).filter(|_| alone || name == wanted)?,
+            Selection::Inputs(program) => input_for(program, name, alone)?,
         };
         Some((name.to_owned(), Some(ty)))
     }
+
+    /// For a file that is one tensor without a name. It goes by the file's `stem`, if that will do.
+    pub fn pick_unnamed(&self, stem: &str) -> Option<(String, Option<&Type>)> {
+        let is_stranger = matches!(self, Selection::Inputs(program) if program.graph().inputs().all(|input| input.0 != stem));
+        self.pick(if is_stranger { UNNAMED } else { stem }, true)
+    }
+
+    /// The most bytes that may be read.
+    pub fn allowed_memory(&self) -> usize {
+        match self {
+            Selection::All => machine::memory(),
+            Selection::Inputs(program) | Selection::One(program, ..) => program.allowed_memory(),
+        }
+    }
+}
+
+/// The input of this name, or the only required one for a file's only tensor.
+fn input_for<'a>(program: &'a Program, name: &str, alone: bool) -> Option<(&'a str, &'a Type)> {
+    let graph = program.graph();
+    if let Some(input) = graph.inputs().find(|input| input.0 == name) {
+        return Some(input);
+    }
+    let inputs = |optional: bool| {
+        let all = graph.inputs().zip(&graph.inputs);
+        all.filter(move |(_, input)| input.default.is_some() == optional).map(|(input, _)| input)
+    };
+    if let Some(only) = inputs(false).next().filter(|_| alone && inputs(false).count() == 1) {
+        if name != UNNAMED {
+            program.warn(format!("a file's only tensor, `{name}`, is taken for the input `{}`", only.0));
+        }
+        return Some(only);
+    }
+    // A missing input is an error, but a default would hide a misspelling.
+    let is_near = |input: &str| (3..100).contains(&name.len()) && strsim::osa_distance(name, input) == 1;
+    if let Some((near, _)) = inputs(true).find(|input| is_near(input.0)) {
+        program.warn(format!("the tensor `{name}` is no input, and is ignored; did you mean `{near}`?"));
+    }
+    None
 }
 
 /// Reads every tensor of a `.json`, `.npy`, `.npz`, `.safetensors` or ONNX `.pb` file. One that has no
@@ -59,8 +95,8 @@ impl Program {
         let (path, graph) = (path.as_ref(), self.graph());
         let names = || graph.inputs().map(|input| input.0);
         let selection = match name.map(|name| graph.inputs().find(|input| input.0 == name).ok_or(name)) {
-            None => Selection::Inputs(graph),
-            Some(Ok((name, ty))) => Selection::One(name, ty),
+            None => Selection::Inputs(self),
+            Some(Ok((name, ty))) => Selection::One(self, name, ty),
             Some(Err(name)) => {
                 return Err(fault!(Input, "the graph has no input `{name}`").suggest(name, names()));
             }
@@ -83,20 +119,28 @@ impl Program {
 
 fn load(path: &Path, selection: &Selection) -> Result<Vec<Named>> {
     let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+    let format = extension(path);
+    // Of an archive, only what is picked gets read.
+    if let Some(file) = std::fs::metadata(path).ok().filter(|_| format != "npz") {
+        limits::check_memory(file.len().into(), selection.allowed_memory())
+            .map_err(|error| error.in_file(path))?;
+    }
     #[cfg(any(feature = "npy", feature = "onnx"))]
-    let single =
-        |name: &str, tensor| Vec::from_iter(selection.pick(name, true).map(|(name, _)| (name, tensor)));
-    let tensors = match extension(path).as_str() {
+    let single = |name: &str, tensor| {
+        let picked = if name.is_empty() { selection.pick_unnamed(&stem) } else { selection.pick(name, true) };
+        Vec::from_iter(picked.map(|(name, _)| (name, tensor)))
+    };
+    let tensors = match format.as_str() {
         "json" => json::read(&files::read_text(path)?, |json| json::read_tensors(json, &stem, selection)),
         #[cfg(feature = "npy")]
-        "npy" => super::npy::load(path).map(|tensor| single(&stem, tensor)),
+        "npy" => super::npy::load(path).map(|tensor| single("", tensor)),
         #[cfg(feature = "npy")]
         "npz" => super::npy::load_archive(path, selection),
         #[cfg(feature = "safetensors")]
         "safetensors" => super::safetensors::read(&files::read_bytes(path)?, selection),
         #[cfg(feature = "onnx")]
         "pb" => super::onnx::read_tensor_file(&files::read_bytes(path)?, path.parent())
-            .map(|(name, tensor)| single(if name.is_empty() { &stem } else { &name }, tensor)),
+            .map(|(name, tensor)| single(&name, tensor)),
         _ => return Err(unknown_format(path, FORMATS)),
     };
     tensors.map_err(|error| error.in_file(path))

@@ -46,7 +46,7 @@ impl Dim {
     }
 
     /// The name, if the dimension is just that.
-    pub(crate) fn name(&self) -> Option<&str> {
+    pub fn name(&self) -> Option<&str> {
         let Repr::Symbolic(terms) = &self.0 else { return None };
         match terms.first_key_value()? {
             (names, 1) if names.len() == 1 && terms.len() == 1 => Some(&names[0]),

@@ -1,7 +1,7 @@
 //! Checked graphs.
 
 use std::any::Any;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
 
@@ -9,9 +9,9 @@ use super::{Dim, Fact, IndexForm, NamedNode, Op, Operator, Site, Sizes, Type, ch
 use crate::error::{Error, Result, ensure, fault};
 use crate::tensor::Tensor;
 
-/// A value of a graph under construction. It means nothing to another graph.
+/// The position of a value in its graph.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct ValueId(pub(crate) usize);
+pub(crate) struct ValueId(pub usize);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Origin {
@@ -48,6 +48,8 @@ pub(crate) struct Node {
     pub wanted: Vec<bool>,
     /// Whether it has a check that only a run can decide.
     pub may_fail: bool,
+    /// Whether real sizes may give its output another rank than inference has.
+    pub guesses_rank: bool,
 }
 
 impl Node {
@@ -153,6 +155,11 @@ impl Graph {
         self.outputs.iter().map(|&value| self.describe(value))
     }
 
+    /// The tensor of a constant, if there is one of that name.
+    pub fn constant(&self, name: &str) -> Option<&Tensor<'static>> {
+        self.fact(*self.names.get(name)?).constant.as_ref()
+    }
+
     /// The nodes, each after those that it reads.
     pub fn nodes(&self) -> impl Iterator<Item = NodeRef<'_>> {
         self.nodes.iter().map(|node| NodeRef { graph: self, node })
@@ -216,7 +223,11 @@ impl Graph {
 
     /// The values that a run must keep: the outputs, and those with an assertion that only it can check.
     pub(crate) fn results(&self) -> impl Iterator<Item = ValueId> {
-        let undecided = self.assertions.iter().filter(|(value, asserted)| self.ty(*value) != asserted);
+        let is_guess = move |value: ValueId| self.producer(value).is_some_and(|node| node.guesses_rank);
+        let undecided = self
+            .assertions
+            .iter()
+            .filter(move |(value, asserted)| self.ty(*value) != asserted || is_guess(*value));
         self.outputs.iter().copied().chain(undecided.map(|(value, _)| *value))
     }
 
@@ -288,6 +299,14 @@ impl Graph {
         })?;
         self.assertions.push((value, asserted));
         Ok(())
+    }
+
+    /// Asserts the ranks that inference has guessed, for whatever is about to be built on them.
+    pub(crate) fn assert_guessed_ranks(&mut self) {
+        let asserted: HashSet<ValueId> = self.assertions.iter().map(|(value, _)| *value).collect();
+        let guessed = self.nodes.iter().filter(|node| node.guesses_rank).map(|node| node.outputs[0]);
+        let open = guessed.filter(|value| !asserted.contains(value));
+        self.assertions.extend(open.map(|value| (value, self.values[value.0].fact.ty.clone())));
     }
 
     fn describe(&self, value: ValueId) -> (&str, &Type) {

@@ -1,23 +1,29 @@
 //! Graphs, their types, and the interface through which ops take part in them.
 
 mod assertion;
+mod attribute;
+mod body;
 mod dim;
 mod fragment;
 mod graph;
 mod op;
 mod operator;
 mod order;
+mod shorthand;
 mod site;
 mod splice;
 mod types;
 
 pub(crate) use assertion::{FreeSizes, check_assertion};
+pub use attribute::Attribute;
+pub(crate) use attribute::{Datum, non_finite};
+pub use body::Body;
 pub use dim::Dim;
 pub use fragment::{Fragment, MappedOp, Operand};
-pub use graph::{Graph, NodeRef, ValueId};
-pub(crate) use graph::{Input, Node, Origin, Value};
-pub use op::{Attribute, Body, Op};
-pub(crate) use op::{Datum, NamedNode, non_finite};
+pub use graph::{Graph, NodeRef};
+pub(crate) use graph::{Input, Node, Origin, Value, ValueId};
+pub(crate) use op::NamedNode;
+pub use op::Op;
 pub use operator::IndexForm;
 pub(crate) use operator::{Inputs, Operator, Streams, no_gradient};
 pub(crate) use order::topological_order;

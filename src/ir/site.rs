@@ -22,6 +22,7 @@ pub struct Site<'a> {
     pub(crate) seeded: &'a [bool],
     pub(crate) sizes: &'a Sizes,
     deferred: Cell<bool>,
+    pub(crate) guesses_rank: Cell<bool>,
 }
 
 impl<'a> Site<'a> {
@@ -41,7 +42,8 @@ impl<'a> Site<'a> {
         wanted: &'a [bool],
         sizes: &'a Sizes,
     ) -> Self {
-        Site { op, inputs, wanted, outputs: Vec::new(), seeded: &[], sizes, deferred: Cell::new(false) }
+        let (deferred, guesses_rank) = Default::default();
+        Site { op, inputs, wanted, outputs: Vec::new(), seeded: &[], sizes, deferred, guesses_rank }
     }
 
     /// The same node, seen through another op.

@@ -73,7 +73,7 @@ impl fmt::Debug for Type {
     }
 }
 
-/// Reads what `Display` writes, such as `f32[edges, 2]`.
+/// Reads what `Display` writes, such as `f32[edges, 2]`. A computed size such as `2*n` becomes one name.
 impl std::str::FromStr for Type {
     type Err = crate::error::Error;
 

@@ -1,5 +1,7 @@
 //! Builds graphs from Rust.
 
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use crate::error::{Result, ensure};
 use crate::ir::{Graph, Op, Type, ValueId};
 use crate::tensor::Tensor;
@@ -18,9 +20,24 @@ use crate::tensor::Tensor;
 /// assert_eq!(graph.type_of("nodes")?.to_string(), "f32[4, 2]");
 /// # Ok::<(), strew::Error>(())
 /// ```
-#[derive(Clone, Debug, Default)]
+#[derive(Debug)]
 pub struct GraphBuilder {
     graph: Graph,
+    identity: u64,
+}
+
+/// A value of one [`GraphBuilder`]. Any other refuses it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ValueHandle {
+    builder: u64,
+    value: ValueId,
+}
+
+impl Default for GraphBuilder {
+    fn default() -> GraphBuilder {
+        static BUILDERS: AtomicU64 = AtomicU64::new(0);
+        GraphBuilder { graph: Graph::default(), identity: BUILDERS.fetch_add(1, Ordering::Relaxed) }
+    }
 }
 
 impl GraphBuilder {
@@ -30,13 +47,13 @@ impl GraphBuilder {
     }
 
     /// Adds an input.
-    pub fn input(&mut self, name: &str, ty: Type) -> Result<ValueId> {
-        self.graph.add_input(name, ty, None)
+    pub fn input(&mut self, name: &str, ty: Type) -> Result<ValueHandle> {
+        self.graph.add_input(name, ty, None).map(|value| self.handle(value))
     }
 
     /// Adds a constant.
-    pub fn constant(&mut self, name: &str, value: Tensor<'static>) -> Result<ValueId> {
-        self.graph.add_constant(name, value)
+    pub fn constant(&mut self, name: &str, value: Tensor<'static>) -> Result<ValueHandle> {
+        self.graph.add_constant(name, value).map(|value| self.handle(value))
     }
 
     /// Adds a node with one output, and calls both `name`.
@@ -44,8 +61,8 @@ impl GraphBuilder {
         &mut self,
         name: &str,
         op: impl Into<Op>,
-        inputs: impl IntoIterator<Item = ValueId>,
-    ) -> Result<ValueId> {
+        inputs: impl IntoIterator<Item = ValueHandle>,
+    ) -> Result<ValueHandle> {
         self.node_with_outputs([name], op, inputs.into_iter().map(Some)).map(|[value]| value)
     }
 
@@ -54,37 +71,39 @@ impl GraphBuilder {
         &mut self,
         names: [&str; N],
         op: impl Into<Op>,
-        inputs: impl IntoIterator<Item = Option<ValueId>>,
-    ) -> Result<[ValueId; N]> {
-        let (op, inputs) = (op.into(), Vec::from_iter(inputs));
-        inputs.iter().flatten().try_for_each(|&value| self.check_own(value))?;
+        inputs: impl IntoIterator<Item = Option<ValueHandle>>,
+    ) -> Result<[ValueHandle; N]> {
+        let inputs = inputs.into_iter().map(|input| input.map(|input| self.own(input)).transpose());
+        let (op, inputs) = (op.into(), inputs.collect::<Result<_>>()?);
         names.iter().try_for_each(|name| self.graph.check_free(name))?;
         let outputs = self.graph.add_node(names.first().unwrap_or(&op.name()), &op, inputs, &names)?;
-        Ok(std::array::from_fn(|position| outputs[position]))
+        Ok(std::array::from_fn(|position| self.handle(outputs[position])))
     }
 
     /// The type that inference gives a value.
-    pub fn type_of(&self, value: ValueId) -> Result<&Type> {
-        self.check_own(value).map(|()| self.graph.ty(value))
+    pub fn type_of(&self, value: ValueHandle) -> Result<&Type> {
+        self.own(value).map(|value| self.graph.ty(value))
     }
 
     /// Asserts a value's type. What only a run can decide is checked by each run.
-    pub fn assert_type(&mut self, value: ValueId, ty: Type) -> Result<()> {
-        self.check_own(value)?;
-        self.graph.assert_type(value, ty)
+    pub fn assert_type(&mut self, value: ValueHandle, ty: Type) -> Result<()> {
+        self.graph.assert_type(self.own(value)?, ty)
     }
 
     /// The graph with these outputs.
-    pub fn finish(mut self, outputs: impl IntoIterator<Item = ValueId>) -> Result<Graph> {
+    pub fn finish(mut self, outputs: impl IntoIterator<Item = ValueHandle>) -> Result<Graph> {
         for value in outputs {
-            self.check_own(value)?;
-            self.graph.add_output(value);
+            self.graph.add_output(self.own(value)?);
         }
         Ok(self.graph)
     }
 
-    fn check_own(&self, value: ValueId) -> Result<()> {
-        ensure!(value.0 < self.graph.values.len(), Graph, "{value:?} belongs to another builder");
-        Ok(())
+    fn handle(&self, value: ValueId) -> ValueHandle {
+        ValueHandle { builder: self.identity, value }
+    }
+
+    fn own(&self, handle: ValueHandle) -> Result<ValueId> {
+        ensure!(handle.builder == self.identity, Graph, "{handle:?} belongs to another builder");
+        Ok(handle.value)
     }
 }

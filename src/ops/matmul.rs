@@ -6,6 +6,7 @@ use crate::error::{Result, ensure, fault, list};
 use crate::ir::Operand::{Input, OutputGrad};
 use crate::ir::{Dim, Fact, Fragment, Inputs, Op, Operand, Operator, Site};
 use crate::program::{self, Binary, Lowering, Reduction, Source, StepKind, View};
+use crate::tensor::{DType, Scalar};
 
 #[derive(Debug, PartialEq)]
 pub(crate) struct MatMul;
@@ -105,9 +106,15 @@ impl Gemm {
         Gemm { alpha: attributes.float("alpha"), beta: attributes.float("beta"), transposed }
     }
 
-    fn scaled(site: &Site, f: &Fragment, value: Operand, scale: f64) -> Operand {
-        if scale == 1.0 { value } else { f.add("Mul", [value, f.number(scale, site.dtype(0))]) }
+    /// The dtype to compute in, so that nothing but the result is rounded.
+    fn working_dtype(&self, dtype: DType) -> DType {
+        let fits = [self.alpha, self.beta].iter().all(|&scale| Scalar::Float(scale).fit(dtype).is_some());
+        if dtype.is_integer() && !fits { DType::F64 } else { dtype.accumulator() }
     }
+}
+
+fn scaled(f: &Fragment, value: Operand, scale: f64, dtype: DType) -> Operand {
+    if scale == 1.0 { value } else { f.add("Mul", [value, f.number(scale, dtype)]) }
 }
 
 impl Operator for Gemm {
@@ -137,18 +144,22 @@ impl Operator for Gemm {
         f.result(0, if ta { gemm((b, tb), (g, true)) } else { gemm((g, false), (b, !tb)) });
         f.result(1, if tb { gemm((g, true), (a, ta)) } else { gemm((a, !ta), (g, false)) });
         if site.has(2) {
-            f.result(2, Gemm::scaled(site, f, f.add("SumToShape", [g, f.shape(Input(2))]), self.beta));
+            let (dtype, wide) = (site.dtype(0), self.working_dtype(site.dtype(0)));
+            let sum = f.add("SumToShape", [f.convert(g, dtype, wide), f.shape(Input(2))]);
+            f.result(2, f.convert(scaled(f, sum, self.beta, wide), wide, dtype));
         }
         Ok(())
     }
 
     fn expand(&self, site: &Site, f: &Fragment) -> Result<()> {
+        let (dtype, wide) = (site.dtype(0), self.working_dtype(site.dtype(0)));
+        let widened = |input: usize| f.convert(Input(input), dtype, wide);
         let matrix = |input: usize| {
-            if self.transposed[input] { f.add("Transpose", [Input(input)]) } else { Input(input) }
+            if self.transposed[input] { f.add("Transpose", [widened(input)]) } else { widened(input) }
         };
-        let product = Gemm::scaled(site, f, f.add("MatMul", [matrix(0), matrix(1)]), self.alpha);
-        let biased = || f.add("Add", [product, Gemm::scaled(site, f, Input(2), self.beta)]);
-        f.result(0, if site.has(2) && self.beta != 0.0 { biased() } else { product });
+        let product = scaled(f, f.add("MatMul", [matrix(0), matrix(1)]), self.alpha, wide);
+        let biased = || f.add("Add", [product, scaled(f, widened(2), self.beta, wide)]);
+        f.result(0, f.convert(if site.has(2) && self.beta != 0.0 { biased() } else { product }, wide, dtype));
         Ok(())
     }
 }

@@ -9,6 +9,7 @@ mod definition;
 pub(crate) mod elementwise;
 pub(crate) mod generate;
 pub(crate) mod indexed;
+mod inference;
 pub(crate) mod layout;
 mod matmul;
 pub(crate) mod reduce;
@@ -24,12 +25,12 @@ pub(crate) use attributes::AttributeRule;
 pub(crate) use attributes::Attributes;
 #[cfg(any(test, feature = "onnx"))]
 pub(crate) use attributes::Kind;
-pub use builder::GraphBuilder;
+pub use builder::{GraphBuilder, ValueHandle};
 pub use custom::CustomOp;
 pub use definition::OpDefinition;
 pub use indexed::{Ties, builder::ScatterReduce};
+pub use inference::Inference;
 pub use registry::register_op;
-pub use setup::Inference;
 pub(crate) use setup::resolve;
 #[cfg(feature = "onnx")]
 pub(crate) use {definition::DTypes, registry::is_built_in};

@@ -144,7 +144,11 @@ impl Operator for ReduceAxes {
         if axes.is_empty() {
             return Ok(vec![inputs[0].clone()]);
         }
-        let mut result = fold_named(lowering, &inputs[0], &axes, self.reduction, None, &shape);
+        // Neither the sum nor the count of a mean need fit a narrow integer.
+        let widens =
+            self.reduction == Reduction::Mean && site.dtype(0).is_integer() && site.dtype(0).size() < 8;
+        let source = inputs[0].cast(if widens { DType::I64 } else { site.dtype(0) });
+        let mut result = fold_named(lowering, &source, &axes, self.reduction, None, &shape);
         if self.reduction == Reduction::Mean {
             let count = Scalar::Int(axes.iter().map(|&axis| inputs[0].shape[axis] as i128).product());
             let count = Source::fill(count, result.dtype(), &shape);

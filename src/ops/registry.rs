@@ -11,6 +11,7 @@ use super::{
 use crate::error::{Result, ensure, fault};
 use crate::ir::{Op, Operator};
 use crate::program::Reduction;
+use crate::tensor::Scalar;
 
 type Constructor = dyn Fn(Attributes) -> Arc<dyn Operator> + Send + Sync;
 
@@ -84,8 +85,8 @@ fn built_ins() -> Vec<Entry> {
         Tanh: |_| Elementwise(Function::Tanh),
         Sigmoid: |_| Elementwise(Function::Sigmoid),
         Relu: |_| Elementwise(Function::Relu),
-        LeakyRelu: |a| Elementwise(Function::LeakyRelu(a.float("alpha"))),
-        Elu: |a| Elementwise(Function::Elu(a.float("alpha"))),
+        LeakyRelu: |a| Elementwise(Function::LeakyRelu(Scalar::Float(a.float("alpha")))),
+        Elu: |a| Elementwise(Function::Elu(Scalar::Float(a.float("alpha")))),
         Equal: |_| Elementwise(Function::Equal),
         Less: |_| Elementwise(Function::Less),
         LessOrEqual: |_| Elementwise(Function::LessOrEqual),
@@ -153,7 +154,7 @@ pub(crate) fn is_built_in(name: &str) -> Option<bool> {
 
 /// Makes an op of your own known to every graph that this process builds or loads from now on.
 ///
-/// It is a `graph` error if the name is taken.
+/// It is a `graph` error if the name is taken. Releases add ops under ONNX's names, so give yours a prefix.
 pub fn register_op(op: impl CustomOp) -> Result<()> {
     let definition = OpDefinition::parse(op.definition())?;
     let mut registry = REGISTRY.write().unwrap_or_else(PoisonError::into_inner);

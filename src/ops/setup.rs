@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Assembler, registry};
 use crate::error::{Result, ensure};
-use crate::ir::{Dim, Fact, Graph, IndexForm, Node, Op, Operator, Origin, Site, Type, ValueId};
+use crate::ir::{Dim, Fact, Graph, Node, Op, Operator, Origin, Site, ValueId};
 
 /// The checks that need no types. They give the op's rules.
 pub(crate) fn resolve(op: &Op, inputs: &[bool], outputs: &[bool]) -> Result<Arc<dyn Operator>> {
@@ -90,7 +90,7 @@ impl Graph {
             Ok((operator, facts))
         };
         let (operator, facts) = infer().map_err(|error| error.in_node(name))?;
-        let may_fail = site.is_deferred();
+        let (may_fail, guesses_rank) = (site.is_deferred(), site.guesses_rank.get());
         wanted.resize(facts.len().max(wanted.len()), false);
         Ok((
             Node {
@@ -101,6 +101,7 @@ impl Graph {
                 outputs: Vec::new(),
                 wanted,
                 may_fail,
+                guesses_rank,
             },
             facts,
         ))
@@ -120,7 +121,11 @@ impl Graph {
                 false => self.fresh_name(&format!("{} (output {position})", node.name)),
             };
             for (axis, dim) in fact.ty.shape.iter_mut().enumerate().filter(|(_, dim)| dim.is_unknown()) {
-                *dim = Dim::from(format!("{name}#{axis}").as_str());
+                let mut fresh = format!("{name}#{axis}");
+                while self.sizes.contains_key(&fresh) {
+                    fresh.push('\'');
+                }
+                *dim = Dim::from(fresh.as_str());
             }
             match self.define(name, fact, origin) {
                 Ok(value) => node.outputs.push(value),
@@ -132,43 +137,5 @@ impl Graph {
         }
         self.nodes.push(node);
         Ok(self.nodes[self.nodes.len() - 1].outputs.clone())
-    }
-}
-
-/// What [`Op::infer`] finds.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Inference {
-    /// The type of each output that the op can give for these inputs.
-    pub outputs: Vec<Type>,
-    /// The index form of a `ScatterReduce`.
-    pub index_form: Option<IndexForm>,
-}
-
-impl Op {
-    /// Checks this op alone against the types of its inputs, with no graph and no data.
-    ///
-    /// An op that reads sizes from the elements of an input gives fresh names for them.
-    ///
-    /// ```
-    /// use strew::{IndexForm, Op};
-    ///
-    /// let op = Op::new("ScatterReduce").with("axis", 0).with("axis_size", 4);
-    /// let found = op.infer(&["f32[edges, 2]".parse()?, "i64[edges]".parse()?])?;
-    /// assert_eq!(found.outputs[0].to_string(), "f32[4, 2]");
-    /// assert_eq!(found.index_form, Some(IndexForm::Vector));
-    /// # Ok::<(), strew::Error>(())
-    /// ```
-    pub fn infer(&self, inputs: &[Type]) -> Result<Inference> {
-        let mut graph = Graph::default();
-        let add = |(position, ty): (usize, &Type)| {
-            graph.add_input(&format!("input {position}"), ty.clone(), None).map(Some)
-        };
-        let inputs = inputs.iter().enumerate().map(add).collect::<Result<_>>()?;
-        let outputs = graph.add_node(self.name(), self, inputs, &["output"])?;
-        Ok(Inference {
-            outputs: outputs.into_iter().map(|value| graph.ty(value).clone()).collect(),
-            index_form: graph.nodes().find_map(|node| node.index_form()),
-        })
     }
 }

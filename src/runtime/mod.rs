@@ -111,10 +111,18 @@ impl Program {
         &self.graph
     }
 
-    /// What runs and plans so far have had to warn of, each once: an input that was rounded, a step that
+    /// What runs and plans so far have had to warn of, each once: an input that was rounded or misnamed, a step that
     /// left the GPU, or temporaries above their proportion of tile memory.
     pub fn warnings(&self) -> Vec<String> {
         lock(&self.context.warnings).iter().cloned().collect()
+    }
+
+    pub(crate) fn warn(&self, warning: String) {
+        self.context.warn(warning);
+    }
+
+    pub(crate) fn allowed_memory(&self) -> usize {
+        self.context.options.allowed_memory()
     }
 
     pub(crate) fn convert_input<'a>(
@@ -183,6 +191,15 @@ impl Outputs {
 
     fn missing(&self, name: &str) -> crate::error::Error {
         fault!(Graph, "no output is called `{name}`").suggest(name, self.0.keys().map(String::as_str))
+    }
+}
+
+impl IntoIterator for Outputs {
+    type Item = (String, Tensor<'static>);
+    type IntoIter = std::vec::IntoIter<Self::Item>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        Vec::from_iter(self.0).into_iter()
     }
 }
 

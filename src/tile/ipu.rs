@@ -104,7 +104,7 @@ fn no_room(ipu: &Ipu, step: &str, needed: u128, tensor: &str, bytes: u128) -> Er
     let (available, target) = (ipu.tile_bytes, &ipu.name);
     let tiles = (needed * ipu.tiles as u128).div_ceil(available as u128);
     fault!(TileMemory, "its {step} step needs {needed} bytes on a tile, and {target} has {available}; most is for {tensor}, {bytes} bytes in all")
-        .with_help(format!("use smaller tensors or a narrower dtype, or about {tiles} tiles instead of {}", ipu.tiles))
+        .with_help(format!("use smaller tensors or a narrower dtype, or at least {tiles} tiles instead of {}", ipu.tiles))
 }
 
 #[cfg(test)]

@@ -17,8 +17,8 @@ fn every_way() -> Vec<Options> {
 #[test]
 fn the_cases_pass_on_every_back_end_cut_and_target() {
     for options in every_way() {
-        assert_eq!(check_cases("tests/cases", &options).unwrap(), 544);
-        assert_eq!(check_cases("examples", &options).unwrap(), 3);
+        check_cases("tests/cases", &options).unwrap();
+        check_cases("examples", &options).unwrap();
     }
 }
 

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::Path;
 
-use strew::{Code, DType, Graph, OnnxDialect, Options, Tensor, load_tensors, save_tensors};
+use strew::{Code, DType, Graph, OnnxDialect, Op, Options, Tensor, load_tensors, save_tensors};
 
 use crate::gradients::random_network;
 use crate::scatters::Recipe;
@@ -196,4 +196,70 @@ fn external_weights_come_from_the_models_folder_only() {
         std::os::unix::fs::symlink(&weights, inner.join("model.onnx.data")).unwrap();
         assert_fails(edited("gcn_dynamo", &inner, &[]), Code::Io, &["inside the model's folder"]);
     }
+}
+
+#[test]
+fn if_is_resolved_from_fixed_sizes_and_never_from_a_wrong_rank() {
+    let run = |model: &str, rows: usize| {
+        let program = Graph::load(format!("tests/branches/{model}.onnx"))?.compile(&Options::default())?;
+        program.run([("x", Tensor::new(&[rows, 3], vec![1f32; 3 * rows])?)])?.take("y")
+    };
+    // Each negates its input if it has 6 elements, or if it is still a matrix when squeezed.
+    assert_eq!(values(&run("fixed_size", 2).unwrap()), [-1.0; 6]);
+    assert_eq!(values(&run("guessed_rank", 2).unwrap()), [-1.0; 6]);
+    assert_fails(run("guessed_rank", 1), Code::Shape, &["is f32[3], but should be f32[1, 3]"]);
+}
+
+#[test]
+fn whole_numbers_are_exact_in_any_notation() {
+    let read = |data: &str| load_bytes("x.json", format!(r#"{{"dtype": "i64", "data": {data}}}"#).as_bytes());
+    let expected = [10i64.pow(16), -1_234_567_890_123_456_789, 2, 5, 0];
+    assert_eq!(read("[1e+16, -1.234567890123456789E18, 2.00, 50e-1, -0.0]").unwrap(), integers(&expected));
+    for wrong in ["[1e19]", "[1.25e1]", "[1e999999999]", "[19007199254740992.5]"] {
+        assert_fails(read(wrong), Code::Parse, &["does not fit i64"]);
+    }
+}
+
+#[test]
+fn input_files_obey_the_memory_limit_and_warn_of_odd_names() {
+    let folder = tempfile::tempdir().unwrap();
+    let graph = r#"{"inputs": {"x": {"dtype": "f32", "shape": ["n"]}, "scale": {"dtype": "f32", "shape": [], "default": 1}},
+        "nodes": [{"op": "Mul", "inputs": ["x", "scale"], "outputs": ["y"]}], "outputs": ["y"]}"#;
+    let load = |file: &str, names: &[&str], len: usize| {
+        let program = Graph::from_json(graph)?.compile(&Options::default().memory_limit(2000))?;
+        let (path, tensor) = (folder.path().join(file), Tensor::from(vec![0f32; len]));
+        strew::save_tensors(&path, names.iter().map(|&name| (name, &tensor)))?;
+        program.load_inputs(&path, None).map(|_| program.warnings().concat())
+    };
+    for file in ["a.npz", "a.npy", "a.safetensors", "a.pb", "a.json"] {
+        assert_eq!(load(file, &["x"], 2).unwrap(), "");
+        assert_fails(load(file, &["x"], 1000), Code::Limit, &["the limit is 2000"]);
+    }
+    assert_eq!(load("a.npz", &["arr_0"], 2).unwrap(), "");
+    assert!(load("a.npz", &["labels"], 2).unwrap().contains("`labels`, is taken for the input `x`"));
+    assert!(load("a.npz", &["x", "scael"], 2).unwrap().contains("did you mean `scale`"));
+}
+
+/// What strew takes more freely than ONNX does is written in ONNX's own form.
+#[test]
+fn written_nodes_keep_to_onnx_rules() {
+    let folder = tempfile::tempdir().unwrap();
+    let written = |op: Op, inputs: Vec<Tensor<'static>>| {
+        let (problem, path) = (Problem::of(op, inputs), folder.path().join("model.onnx"));
+        problem.graph.save(&path).unwrap();
+        let read = Problem { graph: Graph::load(&path).unwrap(), ..problem.clone() };
+        assert_eq!(read.run(&Options::default()).unwrap(), problem.run(&Options::default()).unwrap());
+        read.graph
+    };
+    let input_type = |graph: Graph, op: &str, position: usize| {
+        let node = graph.nodes().find(|node| node.op().name() == op).unwrap();
+        graph.type_of(node.inputs()[position].unwrap()).unwrap().to_string()
+    };
+    let matrix = |dtype| tensor(dtype, &[1, 1], || 100.0);
+    let sum = written("ReduceSum".into(), vec![matrix(DType::F32), Tensor::scalar(0i32)]);
+    assert_eq!(input_type(sum, "ReduceSum", 1), "i64[1]");
+    assert_eq!(input_type(written("Clip".into(), vec![matrix(DType::F32); 2]), "Clip", 1), "f32[]");
+    assert_eq!(input_type(written("MatMul".into(), vec![matrix(DType::I8); 2]), "MatMul", 1), "i64[1, 1]");
+    let transpose = written(Op::new("Transpose").with("perm", [-1, 0]), vec![matrix(DType::F32)]);
+    assert!(transpose.to_json().contains(r#""perm":[1,0]"#));
 }

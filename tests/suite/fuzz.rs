@@ -3,7 +3,7 @@
 
 use fastrand::Rng;
 use serde_json::{Value, json};
-use strew::{DType, Graph, Op, OpDefinition, Options, Tensor, ValueId};
+use strew::{DType, Graph, Op, OpDefinition, Options, Tensor, ValueHandle};
 
 use crate::scatters::random_cut;
 use crate::support::*;
@@ -152,7 +152,7 @@ fn damaged_files() {
 fn random_graph(random: &mut Rng) -> Problem {
     let (mut sketch, dtype) = (Sketch::default(), pick(random, DType::ALL));
     let sizes = [pick(random, &[0, 1, 2, 2, 5, 40]), pick(random, &[1, 3, 17, 70])];
-    let mut tensors: Vec<ValueId> = Vec::new();
+    let mut tensors: Vec<ValueHandle> = Vec::new();
     for _ in 0..3 {
         let shape: Vec<usize> =
             (0..random.usize(..4)).map(|_| pick(random, &[sizes[0], sizes[1], 1])).collect();
@@ -194,7 +194,7 @@ fn random_graph(random: &mut Rng) -> Problem {
         ];
         random.shuffle(&mut variants);
         let added = variants.into_iter().find_map(|op| sketch.try_node(op, &inputs).ok());
-        let is_small = |value: &ValueId| {
+        let is_small = |value: &ValueHandle| {
             sketch
                 .builder
                 .type_of(*value)

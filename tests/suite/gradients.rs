@@ -4,7 +4,7 @@ use fastrand::Rng;
 use strew::Operand::{Input, Output, OutputGrad};
 use strew::{
     Code, CustomOp, DType, Fragment, Graph, Op, Options, Reduction, ScatterReduce, Site, Tensor, Ties, Type,
-    ValueId,
+    ValueHandle,
 };
 
 use crate::scatters::Recipe;
@@ -40,7 +40,12 @@ fn a_product_has_the_true_gradient_at_zeros() {
 }
 
 /// Adds a random op on `x`, which is `[4, 3]`, and `other`, which broadcasts to it. The result is `[4, 3]` too.
-pub fn random_layer(random: &mut Rng, sketch: &mut Sketch, x: ValueId, other: ValueId) -> ValueId {
+pub fn random_layer(
+    random: &mut Rng,
+    sketch: &mut Sketch,
+    x: ValueHandle,
+    other: ValueHandle,
+) -> ValueHandle {
     let mut list = |values: &[i64]| sketch.constant(integers(values));
     let (shape, first, last, ends, back) =
         (list(&[4, 3]), list(&[0]), list(&[-1]), list(&[i64::MIN]), list(&[2, 1]));

@@ -1,7 +1,7 @@
 //! Checking graphs and binding their inputs.
 
 use pretty_assertions::assert_eq;
-use strew::{Code, Graph, Op, Options, Tensor};
+use strew::{Code, Graph, GraphBuilder, Op, Options, Tensor};
 
 use crate::support::*;
 
@@ -136,4 +136,20 @@ fn integer_division_by_zero_is_an_error() {
         Code::Dtype,
         &["bool"],
     );
+}
+
+#[test]
+fn a_builder_refuses_the_values_of_another() {
+    let [mut own, mut other] = [GraphBuilder::new(), GraphBuilder::new()];
+    let [_, foreign] =
+        [&mut own, &mut other].map(|builder| builder.input("x", "f32[2]".parse().unwrap()).unwrap());
+    assert_fails(own.node("y", "Neg", [foreign]), Code::Graph, &["another builder"]);
+}
+
+#[test]
+fn a_size_that_data_decides_never_takes_an_input_s_name() {
+    let mut builder = GraphBuilder::new();
+    let x = builder.input("x", "f32[found#1]".parse().unwrap()).unwrap();
+    let found = builder.node("found", "NonZero", [x]).unwrap();
+    assert_ne!(builder.type_of(found).unwrap().shape()[1], builder.type_of(x).unwrap().shape()[0]);
 }

@@ -1,7 +1,7 @@
 //! Each rewrite fires where it should, and changes no result and no error.
 
 use fastrand::Rng;
-use strew::{DType, Op, Options, Reduction, ScatterReduce, Tensor, ValueId};
+use strew::{DType, Op, Options, Reduction, ScatterReduce, Tensor, ValueHandle};
 
 use crate::scatters::random_cut;
 use crate::support::*;
@@ -21,7 +21,7 @@ fn risky_indices(random: &mut Rng, shape: &[usize], size: usize) -> Tensor<'stat
     indices(random, DType::I64, shape, -(size as i64), size + beyond)
 }
 
-fn expand(sketch: &mut Sketch, value: ValueId, shape: &[i64]) -> ValueId {
+fn expand(sketch: &mut Sketch, value: ValueHandle, shape: &[i64]) -> ValueHandle {
     let shape = sketch.constant(integers(shape));
     sketch.node("Expand", &[value, shape])
 }

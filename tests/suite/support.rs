@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use strew::half::{bf16, f16};
-use strew::{Code, DType, Graph, GraphBuilder, Op, Options, Outputs, Result, Tensor, Type, ValueId};
+use strew::{Code, DType, Graph, GraphBuilder, Op, Options, Outputs, Result, Tensor, Type, ValueHandle};
 
 /// Calls `test` with each seed, and says which one failed.
 pub fn for_seeds(count: u64, test: impl Fn(&mut Rng)) {
@@ -92,7 +92,7 @@ pub struct Sketch {
 }
 
 impl Sketch {
-    pub fn input(&mut self, tensor: Tensor<'static>) -> ValueId {
+    pub fn input(&mut self, tensor: Tensor<'static>) -> ValueHandle {
         let name = self.name();
         let value =
             self.builder.input(&name, Type::new(tensor.dtype(), tensor.shape().iter().copied())).unwrap();
@@ -100,28 +100,28 @@ impl Sketch {
         value
     }
 
-    pub fn constant(&mut self, tensor: Tensor<'static>) -> ValueId {
+    pub fn constant(&mut self, tensor: Tensor<'static>) -> ValueHandle {
         let name = self.name();
         self.builder.constant(&name, tensor).unwrap()
     }
 
-    pub fn try_node(&mut self, op: impl Into<Op>, inputs: &[ValueId]) -> Result<ValueId> {
+    pub fn try_node(&mut self, op: impl Into<Op>, inputs: &[ValueHandle]) -> Result<ValueHandle> {
         let name = self.name();
         self.builder.node(&name, op, inputs.iter().copied())
     }
 
-    pub fn node(&mut self, op: impl Into<Op>, inputs: &[ValueId]) -> ValueId {
+    pub fn node(&mut self, op: impl Into<Op>, inputs: &[ValueHandle]) -> ValueHandle {
         self.try_node(op, inputs).unwrap()
     }
 
-    pub fn nodes<const N: usize>(&mut self, op: impl Into<Op>, inputs: &[ValueId]) -> [ValueId; N] {
+    pub fn nodes<const N: usize>(&mut self, op: impl Into<Op>, inputs: &[ValueHandle]) -> [ValueHandle; N] {
         let names: [String; N] = std::array::from_fn(|_| self.name());
         self.builder
             .node_with_outputs(names.each_ref().map(String::as_str), op, inputs.iter().copied().map(Some))
             .unwrap()
     }
 
-    pub fn finish(self, outputs: &[ValueId]) -> Problem {
+    pub fn finish(self, outputs: &[ValueHandle]) -> Problem {
         Problem { graph: self.builder.finish(outputs.iter().copied()).unwrap(), inputs: self.inputs }
     }
 
@@ -141,7 +141,7 @@ impl Problem {
     /// One node on these inputs.
     pub fn of(op: impl Into<Op>, inputs: impl IntoIterator<Item = Tensor<'static>>) -> Problem {
         let mut sketch = Sketch::default();
-        let inputs: Vec<ValueId> = inputs.into_iter().map(|tensor| sketch.input(tensor)).collect();
+        let inputs: Vec<ValueHandle> = inputs.into_iter().map(|tensor| sketch.input(tensor)).collect();
         let output = sketch.node(op, &inputs);
         sketch.finish(&[output])
     }

@@ -85,7 +85,7 @@ impl Inputs {
             let cuts = || text.match_indices('=').map(|(at, _)| (&text[..at], &text[at + 1..]));
             let named = cuts()
                 .find(|(name, _)| program.graph().inputs().any(|input| input.0 == *name))
-                .or(cuts().next());
+                .or(cuts().next().filter(|(_, file)| Path::new(file).exists()));
             let loaded = program.load_inputs(
                 named.map_or(argument.as_path(), |(_, file)| Path::new(file)),
                 named.map(|(name, _)| name),

@@ -21,23 +21,16 @@ pub struct Convert {
 
 impl Convert {
     pub fn execute(self) -> Outcome {
-        let files = [&self.input, &self.output];
-        let only_graphs = files.iter().any(|file| has_extension(file, "onnx"));
-        let either = files.iter().all(|file| has_extension(file, "json"));
-        if !only_graphs {
+        if !has_extension(&self.input, "onnx") {
             match strew::load_tensors(&self.input) {
                 Ok(tensors) => {
-                    return Ok(strew::save_tensors(
-                        &self.output,
-                        tensors.iter().map(|(name, tensor)| (name.as_str(), tensor)),
-                    )?);
+                    let tensors = tensors.iter().map(|(name, tensor)| (name.as_str(), tensor));
+                    return Ok(strew::save_tensors(&self.output, tensors)?);
                 }
-                Err(error) if !either => return Err(error.into()),
-                // A graph has a list of outputs, which is no tensor. Any other fault is the tensors' own.
-                Err(error) if !error.faults().any(|fault| fault.json_path() == "$.outputs") => {
-                    return Err(error.into());
-                }
-                Err(_) => {}
+                // A graph has a list of outputs, which is no tensor.
+                Err(error) if error.faults().any(|fault| fault.json_path() == "$.outputs") => {}
+                Err(_) if has_extension(&self.output, "onnx") && has_extension(&self.input, "json") => {}
+                Err(error) => return Err(error.into()),
             }
         }
         Ok(self.dialect.save(&Graph::load(&self.input)?, &self.output)?)

@@ -16,23 +16,17 @@ impl Tensor<'static> {
 
 /// One tensor, which is called `stem`, or an object of named ones.
 pub(in crate::format) fn read_tensors(json: &Json, stem: &str, selection: &Selection) -> Result<Vec<Named>> {
-    let read = |name: &str, json: &Json, alone: bool| {
-        selection
-            .pick(name, alone)
-            .map(|(name, declared)| Ok((name, read_tensor(json, declared)?)))
-            .transpose()
+    let read = |picked: Option<(String, Option<&Type>)>, json: &Json| {
+        picked.map(|(name, declared)| Ok((name, read_tensor(json, declared)?))).transpose()
     };
     match &json.kind {
         Kind::Object(fields) if json.get("dtype").is_none_or(|dtype| dtype.text().is_err()) => {
-            let tensors =
-                json.fields(
-                    |name, json| {
-                        if name == "$schema" { Ok(None) } else { read(name, json, fields.len() == 1) }
-                    },
-                );
+            let tensors = json.fields(|name, json| {
+                if name == "$schema" { Ok(None) } else { read(selection.pick(name, fields.len() == 1), json) }
+            });
             Ok(tensors?.into_iter().flatten().collect())
         }
-        _ => Ok(read(stem, json, true)?.into_iter().collect()),
+        _ => Ok(read(selection.pick_unnamed(stem), json)?.into_iter().collect()),
     }
 }
 
@@ -123,7 +117,7 @@ fn read_element(json: &Json, dtype: DType) -> Result<Scalar> {
         }
         _ => json.number()?,
     };
-    // Past 2^53, a number in exponent form has already been rounded.
+    // Past 2^53, a number with a fraction has been rounded to a whole one.
     let exact = |_: &Scalar| matches!(value, Scalar::Int(_)) || value.to_f64().abs() <= (1u64 << 53) as f64;
     let fitted = if dtype.is_float() { Some(value) } else { value.fit(dtype).filter(exact) };
     fitted.ok_or_else(|| {

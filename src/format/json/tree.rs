@@ -155,11 +155,7 @@ impl<'a> Json<'a> {
     /// Exact for an integer, with or without `.0`.
     pub fn number(&self) -> Result<Scalar> {
         let Kind::Number(text) = self.kind else { return Err(self.unexpected("a number")) };
-        let whole = text
-            .split_once('.')
-            .filter(|(_, fraction)| fraction.bytes().all(|digit| digit == b'0'))
-            .map_or(text, |(whole, _)| whole);
-        let integer = whole.parse().ok().filter(|_| whole != "-0").map(Scalar::Int);
+        let integer = whole_number(text).map(Scalar::Int);
         integer.or_else(|| text.parse().ok().map(Scalar::Float)).ok_or_else(|| self.unexpected("a number"))
     }
 
@@ -227,4 +223,19 @@ impl<'a> Json<'a> {
     ) -> Result<T> {
         self.optional(key, interpret)?.ok_or_else(|| fault!(Parse, "the key `{key}` is missing"))
     }
+}
+
+/// The exact value of a whole number, also where it is written as `2.0` or `1.5e18`. Negative zero is none.
+fn whole_number(text: &str) -> Option<i128> {
+    /// No integer dtype has more digits.
+    const MOST_DIGITS: u32 = 20;
+    let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
+    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    let fraction = fraction.trim_end_matches('0');
+    let zeros = exponent.parse::<u32>().ok()?.checked_sub(fraction.len().try_into().ok()?)?;
+    let digits: i128 =
+        if fraction.is_empty() { whole.parse() } else { [whole, fraction].concat().parse() }.ok()?;
+    let value = digits.checked_mul(10i128.checked_pow(zeros)?)?;
+    let is_short = zeros == 0 || value.unsigned_abs() < 10u128.pow(MOST_DIGITS);
+    (is_short && (value != 0 || !text.starts_with('-'))).then_some(value)
 }

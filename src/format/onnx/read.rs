@@ -1,6 +1,6 @@
 //! Reads a model. Declared shapes are trusted only for the inputs, since exporters get the others wrong.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::Path;
 
 use indexmap::IndexMap;
@@ -10,7 +10,7 @@ use super::tensor::{read_dtype, read_tensor};
 use super::upgrade::{self, NEWEST_OPSET};
 use super::{GRAPHCORE_DOMAIN, is_standard, proto};
 use crate::error::{Result, ensure, fault};
-use crate::ir::{Attribute, Dim, Graph, NamedNode, Op, Type, ValueId};
+use crate::ir::{Attribute, Dim, Graph, NamedNode, Op, Origin, Type, ValueId};
 use crate::ops::{Assembler, is_built_in};
 use crate::runtime::Options;
 use crate::tensor::{Scalar, Tensor};
@@ -52,7 +52,7 @@ pub(in crate::format) fn read_model(bytes: &[u8], folder: Option<&Path>) -> Resu
         let ops: Vec<String> = reader
             .unsupported
             .iter()
-            .map(|(op, (count, first))| format!("{op} ({count} times, first at `{first}`)"))
+            .map(|(op, (count, first))| format!("{op} ({count} in all, first at `{first}`)"))
             .collect();
         return Err(fault!(Unsupported, "the model has ops that strew lacks: {}", ops.join(", "))
             .with_help("`strew ops` lists those that it has"));
@@ -184,6 +184,7 @@ impl Reader<'_> {
         ensure!(node.inputs.len() == 1, Arity, "If has one input, but the node gives {}", node.inputs.len());
         let condition = self.assembler.lookup(&node.inputs[0])?;
         let holds = condition.map(|condition| decide(&self.assembler.graph, condition)).transpose()?;
+        self.assembler.graph.assert_guessed_ranks();
         // Without a condition both are read, for the sake of the ops that they lack.
         for (name, _) in [("then_branch", true), ("else_branch", false)]
             .into_iter()
@@ -227,8 +228,7 @@ fn decide(graph: &Graph, condition: ValueId) -> Result<bool> {
         Shape,
         "the condition `{name}` is {ty}, but must have one element"
     );
-    let value =
-        graph.fact(condition).tensor().map_or_else(|| compute(graph, condition), |known| Ok(Some(known)))?;
+    let value = compute(graph, condition)?;
     let help = "export the model with the branch that you need, or with fixed sizes";
     let unknown = || {
         fault!(
@@ -240,16 +240,33 @@ fn decide(graph: &Graph, condition: ValueId) -> Result<bool> {
     Ok(!value.ok_or_else(unknown)?.get(0).same_number(Scalar::Int(0)))
 }
 
-/// Runs what `value` needs, unless that includes an input.
+/// Runs what `value` needs, back to the values that inference knows, unless that includes an input.
 fn compute(graph: &Graph, value: ValueId) -> Result<Option<Tensor<'static>>> {
+    if let Some(known) = graph.fact(value).tensor() {
+        return Ok(Some(known));
+    }
+    let (mut known, mut nodes) = (Vec::new(), BTreeSet::new());
     let (mut seen, mut waiting) = (HashSet::from([value]), vec![value]);
     while let Some(next) = waiting.pop() {
-        match graph.producer(next) {
-            Some(node) => waiting.extend(node.present_inputs().filter(|&input| seen.insert(input))),
-            None if graph.fact(next).constant.is_none() => return Ok(None),
-            None => {}
+        match (graph.fact(next).tensor(), graph.values[next.0].origin) {
+            (Some(tensor), _) => known.push((next, tensor)),
+            (None, Origin::Node(node)) => {
+                nodes.insert(node);
+                waiting.extend(graph.nodes[node].present_inputs().filter(|&input| seen.insert(input)));
+            }
+            (None, _) => return Ok(None),
         }
     }
-    let closed = Graph { inputs: Vec::new(), outputs: vec![value], ..graph.clone() };
-    closed.compile(&Options::default())?.run(Vec::<(&str, _)>::new())?.take(graph.name(value)).map(Some)
+    let (mut closed, mut copies) = (Graph::default(), HashMap::new());
+    for (value, tensor) in known {
+        copies.insert(value, closed.add_constant(graph.name(value), tensor)?);
+    }
+    for node in nodes.into_iter().map(|node| &graph.nodes[node]) {
+        let inputs = node.inputs.iter().map(|input| input.map(|input| copies[&input])).collect();
+        let (copy, facts) = closed.set_up(&node.name, &node.op, None, inputs, node.wanted.clone())?;
+        copies.extend(node.outputs.iter().copied().zip(closed.push_named_after(&node.name, copy, facts)?));
+    }
+    closed.add_output(copies[&value]);
+    let mut outputs = closed.compile(&Options::default())?.run(Vec::<(&str, _)>::new())?;
+    outputs.take(closed.name(copies[&value])).map(Some)
 }

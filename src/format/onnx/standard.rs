@@ -3,9 +3,10 @@
 use super::standard_indexed;
 use crate::error::Result;
 use crate::ir::Operand::{Absent, Input};
-use crate::ir::{Fragment, Node, Op, Operand, Site};
+use crate::ir::{Attribute, Fragment, Node, Op, Operand, Site};
 use crate::ops::combinator::ProductOfOthers;
 use crate::ops::indexed::{Gather, InRange, Initial, OnnxScatter, OtherFactors, Scatter};
+use crate::ops::layout::Transpose;
 use crate::program::Reduction;
 use crate::tensor::{DType, Scalar};
 
@@ -41,6 +42,23 @@ pub(super) fn respell(node: &Node, site: &Site, f: &Fragment) -> Result<bool> {
             let kept = f.add("Slice", [positions].into_iter().chain(inputs(2)));
             f.reshape(f.add("ScatterElements", [flat(zeros), flat(kept), flat(Input(0))]), Input(1))
         }
+        "Transpose" if node.op.attribute("perm").is_some_and(has_negatives) => {
+            let order = node.operator_as::<Transpose>().map(|op| op.order(site.rank(0))).transpose()?;
+            f.transpose(Input(0), order.unwrap_or_default())
+        }
+        "Relu" if site.dtype(0).is_integer() => f.add("Max", [Input(0), f.number(0.0, site.dtype(0))]),
+        "Squeeze" if site.input(1).is_some_and(|axes| axes.element_count() == Some(0)) => Input(0),
+        "Clip" if site.inputs[1..].iter().flatten().any(|bound| !bound.ty.shape.is_empty()) => {
+            let scalar = |bound| if bound == Absent { bound } else { f.reshape(bound, f.axes([])) };
+            f.add("Clip", [Input(0)].into_iter().chain(inputs(1).map(scalar)))
+        }
+        name if needs_i64(name, site) => {
+            let is_data = |position: usize| position == 0 || matches!(name, "MatMul" | "Gemm");
+            let widen = |(position, input)| {
+                if is_data(position) && input != Absent { f.cast(input, DType::I64) } else { input }
+            };
+            f.cast(f.add(node.op.clone(), inputs(0).enumerate().map(widen)), site.dtype(0))
+        }
         "Max" if is_bool => chain("Or"),
         "Min" if is_bool => chain("And"),
         "Sum" if site.dtype(0).is_integer() => chain("Add"),
@@ -55,6 +73,24 @@ pub(super) fn respell(node: &Node, site: &Site, f: &Fragment) -> Result<bool> {
     };
     f.result(0, result);
     Ok(true)
+}
+
+fn has_negatives(list: &Attribute) -> bool {
+    list.as_list().unwrap_or_default().iter().any(|item| item.as_i64().is_some_and(i64::is_negative))
+}
+
+/// Whether ONNX has the op for wide or signed integers only, or would let a mean's sum wrap.
+fn needs_i64(op: &str, site: &Site) -> bool {
+    let Some(dtype) = site.input(0).map(|ty| ty.dtype).filter(|dtype| dtype.is_integer()) else {
+        return false;
+    };
+    match op {
+        "Neg" => dtype.integer_range().0 == 0,
+        "Pow" => !matches!(dtype, DType::I32 | DType::I64),
+        "MatMul" | "Gemm" | "ReduceSum" => dtype.size() < 4,
+        "ReduceMean" => dtype.size() < 8,
+        _ => false,
+    }
 }
 
 fn internal(node: &Node, site: &Site, f: &Fragment) -> Option<Operand> {

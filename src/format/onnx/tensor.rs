@@ -108,7 +108,7 @@ fn read_external(
     let offset = number("offset")?.unwrap_or(0);
     let rest = file.metadata().map_err(failed)?.len().saturating_sub(offset);
     let needed = (crate::limits::element_count(shape)? as u64).saturating_mul(dtype.size() as u64);
-    let available = number("length")?.unwrap_or(needed).min(rest);
+    let available = number("length")?.filter(|&length| length > 0).unwrap_or(needed).min(rest);
     let read = |bytes: &mut [u8]| {
         file.seek(SeekFrom::Start(offset)).and_then(|_| file.read_exact(bytes)).map_err(failed)
     };

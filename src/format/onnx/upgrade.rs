@@ -86,15 +86,20 @@ pub(super) fn upgrade(node: &mut NamedNode, opset: i64, assembler: &mut Assemble
             "{op} of opset {opset} is supported on the last axis only"
         );
     } else if is_alias(&op) {
-        let axes = node
-            .inputs
-            .drain(1..)
-            .next()
-            .and_then(|axes| assembler.graph.fact(assembler.graph.find(&axes).ok()?).integers());
+        let reduces_all = node
+            .op
+            .attributes
+            .shift_remove("noop_with_empty_axes")
+            .is_none_or(|flag| flag.as_i64() == Some(0));
+        let axes = match node.inputs.drain(1..).find(|axes| !axes.is_empty()) {
+            Some(axes) => {
+                assembler.graph.find(&axes).ok().and_then(|axes| assembler.graph.fact(axes).integers())
+            }
+            None => (&*op == "ReduceProd" && reduces_all).then(|| (0..ty.shape.len() as i128).collect()),
+        };
         let Some(&[axis]) = axes.as_deref() else {
             return Err(fault!(Unsupported, "{op} is supported along one constant axis only"));
         };
-        node.op.attributes.shift_remove("noop_with_empty_axes");
         node.op = match &*op {
             "CumSum" => node.op.renamed("AssociativeScan").with("operator", "sum"),
             _ => node

@@ -168,17 +168,21 @@ impl Writer {
             attributes.push(("num_outputs".into(), node.outputs.len().into()));
         }
 
-        // ONNX wants sizes, axes and most indices as i64.
+        // ONNX wants sizes, axes and most indices as i64, and the first two as vectors.
         let mut inputs = node.inputs.clone();
-        for (input, _) in inputs
-            .iter_mut()
-            .zip(&definition.inputs)
-            .filter(|(_, port)| port.dtypes == DTypes::Integer && op != "Mod" && domain.is_empty())
-        {
-            if input.is_some_and(|input| self.graph.ty(input).dtype != DType::I64) {
+        for (input, port) in inputs.iter_mut().zip(&definition.inputs) {
+            let is_integers = port.dtypes == DTypes::Integer && op != "Mod" && domain.is_empty();
+            let Some(ty) = input.filter(|_| is_integers).map(|input| self.graph.ty(input).clone()) else {
+                continue;
+            };
+            if ty.dtype != DType::I64 {
                 *input = Some(
                     self.add(node, &Op::new("Cast").with("to", DType::I64), vec![*input], vec![true])?[0],
                 );
+            }
+            if ty.shape.is_empty() && port.name != "indices" {
+                let axes = self.constant(node, vec![0i64].into())?;
+                *input = Some(self.add(node, &Op::new("Unsqueeze"), vec![*input, axes], vec![true])?[0]);
             }
         }
         let outputs = if domain.is_empty() || node.wanted.last() == Some(&true) {

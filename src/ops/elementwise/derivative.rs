@@ -68,9 +68,11 @@ impl Application {
             Function::Tanh => vec![times(g, f.add("Sub", [number(1.0), times(y, y)]))],
             Function::Sigmoid => vec![times(g, times(y, f.add("Sub", [number(1.0), y])))],
             Function::Relu => vec![f.keep(f.add("Greater", [y, number(0.0)]), g, dtype)],
-            Function::LeakyRelu(alpha) => vec![f.add("Where", [positive(), g, times(g, number(alpha))])],
+            Function::LeakyRelu(alpha) => {
+                vec![f.add("Where", [positive(), g, times(g, number(alpha.to_f64()))])]
+            }
             Function::Elu(alpha) => {
-                vec![f.add("Where", [positive(), g, times(g, f.add("Add", [y, number(alpha)]))])]
+                vec![f.add("Where", [positive(), g, times(g, f.add("Add", [y, number(alpha.to_f64())]))])]
             }
             Function::Where => {
                 vec![Operand::Absent, f.keep(a, g, dtype), f.add("Where", [a, number(0.0), g])]

@@ -2,7 +2,7 @@
 
 use super::Function;
 use crate::program::{Binary, ExprBuilder, Term, Unary};
-use crate::tensor::DType;
+use crate::tensor::{DType, Scalar};
 
 impl Function {
     /// `operands` has `None` for an optional input that is left out.
@@ -43,6 +43,7 @@ impl Function {
             Function::Pow => {
                 let common = match (dtype.is_float(), e.dtype(terms[1])) {
                     (true, exponent) if exponent == dtype => dtype,
+                    (false, DType::U64) => DType::U64,
                     (false, exponent) if exponent.is_integer() => DType::I64,
                     _ => DType::F64,
                 };
@@ -79,8 +80,8 @@ fn rounded_once(e: &mut ExprBuilder, x: Term, formula: impl FnOnce(&mut ExprBuil
 }
 
 /// `alpha * below` where `x` is negative, else `x`.
-fn scale_negatives(e: &mut ExprBuilder, x: Term, alpha: f64, below: Term) -> Term {
-    let (zero, alpha) = (e.number(0.0, x), e.number(alpha, x));
+fn scale_negatives(e: &mut ExprBuilder, x: Term, alpha: Scalar, below: Term) -> Term {
+    let (zero, alpha) = (e.number(0.0, x), e.number(alpha.to_f64(), x));
     let (negative, scaled) = (e.binary(Binary::Less, x, zero), e.binary(Binary::Mul, alpha, below));
     e.choose(negative, scaled, x)
 }

@@ -10,7 +10,7 @@ use crate::error::{Result, ensure};
 use crate::ir::Operand::{Absent, Input, Output, OutputGrad};
 use crate::ir::{Fact, Fragment, Inputs, Operator, Site, Streams};
 use crate::program::{Lowering, Source};
-use crate::tensor::DType;
+use crate::tensor::{DType, Scalar};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Function {
@@ -34,8 +34,8 @@ pub(crate) enum Function {
     Tanh,
     Sigmoid,
     Relu,
-    LeakyRelu(f64),
-    Elu(f64),
+    LeakyRelu(Scalar),
+    Elu(Scalar),
     Equal,
     Less,
     LessOrEqual,

@@ -106,6 +106,7 @@ fn squeezed(site: &Site) -> Result<Vec<Dim>> {
         // A name is taken not to be 1. Inference runs again once it is known.
         if shape.iter().any(|dim| dim.integer().is_none()) {
             site.defer();
+            site.guesses_rank.set(true);
         }
         return Ok(shape.iter().filter(|dim| !dim.is(1)).cloned().collect());
     }
