@@ -109,4 +109,9 @@ impl Operator for AssociativeScan {
     fn lower(&self, site: &Site, lowering: &mut Lowering, inputs: &Inputs) -> Result<Vec<Source>> {
         self.combiner.lower(site, lowering, inputs, Some(self.scan))
     }
+
+    /// So that a slice is read where it lies.
+    fn absorbs(&self, _: &Site, _: usize) -> bool {
+        true
+    }
 }

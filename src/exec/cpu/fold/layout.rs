@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use crate::error::Result;
 use crate::exec::cpu::Workers;
+use crate::machine::vectorized;
 use crate::program::Fold;
 
 const CHUNK: usize = Fold::CHUNK;
@@ -37,6 +38,16 @@ pub(super) struct Batch {
 impl Runs {
     pub fn lanes(&self) -> usize {
         self.starts.len() * self.width
+    }
+
+    /// The elements, if they are a single step with no gaps.
+    pub fn as_one_piece(&self) -> Option<Range<usize>> {
+        let piece = *self.starts.first()?..self.starts.last()? + self.width;
+        (self.steps == 1 && piece.len() == self.lanes()).then_some(piece)
+    }
+
+    fn extend(&mut self, first: usize, spacing: usize, count: usize) {
+        vectorized!(self.starts.extend((0..count).map(|at| first + at * spacing)));
     }
 }
 
@@ -103,8 +114,8 @@ impl Layout {
                     if count == 1 || last_len == CHUNK { usize::MAX } else { (count - 1 - place).max(1) };
                 let (runs, spacing) = (batch.elements.starts.len(), batch.elements.steps * self.inner);
                 let taken = alike.min(chunks.end - chunk).min(most_runs - runs);
-                batch.elements.starts.extend((0..taken).map(|at| start + at * spacing + column));
-                batch.totals.starts.extend((chunk..chunk + taken).map(|chunk| chunk * self.inner + column));
+                batch.elements.extend(start + column, spacing, taken);
+                batch.totals.extend(chunk * self.inner + column, self.inner, taken);
                 if let Some(marked) = marked {
                     batch
                         .marked

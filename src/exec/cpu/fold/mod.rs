@@ -16,7 +16,7 @@ use crate::program::{Fold, Scan, Source};
 use crate::tensor::{Buffer, DType};
 
 /// Enough that each instruction of the body is worth its dispatch, and few enough to stay in cache.
-const LANES: usize = 512;
+const LANES: usize = 1024;
 
 /// For each operand of the body, its elements. An output that nobody reads is empty.
 type Inputs<'a> = [&'a [u8]];
@@ -120,7 +120,6 @@ impl Folder<'_> {
                 for &run in if turn == 0 { &batch.marked[..] } else { &[] } {
                     plane.copy(element, total, run * width..(run + 1) * width);
                 }
-                plane.prefetch(inputs, &batch.elements, turn);
             }
             plane.store(rows(0)[1 + usize::from(scan.exclusive)], outputs, &batch.elements, base);
             Ok(())
@@ -142,11 +141,8 @@ impl Folder<'_> {
                 true => plane.set_neutral(0, lanes),
                 false => plane.copy(FIRST_ELEMENT, 1, 0..lanes),
             }
-            for turn in 0..steps {
-                if seeded || turn > 0 {
-                    plane.combine(turn, FIRST_ELEMENT + turn, lanes)?;
-                }
-                plane.prefetch(inputs, &batch.elements, turn);
+            for turn in usize::from(!seeded)..steps {
+                plane.combine(turn, FIRST_ELEMENT + turn, lanes)?;
             }
             plane.store(steps, outputs, &batch.totals, base);
             Ok(())

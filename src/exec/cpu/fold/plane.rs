@@ -9,7 +9,7 @@ use fearless_simd::u32x4;
 use super::layout::Runs;
 use crate::error::Result;
 use crate::exec::cpu::lanes::{Lanes, fill, register_starts};
-use crate::machine::{CACHE_LINE, prefetch, vectorized};
+use crate::machine::{prefetch, vectorized};
 use crate::program::Fold;
 use crate::tensor::{Buffer, DType, with_word};
 
@@ -84,16 +84,6 @@ impl<'a> Plane<'a> {
         }
     }
 
-    /// Starts fetching one step's share of what follows `runs`, if they lie one after another.
-    pub fn prefetch(&self, inputs: &[&[u8]], runs: &Runs, step: usize) {
-        if let (1, Some(last)) = (runs.stride, runs.starts.last()) {
-            let (first, len) = (last + runs.steps + step * runs.lanes(), runs.lanes());
-            for (input, size) in inputs.iter().zip(self.dtypes.iter().map(|dtype| dtype.size())) {
-                (first * size..(first + len) * size).step_by(CACHE_LINE).for_each(|at| prefetch(input, at));
-            }
-        }
-    }
-
     fn start(&self, row: usize, operand: usize) -> usize {
         row * self.row_bytes() + self.starts[operand]
     }
@@ -105,6 +95,10 @@ impl<'a> Plane<'a> {
 
 type Quad = [u32; 4];
 
+/// How many words ahead a transposition prefetches. It asks for one line with each that it moves, since the
+/// processor drops requests that come in a burst.
+const AHEAD: usize = 2048;
+
 /// The runs that can be moved in squares of 4 x 4 words: whole chunks of neighbours, four at a time.
 fn in_squares<W>(runs: &Runs) -> &[[usize; 4]] {
     if size_of::<W>() == 4 && runs.stride == 1 && runs.steps == Fold::CHUNK {
@@ -115,6 +109,9 @@ fn in_squares<W>(runs: &Runs) -> &[[usize; 4]] {
 }
 
 fn load<W: Pod>(input: &[W], runs: &Runs, rows: &mut [W], row_len: usize) {
+    if let Some(piece) = runs.as_one_piece() {
+        return rows[..piece.len()].copy_from_slice(&input[piece]);
+    }
     let squares = in_squares::<W>(runs);
     if !squares.is_empty() {
         let (input, mut rows) =
@@ -122,6 +119,7 @@ fn load<W: Pod>(input: &[W], runs: &Runs, rows: &mut [W], row_len: usize) {
         let rows: [&mut [Quad]; Fold::CHUNK] =
             std::array::from_fn(|_| &mut rows.next().unwrap_or_default()[..squares.len()]);
         vectorized!(simd => for (column, starts) in squares.iter().enumerate() {
+            starts.iter().for_each(|start| prefetch(input, start + AHEAD));
             let chunk = |lane: usize| input[starts[lane]..][..Fold::CHUNK].as_chunks::<4>().0;
             let (a, b, c, d) = (chunk(0), chunk(1), chunk(2), chunk(3));
             for quad in 0..Fold::CHUNK / 4 {
@@ -145,12 +143,16 @@ fn load<W: Pod>(input: &[W], runs: &Runs, rows: &mut [W], row_len: usize) {
 }
 
 fn store<W: Pod>(rows: &[W], row_len: usize, runs: &Runs, base: usize, out: &mut [W]) {
+    if let Some(piece) = runs.as_one_piece() {
+        return out[piece.start - base..piece.end - base].copy_from_slice(&rows[..piece.len()]);
+    }
     let squares = in_squares::<W>(runs);
     if !squares.is_empty() {
         let (out, rows) = (cast_slice_mut::<_, u32>(out), cast_slice::<_, Quad>(rows));
         let rows: [&[Quad]; Fold::CHUNK] =
             std::array::from_fn(|step| &rows[step * row_len / 4..][..squares.len()]);
         vectorized!(simd => for (column, starts) in squares.iter().enumerate() {
+            starts.iter().for_each(|start| prefetch(out, start - base + AHEAD));
             let mut chunks = [[[0; 4]; Fold::CHUNK / 4]; 4];
             for quad in 0..Fold::CHUNK / 4 {
                 let row = |step: usize| rows[4 * quad + step][column];
