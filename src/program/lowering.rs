@@ -62,6 +62,14 @@ impl Lowering {
         Source::viewing(self.store(source), source.dtype(), View::dense(shape))
     }
 
+    /// The source with its elements one after another, anywhere in a register.
+    pub fn contiguous(&mut self, source: &Source) -> Source {
+        match source.as_view() {
+            Some((_, view)) if view.is_contiguous() && view.len() > 0 => source.clone(),
+            _ => self.reshape(source, &source.shape),
+        }
+    }
+
     /// The source as a strided view of a register.
     pub fn view(&mut self, source: &Source) -> (Reg, View) {
         match source.as_view() {

@@ -9,7 +9,9 @@ use crate::program::{Extent, IndexLayout};
 const LEAST_BYTES_PER_THREAD: usize = 1 << 20;
 /// Independent parts for each thread, so that a slow one does not hold up the rest.
 const PARTS_PER_THREAD: usize = 4;
-const SAMPLES_PER_TILE: usize = 128;
+/// One index in this many is sampled, and for each tile at least [`LEAST_SAMPLES`].
+const SAMPLING: usize = 512;
+const LEAST_SAMPLES: usize = 128;
 
 pub(super) fn plan(work: &Work, threads: usize, request: &Request) -> Tiling {
     let Extent { groups, slots, columns, updates } = work.extent;
@@ -37,7 +39,8 @@ pub(super) fn plan(work: &Work, threads: usize, request: &Request) -> Tiling {
         parts.slots = most.slots.min(left / parts.columns);
     } else if columns > 1 || table_bytes > cache {
         // Otherwise picking out its own indices would cost each tile as much as doing all the work.
-        sample = sample_slots(request, left * SAMPLES_PER_TILE);
+        sample =
+            sample_slots(request, (updates / SAMPLING).clamp(left * LEAST_SAMPLES, 8 * left * LEAST_SAMPLES));
         let hottest = sample.chunk_by(|a, b| a == b).map(<[_]>::len).max().unwrap_or(0);
         // No cut of the slots can share out a single one.
         let shares = (sample.len() * 5 / 4).checked_div(hottest).unwrap_or(left).max(1);
@@ -58,7 +61,7 @@ pub(super) fn plan(work: &Work, threads: usize, request: &Request) -> Tiling {
     }
 
     let mut tiling = Tiling::even(work.extent, parts, grain);
-    if parts.slots > 1 && !sample.is_empty() && updates >= slots {
+    if parts.slots > 1 && updates >= slots && is_uneven(&tiling.slots, &sample) {
         // Equal shares of the updates, not of the slots.
         tiling.slots = (0..parts.slots)
             .map(|part| if part == 0 { 0 } else { sample[part * sample.len() / parts.slots] })
@@ -67,6 +70,13 @@ pub(super) fn plan(work: &Work, threads: usize, request: &Request) -> Tiling {
         tiling.slots.dedup();
     }
     tiling
+}
+
+/// Whether a part between these cuts has more of the sorted sample than chance explains.
+fn is_uneven(cuts: &[usize], sample: &[usize]) -> bool {
+    let share = sample.len() / (cuts.len() - 1);
+    let below = |cut: usize| sample.partition_point(|&slot| slot < cut);
+    cuts.windows(2).any(|part| below(part[1]) - below(part[0]) > share + 2 * share.isqrt())
 }
 
 /// As near to `tiles` as the shape allows. Of equal counts, the one that cuts the most dimensions.

@@ -133,7 +133,7 @@ impl Combiner {
         };
         let from = &inputs[0].shape;
         let fold = Fold {
-            inputs: inputs.iter().map(|input| lowering.reshape(input, from)).collect(),
+            inputs: inputs.iter().map(|input| lowering.contiguous(input)).collect(),
             outer: from[..axis].iter().product(),
             len: from[axis],
             inner: from[axis + 1..].iter().product(),
