@@ -136,21 +136,14 @@ impl<'a, T: Widen<A>, A: Arithmetic> Call<'a, T, A> {
         let pieces = scales.len() / self.targets.len();
         let piece = width / pieces;
         vectorized!(simd => self.for_each_row(
-                   #[inline(always)]
-                   |at, mut row, mut update| {
-                       for scale in &scales[at * pieces..][..pieces] {
-                           let (piece, scale) = (if PIECE == 0 { piece } else { PIECE }, scale.widen());
-                           let (sums, terms);
-                           ((sums, row), (terms, update)) = (row.split_at_mut(piece), update.split_at(piece));
-                           fold_row(
-        simd, sums,
-                               terms,
-                               #[inline(always)]
-                               |sum, term| sum.add(term.mul(scale)),
-                           );
-                       }
-                   }
-               ));
+            #[inline(always)]
+            |at, mut row, mut update| for scale in &scales[at * pieces..][..pieces] {
+                let (piece, scale) = (if PIECE == 0 { piece } else { PIECE }, scale.widen());
+                let (sums, terms);
+                ((sums, row), (terms, update)) = (row.split_at_mut(piece), update.split_at(piece));
+                fold_row(simd, sums, terms, #[inline(always)] |sum, term| sum.add(term.mul(scale)));
+            }
+        ));
     }
 
     /// Visits each entry's row of the values and its update, while those of a later entry are being fetched.
