@@ -37,7 +37,7 @@ pub(super) fn plan(work: &Work, threads: usize, request: &Request) -> Tiling {
     } else if work.layout == IndexLayout::PerElement && most.columns > 1 {
         parts.columns = most.columns.min(left);
         parts.slots = most.slots.min(left / parts.columns);
-    } else if columns > 1 || table_bytes > cache {
+    } else if row_bytes.saturating_mul(left) > 32 || table_bytes > cache {
         // Otherwise picking out its own indices would cost each tile as much as doing all the work.
         sample =
             sample_slots(request, (updates / SAMPLING).clamp(left * LEAST_SAMPLES, 8 * left * LEAST_SAMPLES));

@@ -34,8 +34,11 @@ impl Recipe<'_> {
 
     /// The shapes of the updates and of the table, and the axis.
     fn shapes(&self, random: &mut Rng) -> (Vec<usize>, Vec<usize>, usize) {
-        let widths: &[usize] =
-            if self.elements < 100 { &[1, 2, 3] } else { &[1, 1, 2, 3, 4, 7, 8, 16, 23, 64, 150] };
+        let widths: &[usize] = if self.elements < 100 {
+            &[1, 2, 3]
+        } else {
+            &[1, 1, 1, 2, 3, 4, 5, 8, 9, 16, 17, 32, 39, 64, 150]
+        };
         let outer: Vec<usize> = (0..pick(random, &[0, 0, 1, 2]))
             .map(|_| pick(random, &[1, 2, 3, widths[widths.len() - 1] / 10 + 1]))
             .collect();

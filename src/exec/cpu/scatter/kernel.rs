@@ -60,9 +60,10 @@ impl<'a, T: Widen<A>, A: Arithmetic> Call<'a, T, A> {
             2 if const { A::FLOAT } => self.fold_narrow::<2>(f),
             3 if const { A::FLOAT } => self.fold_narrow::<3>(f),
             4 if const { A::FLOAT } => self.fold_narrow::<4>(f),
-            8 if const { A::FLOAT } => self.fold_wide::<8>(f),
-            16 if const { A::FLOAT } => self.fold_wide::<16>(f),
-            _ => self.fold_wide::<0>(f),
+            5..=8 if const { A::FLOAT } => self.fold_short::<4>(f),
+            9..=16 if const { A::FLOAT } => self.fold_short::<8>(f),
+            17..=32 if const { A::FLOAT } => self.fold_short::<16>(f),
+            _ => self.fold_wide(f),
         }
     }
 
@@ -112,10 +113,26 @@ impl<'a, T: Widen<A>, A: Arithmetic> Call<'a, T, A> {
         }
     }
 
-    /// `WIDTH` is the width, or 0 for any.
+    /// Rows that two vectors of `N` cover, one from each end. Both are read before either is written, so
+    /// they agree where they overlap.
     #[inline(never)]
-    fn fold_wide<const WIDTH: usize>(self, f: impl Fn(A, A) -> A + Copy) {
-        vectorized!(simd => Call { width: if WIDTH == 0 { self.width } else { WIDTH }, ..self }.for_each_row(
+    fn fold_short<const N: usize>(self, f: impl Fn(A, A) -> A + Copy) {
+        // The clamp changes nothing, but lets the compiler drop the loops and checks that depend on the width.
+        vectorized!(simd => Call { width: self.width.clamp(N + 1, 2 * N), ..self }.for_each_row(
+            #[inline(always)]
+            |_, row, update| {
+                let last = row.len() - N;
+                let head = folded::<T, A, N>(simd, row, update, f);
+                let tail = folded::<T, A, N>(simd, &row[last..], &update[last..], f);
+                row[..N].copy_from_slice(&head);
+                row[last..].copy_from_slice(&tail);
+            }
+        ));
+    }
+
+    #[inline(never)]
+    fn fold_wide(self, f: impl Fn(A, A) -> A + Copy) {
+        vectorized!(simd => self.for_each_row(
             #[inline(always)]
             |_, row, update| fold_row(simd, row, update, f)
         ));
@@ -191,19 +208,30 @@ fn fold_pieces<'a, T: Widen<A>, A: Arithmetic, const N: usize>(
     simd: impl Simd,
     row: &'a mut [A],
     update: &'a [T],
-    f: impl Fn(A, A) -> A,
+    f: impl Fn(A, A) -> A + Copy,
 ) -> (&'a mut [A], &'a [T]) {
     let ((pieces, rest), (updates, update_rest)) = (row.as_chunks_mut::<N>(), update.as_chunks::<N>());
     for (piece, update) in pieces.iter_mut().zip(updates) {
-        let (mut folded, update) = (*piece, T::widen_vector(simd, *update));
-        for (value, update) in folded.iter_mut().zip(update) {
-            *value = f(*value, update);
-        }
-        *piece = folded;
+        *piece = folded(simd, piece, update, f);
         // Or the compiler would vectorise across the pieces, with gathers, instead of within them.
         std::hint::black_box(());
     }
     (rest, update_rest)
+}
+
+/// The first `N` values, with their updates folded in.
+#[inline(always)]
+fn folded<T: Widen<A>, A: Arithmetic, const N: usize>(
+    simd: impl Simd,
+    values: &[A],
+    updates: &[T],
+    f: impl Fn(A, A) -> A,
+) -> [A; N] {
+    let (mut folded, updates) = (values.as_chunks::<N>().0[0], updates.as_chunks::<N>().0[0]);
+    for (value, update) in folded.iter_mut().zip(T::widen_vector(simd, updates)) {
+        *value = f(*value, update);
+    }
+    folded
 }
 
 pub(super) fn fold_with_winners<T: Widen<A>, A: Arithmetic>(

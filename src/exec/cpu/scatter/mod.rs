@@ -22,12 +22,13 @@ use self::stream::Stream;
 use super::Cpu;
 use super::arithmetic::{Arithmetic, Widen, with_arithmetic};
 use super::blocks::{self, Block};
+use super::lanes::fill;
 use super::slots::{BLOCK, SlotReader};
 use crate::error::Result;
 use crate::exec::Registers;
 use crate::machine;
 use crate::program::{IndexLayout, Record, Reduction, Scatter, Start};
-use crate::tensor::{DType, Number, with_number, with_word};
+use crate::tensor::{Buffer, DType, Number, with_number, with_word};
 use crate::tile::{Tile, Tiling};
 
 /// Up to this many parts of the slots, each tile picking out its own indices is cheaper than bucketing them.
@@ -165,9 +166,9 @@ impl<'a> Job<'a> {
             self.seed(tile, groups.start, &mut table);
             let is_accumulator = self.step.separate_accumulator().is_none() && winners.is_none();
             if let Some(values) = table.as_slice_mut().filter(|_| is_accumulator) {
-                let mut counts = Partial::<A>::counts(self.cpu, &fold, values.len())?;
-                let mut state =
-                    State { values: cast_slice_mut(values), counts: counts.as_mut_slice(), winners: &mut [] };
+                let mut counts = fold.zeroed_counts(self.cpu, values.len())?;
+                let counts = counts.as_mut().map(Buffer::as_mut_slice).unwrap_or_default();
+                let mut state = State { values: cast_slice_mut(values), counts, winners: &mut [] };
                 self.fold::<T, A>(scratch, tile, groups, &fold, &mut state)?;
                 state.finish_in_place(&fold);
             } else {
@@ -219,14 +220,12 @@ impl<'a> Job<'a> {
 
     /// Writes the initial values of a tile's block, from `first_group` on.
     fn seed<T: Number>(&self, tile: &Tile, first_group: usize, table: &mut Block<T>) {
-        let (extent, rows) = (self.step.indexing.extent, tile.slots.len());
+        let (extent, rows, dtype) = (self.step.indexing.extent, tile.slots.len(), self.step.updates.dtype());
         match self.step.start {
             _ if self.in_place => {}
-            Start::Fill(value) => {
-                let value =
-                    crate::tensor::Tensor::from_scalar(self.step.updates.dtype(), value).numbers::<T>()[0];
-                blocks::for_each_piece(table, |_, piece| piece.fill(value));
-            }
+            Start::Fill(value) => blocks::for_each_piece(table, |_, piece| {
+                fill(cast_slice_mut(piece), dtype, value.cast(dtype))
+            }),
             Start::Tensor(initial) => blocks::for_each_piece(table, |row, piece| {
                 let row = (first_group + row / rows) * extent.slots + tile.slots.start + row % rows;
                 piece.copy_from_slice(

@@ -43,6 +43,13 @@ impl<A: Arithmetic> Fold<A> {
         (fold, T::from_scalar(identity).widen())
     }
 
+    /// The counts for `len` values, if this fold keeps any.
+    pub fn zeroed_counts(&self, cpu: &Cpu, len: usize) -> Result<Option<Buffer>> {
+        let mut counts = self.counts.then(|| cpu.pool.take(DType::U32, len / self.width)).transpose()?;
+        counts.iter_mut().for_each(|counts| counts.as_mut_slice::<u32>().fill(0));
+        Ok(counts)
+    }
+
     /// Whether an update takes the place of a slot's value and its winner.
     #[inline(always)]
     pub fn wins(&self, update: A, value: A, winner: i64) -> bool {
@@ -171,7 +178,7 @@ impl<'a, A: Arithmetic> State<'a, A> {
 /// A [`State`] in memory of its own.
 pub(super) struct Partial<A> {
     values: Buffer,
-    counts: Buffer,
+    counts: Option<Buffer>,
     winners: Buffer,
     accumulator: PhantomData<A>,
 }
@@ -201,17 +208,10 @@ impl<A: Arithmetic> Partial<A> {
         Ok(partial)
     }
 
-    /// Zeroed counts for `len` values.
-    pub fn counts(cpu: &Cpu, fold: &Fold<A>, len: usize) -> Result<Buffer> {
-        let mut counts = cpu.pool.take(DType::U32, if fold.counts { len / fold.width } else { 0 })?;
-        counts.as_mut_slice::<u32>().fill(0);
-        Ok(counts)
-    }
-
     pub fn state(&mut self) -> State<'_, A> {
         State {
             values: self.values.as_mut_slice(),
-            counts: self.counts.as_mut_slice(),
+            counts: self.counts.as_mut().map(Buffer::as_mut_slice).unwrap_or_default(),
             winners: self.winners.as_mut_slice(),
         }
     }
@@ -221,6 +221,6 @@ impl<A: Arithmetic> Partial<A> {
         winners.as_mut_slice::<i64>().fill(-1);
         // A buffer starts on a cache line, so bytes will do for any accumulator.
         let values = cpu.pool.take(DType::U8, len * size_of::<A>())?;
-        Ok(Partial { values, counts: Partial::counts(cpu, fold, len)?, winners, accumulator: PhantomData })
+        Ok(Partial { values, counts: fold.zeroed_counts(cpu, len)?, winners, accumulator: PhantomData })
     }
 }
