@@ -91,6 +91,7 @@ fn copy_rows<W: Pod>(table: &[W], stride: usize, slots: &[u32], width: usize, ou
     match width {
         1 => copy_rows_of::<W, 1>(table, stride, slots, width, out),
         2 => copy_rows_of::<W, 2>(table, stride, slots, width, out),
+        3 => copy_rows_of::<W, 3>(table, stride, slots, width, out),
         4 => copy_rows_of::<W, 4>(table, stride, slots, width, out),
         16 => copy_rows_of::<W, 16>(table, stride, slots, width, out),
         _ => copy_rows_of::<W, 0>(table, stride, slots, width, out),
@@ -106,15 +107,18 @@ fn copy_rows_of<W: Pod, const WIDTH: usize>(
     width: usize,
     out: &mut [W],
 ) {
-    let width = if WIDTH == 0 { width } else { WIDTH };
-    let ahead = rows_ahead(width * size_of::<W>());
-    vectorized!(for (at, (&slot, out)) in slots.iter().zip(out.chunks_exact_mut(width)).enumerate() {
-        if let (0 | 16, Some(&later)) = (WIDTH, slots.get(at + ahead)) {
-            prefetch_row(table, (later as usize).wrapping_mul(stride), width);
-        }
-        match slot {
-            SKIPPED => out.fill(W::zeroed()),
-            _ => copy_row(&table[slot as usize * stride..][..width], out),
+    vectorized!({
+        // Within the block, which would not see that a captured width is a constant.
+        let width = if WIDTH == 0 { width } else { WIDTH };
+        let ahead = rows_ahead(width * size_of::<W>());
+        for (at, (&slot, out)) in slots.iter().zip(out.chunks_exact_mut(width)).enumerate() {
+            if let (0 | 16, Some(&later)) = (WIDTH, slots.get(at + ahead)) {
+                prefetch_row(table, (later as usize).wrapping_mul(stride), width);
+            }
+            match slot {
+                SKIPPED => out.fill(W::zeroed()),
+                _ => copy_row(&table[slot as usize * stride..][..width], out),
+            }
         }
     });
 }

@@ -197,6 +197,13 @@ pub(super) fn copy_row<W: Pod>(from: &[W], to: &mut [W]) {
 
 /// Short runs get loops of a fixed length, which compile to a few moves.
 fn copy<W: Pod>(data: &[W], starts: &[usize], runs: &[(isize, usize)], stride: isize, out: &mut [W]) {
+    if let [(offset, 1)] = *runs {
+        let element = |start: usize| data[start.wrapping_add_signed(offset)];
+        for (out, &start) in out.iter_mut().zip(starts) {
+            *out = if start == ZEROS { W::zeroed() } else { element(start) };
+        }
+        return;
+    }
     match runs.first().map(|run| run.1).filter(|&len| runs.iter().all(|run| run.1 == len)) {
         Some(1) => copy_runs::<W, 1>(data, starts, runs, stride, out),
         Some(2) => copy_runs::<W, 2>(data, starts, runs, stride, out),

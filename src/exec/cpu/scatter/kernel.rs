@@ -163,6 +163,20 @@ impl<'a, T: Widen<A>, A: Arithmetic> Call<'a, T, A> {
         ));
     }
 
+    /// `WIDTH` is the width, or 0 for any.
+    #[inline(never)]
+    fn multiply_with_trail<const WIDTH: usize>(self, sources: &Rows, trail: &[AtomicU32], row_len: usize) {
+        vectorized!(simd => Call { width: if WIDTH == 0 { self.width } else { WIDTH }, ..self }.for_each_row(
+            #[inline(always)]
+            |at, row, update| {
+                let words: &[u32] = bytemuck::cast_slice(row);
+                let before = &trail[sources.get(at) * row_len * size_of::<A>() / 4..][..words.len()];
+                before.iter().zip(words).for_each(|(out, &word)| out.store(word, Ordering::Relaxed));
+                fold_row(simd, row, update, A::mul);
+            }
+        ));
+    }
+
     /// Visits each entry's row of the values and its update, while those of a later entry are being fetched.
     #[inline(always)]
     fn for_each_row(self, mut visit: impl FnMut(usize, &mut [A], &[T])) {
@@ -265,16 +279,10 @@ pub(super) fn multiply_with_trail<T: Widen<A>, A: Arithmetic>(
     row_len: usize,
 ) {
     if const { A::FLOAT && size_of::<T>() == size_of::<A>() } {
-        vectorized!(simd => Call::new(values, width, batch, feed).for_each_row(
-            #[inline(always)]
-            |at, row, update| {
-                let before = &trail[batch.sources.get(at) * row_len * size_of::<A>() / 4..];
-                before
-                    .iter()
-                    .zip(bytemuck::cast_slice(row))
-                    .for_each(|(out, &word)| out.store(word, Ordering::Relaxed));
-                fold_row(simd, row, update, A::mul);
-            }
-        ));
+        let call = Call::new(values, width, batch, feed);
+        match width {
+            1 => call.multiply_with_trail::<1>(&batch.sources, trail, row_len),
+            _ => call.multiply_with_trail::<0>(&batch.sources, trail, row_len),
+        }
     }
 }
