@@ -9,6 +9,8 @@ use crate::program::{Extent, IndexLayout};
 const LEAST_BYTES_PER_THREAD: usize = 1 << 20;
 /// Independent parts for each thread, so that a slow one does not hold up the rest.
 const PARTS_PER_THREAD: usize = 4;
+/// Shorter pieces of rows of indices are too short for the processor to fetch ahead.
+const LEAST_INDEXED_COLUMNS: usize = 128;
 /// One index in this many is sampled, and for each tile at least [`LEAST_SAMPLES`].
 const SAMPLING: usize = 512;
 const LEAST_SAMPLES: usize = 128;
@@ -34,8 +36,8 @@ pub(super) fn plan(work: &Work, threads: usize, request: &Request) -> Tiling {
         parts.columns = most.columns.min(left.div_ceil(parts.updates));
     } else if work.may_split_updates && table_bytes <= cache && slots * left * 4 <= updates {
         parts.updates = left;
-    } else if work.layout == IndexLayout::PerElement && most.columns > 1 {
-        parts.columns = most.columns.min(left);
+    } else if work.layout == IndexLayout::PerElement && columns >= 2 * LEAST_INDEXED_COLUMNS {
+        parts.columns = most.columns.min(left).min(columns / LEAST_INDEXED_COLUMNS);
         parts.slots = most.slots.min(left / parts.columns);
     } else if row_bytes.saturating_mul(left) > 32 || table_bytes > cache {
         // Otherwise picking out its own indices would cost each tile as much as doing all the work.

@@ -37,15 +37,20 @@ impl Recipe<'_> {
         let widths: &[usize] = if self.elements < 100 {
             &[1, 2, 3]
         } else {
-            &[1, 1, 1, 2, 3, 4, 5, 8, 9, 16, 17, 32, 39, 64, 150]
+            &[1, 1, 1, 2, 3, 4, 5, 8, 9, 16, 17, 32, 39, 64, 300, 1100]
         };
-        let outer: Vec<usize> = (0..pick(random, &[0, 0, 1, 2]))
-            .map(|_| pick(random, &[1, 2, 3, widths[widths.len() - 1] / 10 + 1]))
+        let mut outer: Vec<usize> = (0..pick(random, &[0, 0, 1, 2]))
+            .map(|_| pick(random, &[1, 2, 3, if self.elements < 100 { 1 } else { 16 }]))
             .collect();
         let inner: Vec<usize> = (0..pick(random, &[0, 1, 1, 1, 2]))
             .map(|at| pick(random, if at == 0 { widths } else { &[1, 2] }))
             .collect();
-        let count = self.elements / outer.iter().chain(&inner).product::<usize>() + random.usize(..3);
+        let mut count = self.elements / outer.iter().chain(&inner).product::<usize>() + random.usize(..3);
+        if count > 100 && !outer.is_empty() && random.u8(..3) == 0 {
+            // Many small groups.
+            let few = pick(random, &[1, 3, 20, 90]);
+            (outer[0], count) = (outer[0] * (count / few), few);
+        }
         let slots = pick(random, &[1, 5, count / 9 + 1, count + 1, 3 * count + 1]);
         let mut shapes = [count, slots].map(|size| [&outer[..], &[size], &inner].concat());
         if random.u8(..40) == 0 && !inner.is_empty() {
@@ -58,7 +63,8 @@ impl Recipe<'_> {
     pub fn scatter_reduce(&self, random: &mut Rng) -> Problem {
         let ((mut op, dtype, reduction, skips), (data, mut table, axis)) =
             (self.common(random, "ScatterReduce"), self.shapes(random));
-        let mut index = match random.u8(..6) {
+        let form = random.u8(..6);
+        let mut index = match form {
             0 | 1 => data.clone(),
             2 => data.iter().map(|&size| pick(random, &[size, 1])).collect(),
             3 if axis > 0 && data[0] > 1 => {
@@ -67,7 +73,7 @@ impl Recipe<'_> {
             }
             _ => vec![data[axis]],
         };
-        if index == data && random.u8(..4) == 0 {
+        if form < 2 && random.u8(..4) == 0 {
             op = op.with("enable_index_broadcast", false);
             index.iter_mut().for_each(|size| *size -= usize::from(*size > 1 && random.bool()));
         }

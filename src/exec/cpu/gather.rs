@@ -1,11 +1,13 @@
 //! The gather: each tile fills its own block of the output.
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use ndarray::s;
 
 use super::Cpu;
 use super::blocks::{self, Block};
 use super::load::copy_row;
-use super::slots::{BLOCK, SlotReader, Window};
+use super::slots::SlotReader;
+use super::walk::{Run, Walker};
 use crate::error::Result;
 use crate::exec::Registers;
 use crate::machine::{prefetch_row, rows_ahead, vectorized};
@@ -27,64 +29,50 @@ pub(super) fn gather(
     tiles.sort_by_key(|tile| (tile.groups.start, tile.updates.start, tile.columns.start));
     with_word!(table.dtype(), W => {
         let blocks = blocks::split(cast_slice_mut::<_, W>(out), [&tiling.groups, &tiling.updates, &tiling.columns]);
-        let work = |window: &mut Window, (tile, block)| fill(indexing, window, cast_slice(table.bytes()), &tile, block);
-        cpu.workers.for_each_with(tiles.into_iter().zip(blocks).collect(), || Ok(Window::new(reader)), work)
+        let work = |walker: &mut Walker, (tile, block)| fill(indexing, walker, cast_slice(table.bytes()), &tile, block);
+        cpu.workers.for_each_with(tiles.into_iter().zip(blocks).collect(), || Ok(Walker::new(indexing, reader)), work)
     })
 }
 
 fn fill<W: Pod>(
     indexing: &Indexing,
-    window: &mut Window,
+    walker: &mut Walker,
     table: &[W],
     tile: &Tile,
     mut block: Block<W>,
 ) -> Result<()> {
-    let (Extent { slots, columns, updates, .. }, width) = (indexing.extent, tile.columns.len());
-    let per_update = indexing.indices_per_update();
-    let whole = tile.updates.len() == updates && (width == columns || per_update == 1);
-    let useful_end = if whole { indexing.first_index(tile.groups.end - 1) + updates * per_update } else { 0 };
-    let mut outcome = Ok(());
-    blocks::for_each_piece(&mut block, |mut row, mut out| {
-        while !out.is_empty() && outcome.is_ok() {
-            let (group, update) =
-                (tile.groups.start + row / tile.updates.len(), tile.updates.start + row % tile.updates.len());
-            let first = indexing.first_index(group) + update * per_update;
-            let table = table.get(group * slots * columns + tile.columns.start..).unwrap_or_default();
-            let rows = if per_update > 1 {
-                1
-            } else {
-                (tile.updates.end - update).min(out.len() / width).min(BLOCK)
-            };
-            let part;
-            (part, out) = std::mem::take(&mut out).split_at_mut(rows * width);
-            row += rows;
-            outcome = match indexing.layout {
-                IndexLayout::PerElement => {
-                    (0..).step_by(BLOCK).zip(part.chunks_mut(BLOCK)).try_for_each(|(column, part)| {
-                        let first = first + tile.columns.start + column;
-                        for ((column, out), &slot) in (column..)
-                            .zip(&mut *part)
-                            .zip(window.get(first..first + width.min(column + BLOCK) - column, useful_end)?)
-                        {
-                            *out = if slot == SKIPPED {
-                                W::zeroed()
-                            } else {
-                                table[slot as usize * columns + column]
-                            };
-                        }
-                        Ok(())
-                    })
-                }
-                _ => {
-                    let useful_end = useful_end.max(first + tile.updates.end - update);
-                    window
-                        .get(first..first + rows, useful_end)
-                        .map(|slots| copy_rows(table, columns, slots, width, part))
-                }
-            };
+    if block.is_empty() {
+        return Ok(());
+    }
+    let (Extent { slots, columns, .. }, width) = (indexing.extent, tile.columns.len());
+    let (per_element, mut shifted) = (indexing.layout == IndexLayout::PerElement, Vec::new());
+    walker.for_each_run(tile, slots * indexing.indices_per_update(), &mut |run| {
+        let start = (tile.groups.start + run.groups.start) * slots * columns + tile.columns.start;
+        // The table is empty if it has no slot, and then every index is skipped.
+        let table = table.get(start + run.columns.start..).unwrap_or_default();
+        let own = if per_element { run.columns.clone() } else { 0..width };
+        let mut part = block.slice_mut(s![run.groups.clone(), run.updates.clone(), own]);
+        if per_element {
+            blocks::for_each_piece(&mut part, |_, out| copy_elements(table, columns, &run, out));
+            return Ok(());
         }
-    });
-    outcome
+        let mut rows = run.slots;
+        if run.groups.len() > 1 {
+            shifted.clear();
+            // A skipped slot stays one.
+            shifted
+                .extend(run.slots.iter().zip(run.offsets).map(|(slot, &offset)| slot.saturating_add(offset)));
+            rows = &shifted;
+        }
+        blocks::for_each_piece(&mut part, |row, out| copy_rows(table, columns, &rows[row..], width, out));
+        Ok(())
+    })
+}
+
+fn copy_elements<W: Pod>(table: &[W], stride: usize, run: &Run, out: &mut [W]) {
+    for ((out, &slot), &offset) in out.iter_mut().zip(run.slots).zip(run.offsets) {
+        *out = if slot == SKIPPED { W::zeroed() } else { table[slot as usize * stride + offset as usize] };
+    }
 }
 
 fn copy_rows<W: Pod>(table: &[W], stride: usize, slots: &[u32], width: usize, out: &mut [W]) {

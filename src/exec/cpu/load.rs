@@ -191,7 +191,17 @@ pub(super) fn copy_row<W: Pod>(from: &[W], to: &mut [W]) {
             // Or the compiler would turn the loop back into that call.
             std::hint::black_box(());
         }),
+        _ if (4..=8).contains(&from.len()) => copy_ends::<W, 4>(from, to),
+        _ if (9..16).contains(&from.len()) => copy_ends::<W, 8>(from, to),
         _ => to.copy_from_slice(from),
+    }
+}
+
+/// Copies `N` to `2 * N` elements as two pieces that may overlap.
+#[inline(always)]
+fn copy_ends<W: Pod, const N: usize>(from: &[W], to: &mut [W]) {
+    for start in [0, from.len() - N] {
+        to[start..][..N].copy_from_slice(&from[start..][..N]);
     }
 }
 

@@ -12,6 +12,7 @@ mod matmul;
 mod positions;
 mod scatter;
 mod slots;
+mod walk;
 mod workers;
 
 use std::sync::Arc;

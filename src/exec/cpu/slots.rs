@@ -104,29 +104,6 @@ fn copy_if_plain<I: Number + Into<i128>>(indices: &[I], bound: usize, slots: &mu
     })
 }
 
-/// The latest block of slots, so that short runs of indices cost no more than long ones.
-pub(super) struct Window<'a> {
-    pub reader: SlotReader<'a>,
-    held: Range<usize>,
-    slots: [u32; BLOCK],
-}
-
-impl<'a> Window<'a> {
-    pub fn new(reader: SlotReader<'a>) -> Window<'a> {
-        Window { reader, held: 0..0, slots: [0; BLOCK] }
-    }
-
-    /// At most a [`BLOCK`] of slots. Those up to `useful_end` may be read along with them.
-    #[inline(always)]
-    pub fn get(&mut self, positions: Range<usize>, useful_end: usize) -> Result<&[u32]> {
-        if positions.start < self.held.start || positions.end > self.held.end {
-            self.held = positions.start..useful_end.clamp(positions.end, positions.start + BLOCK);
-            self.reader.read(self.held.start, &mut self.slots[..self.held.len()])?;
-        }
-        Ok(&self.slots[positions.start - self.held.start..][..positions.len()])
-    }
-}
-
 /// All the slots. Steps that read the same indices in the same way share them.
 pub(super) fn check(cpu: &Cpu, indices: &Indices, registers: &Registers) -> Result<Tensor<'static>> {
     registers.value(indices.tensor).memo.get_or(

@@ -1,5 +1,6 @@
 //! The inner loops of every scatter: `values[target] = f(values[target], update)`, a row at a time.
 
+use std::hint::select_unpredictable;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use fearless_simd::Simd;
@@ -34,7 +35,7 @@ pub(super) fn fold<T: Widen<A>, A: Arithmetic>(
         Reduction::Max => call.fold(A::greatest),
         Reduction::Min => call.fold(A::least),
         Reduction::Div if const { A::FLOAT } => call.fold(A::div),
-        Reduction::None if const { !A::FLOAT } => call.fold(|_, update| update),
+        Reduction::None if const { !A::FLOAT } => call.fold_by_width::<true>(|_, update| update),
         Reduction::Div | Reduction::None => {}
     }
 }
@@ -52,17 +53,23 @@ impl<'a, T: Widen<A>, A: Arithmetic> Call<'a, T, A> {
         Call { values, width, targets: batch.targets, upcoming: batch.upcoming, feed }
     }
 
-    /// Narrow rows, where a loop over the columns would cost more than they do, have a fixed width.
+    /// Integer arithmetic on short rows is too rare to be worth its code for every dtype.
     #[inline(always)]
     fn fold(self, f: impl Fn(A, A) -> A + Copy) {
+        if const { A::FLOAT } { self.fold_by_width::<true>(f) } else { self.fold_by_width::<false>(f) }
+    }
+
+    /// Where a loop over the columns would cost more than they do, a `TUNED` fold has none.
+    #[inline(always)]
+    fn fold_by_width<const TUNED: bool>(self, f: impl Fn(A, A) -> A + Copy) {
         match self.width {
             1 => self.fold_narrow::<1>(f),
-            2 if const { A::FLOAT } => self.fold_narrow::<2>(f),
-            3 if const { A::FLOAT } => self.fold_narrow::<3>(f),
-            4 if const { A::FLOAT } => self.fold_narrow::<4>(f),
-            5..=8 if const { A::FLOAT } => self.fold_short::<4>(f),
-            9..=16 if const { A::FLOAT } => self.fold_short::<8>(f),
-            17..=32 if const { A::FLOAT } => self.fold_short::<16>(f),
+            2 if const { TUNED } => self.fold_narrow::<2>(f),
+            3 if const { TUNED } => self.fold_narrow::<3>(f),
+            4 if const { TUNED } => self.fold_narrow::<4>(f),
+            5..=8 if const { TUNED } => self.fold_short::<4>(f),
+            9..=16 if const { TUNED } => self.fold_short::<8>(f),
+            17..=32 if const { TUNED } => self.fold_short::<16>(f),
             _ => self.fold_wide(f),
         }
     }
@@ -255,18 +262,23 @@ pub(super) fn fold_with_winners<T: Widen<A>, A: Arithmetic>(
     feed: &Feed<T>,
     indexing: &Indexing,
 ) {
-    for (at, &target) in batch.targets.iter().enumerate() {
-        let number = (batch.sources.get(at) / indexing.indices_per_update() % indexing.extent.updates) as i64;
-        let (row, update) =
-            (target as usize * fold.width, &feed.data[feed.rows.get(at) * feed.stride..][..fold.width]);
-        for ((value, winner), update) in
-            state.values[row..].iter_mut().zip(&mut state.winners[row..]).zip(update)
-        {
-            if fold.wins(update.widen(), *value, *winner) {
-                (*value, *winner) = (update.widen(), number);
+    let (width, per_update, updates) = (fold.width, indexing.indices_per_update(), indexing.extent.updates);
+    let winners = &mut *state.winners;
+    vectorized!(Call::new(state.values, width, batch, feed).for_each_row(
+        #[inline(always)]
+        |at, row, update| {
+            // Dividing is slow, and mostly needless.
+            let source = batch.sources.get(at);
+            let number =
+                if per_update == 1 && source < updates { source } else { source / per_update % updates };
+            let winners = &mut winners[batch.targets[at] as usize * width..][..width];
+            for ((value, winner), update) in row.iter_mut().zip(winners).zip(update) {
+                let wins = fold.wins(update.widen(), *value, *winner);
+                *value = select_unpredictable(wins, update.widen(), *value);
+                *winner = select_unpredictable(wins, number as i64, *winner);
             }
         }
-    }
+    ));
 }
 
 /// `trail` has a row of `row_len` values for each entry, as 32-bit words.

@@ -53,12 +53,10 @@ impl<A: Arithmetic> Fold<A> {
     /// Whether an update takes the place of a slot's value and its winner.
     #[inline(always)]
     pub fn wins(&self, update: A, value: A, winner: i64) -> bool {
-        match self.reduction {
-            _ if winner < 0 && !self.start_takes_part => true,
-            Reduction::Max => update.above(value),
-            Reduction::Min => update.below(value),
-            _ => true,
-        }
+        // Without branches, which random updates would mispredict.
+        let (is_max, is_min) = (self.reduction == Reduction::Max, self.reduction == Reduction::Min);
+        let is_first = (winner < 0) & !self.start_takes_part;
+        is_first | (!is_max | update.above(value)) & (!is_min | update.below(value))
     }
 
     #[inline(always)]

@@ -11,7 +11,8 @@ use super::MOST_RESCANS;
 use super::buckets::Buckets;
 use crate::error::Result;
 use crate::exec::cpu::load::Rows;
-use crate::exec::cpu::slots::{BLOCK, SlotReader, Window};
+use crate::exec::cpu::slots::{BLOCK, SlotReader};
+use crate::exec::cpu::walk::{Run, Walker};
 use crate::machine::vectorized;
 use crate::program::{IndexLayout, Indexing};
 use crate::tile::{Tile, Tiling};
@@ -38,7 +39,7 @@ pub(super) struct Stream<'a> {
     indexing: &'a Indexing,
     tiling: &'a Tiling,
     buckets: Option<&'a Buckets>,
-    window: Window<'a>,
+    walker: Walker<'a>,
     pending: Pending,
 }
 
@@ -49,42 +50,49 @@ struct Pending {
     len: usize,
 }
 
-/// How the slots of consecutive indices become targets: `(slot - first) * scale + offset + i * step`.
+/// How a run's slots become targets: `(slot - first) * scale + base + offset`.
 #[derive(Clone, Copy)]
 struct Placement {
     first: u32,
     count: u32,
     scale: u32,
-    offset: u32,
-    step: u32,
+    base: u32,
 }
 
 impl Pending {
     /// Keeps the slots that are the tile's, without a branch that could be mispredicted.
-    fn keep_own(
-        &mut self,
-        slots: &[u32],
-        source: u32,
-        Placement { first, count, scale, offset, step }: Placement,
-    ) {
+    fn keep_own(&mut self, run: &Run, source: u32, Placement { first, count, scale, base }: Placement) {
         vectorized!(simd => {
-            let ((vectors, rest), mut len) = (slots.as_chunks::<8>(), self.len);
-            let mut positions = u32x8::simd_from(simd, [0, 1, 2, 3, 4, 5, 6, 7]);
-            for &slots in vectors {
+            let ((slots, slot_rest), (offsets, offset_rest)) = (run.slots.as_chunks(), run.offsets.as_chunks());
+            let (mut sources, mut len) = (u32x8::simd_from(simd, [0, 1, 2, 3, 4, 5, 6, 7]) + source, self.len);
+            for (&slots, &offsets) in slots.iter().zip(offsets) {
                 let local = u32x8::simd_from(simd, slots) - first;
-                let own = local.simd_lt(count);
-                (local * scale + positions * step + offset).compress(own).store_slice(&mut self.targets[len..][..8]);
-                (positions + source).compress(own).store_slice(&mut self.sources[len..][..8]);
-                (len, positions) = (len + own.to_bitmask().count_ones() as usize, positions + 8);
+                let (own, targets) = (local.simd_lt(count), local * scale + base + u32x8::simd_from(simd, offsets));
+                targets.compress(own).store_slice(&mut self.targets[len..][..8]);
+                sources.compress(own).store_slice(&mut self.sources[len..][..8]);
+                (len, sources) = (len + own.to_bitmask().count_ones() as usize, sources + 8);
             }
-            for (position, &slot) in (8 * vectors.len() as u32..).zip(rest) {
+            for (source, (&slot, &offset)) in (source + 8 * slots.len() as u32..).zip(slot_rest.iter().zip(offset_rest)) {
                 let local = slot.wrapping_sub(first);
-                self.targets[len] = local.wrapping_mul(scale).wrapping_add(position * step + offset);
-                self.sources[len] = source + position;
+                self.targets[len] = local.wrapping_mul(scale).wrapping_add(base + offset);
+                self.sources[len] = source;
                 len += usize::from(local < count);
             }
             self.len = len;
         });
+    }
+
+    /// The targets of a run whose slots are all the tile's. Nothing may be waiting.
+    fn place_all<'a>(&'a mut self, run: &Run<'a>, Placement { scale, base, .. }: Placement) -> &'a [u32] {
+        if (scale, base, run.groups.len()) == (1, 0, 1) {
+            return run.slots;
+        }
+        vectorized!(
+            for ((target, &slot), &offset) in self.targets.iter_mut().zip(run.slots).zip(run.offsets) {
+                *target = slot * scale + base + offset;
+            }
+        );
+        &self.targets[..run.slots.len()]
     }
 
     fn flush_from(&mut self, least: usize, upcoming: &[u8], visit: Visit) -> Result<()> {
@@ -108,7 +116,7 @@ impl<'a> Stream<'a> {
         buckets: Option<&'a Buckets>,
     ) -> Stream<'a> {
         let pending = Pending { targets: [0; 2 * BLOCK], sources: [0; 2 * BLOCK], len: 0 };
-        Stream { indexing, tiling, buckets, window: Window::new(reader), pending }
+        Stream { indexing, tiling, buckets, walker: Walker::new(indexing, reader), pending }
     }
 
     pub fn for_each_batch(&mut self, tile: &Tile, groups: Range<usize>, visit: Visit) -> Result<()> {
@@ -121,74 +129,39 @@ impl<'a> Stream<'a> {
             };
             match self.buckets {
                 Some(buckets) => self.take_from_buckets(buckets, &pass, visit)?,
-                None if self.indexing.layout == IndexLayout::PerElement => {
-                    self.scan_elements(&pass, visit)?
-                }
-                None => self.scan_rows(&pass, visit)?,
+                None => self.scan(&pass, visit)?,
             }
         }
         self.pending.flush_from(1, &[], visit)
     }
 
-    fn scan_rows(&mut self, tile: &Tile, visit: Visit) -> Result<()> {
-        let (indexing, count) = (self.indexing, tile.slots.len());
-        let keeps_all =
-            count == indexing.extent.slots && !indexing.indices.range.skips && tile.groups.len() == 1;
-        let useful_end = indexing.first_index(tile.groups.end - 1) + tile.updates.end;
-        let (reader, scanned) =
-            (self.window.reader, BLOCK * indexing.extent.slots.div_ceil(count).min(MOST_RESCANS));
-        for (local, group) in tile.groups.clone().enumerate() {
+    fn scan(&mut self, tile: &Tile, visit: Visit) -> Result<()> {
+        /// A shorter run waits for others.
+        const LEAST_BATCH: usize = 64;
+        let (indexing, pending, reader) = (self.indexing, &mut self.pending, self.walker.reader);
+        let (extent, count) = (indexing.extent, tile.slots.len());
+        let own = if indexing.layout == IndexLayout::PerElement { tile.columns.clone() } else { 0..1 };
+        let keeps_all = count == extent.slots && !indexing.indices.range.skips;
+        let scanned = BLOCK * extent.slots.div_ceil(count).min(MOST_RESCANS);
+        self.walker.for_each_run(tile, count * own.len(), &mut |run| {
+            let row = run.groups.start * extent.updates + tile.updates.start + run.updates.start;
+            let source = row * indexing.indices_per_update() + own.start + run.columns.start;
             let placement = Placement {
                 first: tile.slots.start as u32,
                 count: count as u32,
-                scale: 1,
-                offset: (local * count) as u32,
-                step: 0,
+                scale: own.len() as u32,
+                base: (run.groups.start * count * own.len() + run.columns.start) as u32,
             };
-            let (start, useful_end) = (
-                indexing.first_index(group),
-                if tile.updates.len() == indexing.extent.updates { useful_end } else { 0 },
-            );
-            for first in tile.updates.clone().step_by(BLOCK) {
-                let end = tile.updates.end.min(first + BLOCK);
-                let slots = self.window.get(start + first..start + end, useful_end)?;
-                let upcoming = reader.bytes(start + end..start + end + scanned);
-                if keeps_all {
-                    visit(&Batch { targets: slots, sources: Rows::Run(first..end), upcoming })?;
-                } else {
-                    self.pending.keep_own(slots, (local * indexing.extent.updates + first) as u32, placement);
-                    self.pending.flush_from(BLOCK, upcoming, visit)?;
-                }
+            let upcoming = run.next.map(|next| reader.bytes(next..next + scanned)).unwrap_or_default();
+            if keeps_all && run.slots.len() >= LEAST_BATCH {
+                pending.flush_from(1, &[], visit)?;
+                let (targets, sources) =
+                    (pending.place_all(&run, placement), source..source + run.slots.len());
+                return visit(&Batch { targets, sources: Rows::Run(sources), upcoming });
             }
-        }
-        Ok(())
-    }
-
-    fn scan_elements(&mut self, tile: &Tile, visit: Visit) -> Result<()> {
-        let (extent, count, width) = (self.indexing.extent, tile.slots.len(), tile.columns.len());
-        let base = self.indexing.first_index(tile.groups.start);
-        for (local, group) in tile.groups.clone().enumerate() {
-            let start = self.indexing.first_index(group);
-            let useful_end = if width == extent.columns { start + tile.updates.end * width } else { 0 };
-            for row in tile.updates.clone().map(|update| start + update * extent.columns) {
-                for first in tile.columns.clone().step_by(BLOCK) {
-                    let slots = self
-                        .window
-                        .get(row + first..row + tile.columns.end.min(first + BLOCK), useful_end)?;
-                    let offset = (local * count * width + first - tile.columns.start) as u32;
-                    let placement = Placement {
-                        first: tile.slots.start as u32,
-                        count: count as u32,
-                        scale: width as u32,
-                        offset,
-                        step: 1,
-                    };
-                    self.pending.keep_own(slots, (row + first - base) as u32, placement);
-                    self.pending.flush_from(BLOCK, &[], visit)?;
-                }
-            }
-        }
-        Ok(())
+            pending.keep_own(&run, source as u32, placement);
+            pending.flush_from(BLOCK, upcoming, visit)
+        })
     }
 
     fn take_from_buckets(&mut self, buckets: &Buckets, tile: &Tile, visit: Visit) -> Result<()> {
