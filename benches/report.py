@@ -1,6 +1,6 @@
-"""Turns the file of `compare.py --json` into the table and the chart of docs/performance.md.
+"""Turns files of `compare.py --json` into the table and the chart of docs/performance.md.
 
-python report.py results.json docs/images/speed.svg
+python report.py docs/images/speed.svg first.json second.json third.json
 """
 
 import argparse
@@ -16,14 +16,23 @@ Results = dict[str, dict[str, Any]]
 ROW, TOP, EVEN, DOUBLING = 22, 44, 250, 100  # pixels: a row, the title, where 1x stands, a factor of two
 
 
+def middle(runs: list[Results]) -> Results:
+    """For each workload, the run with the median speed-up, and the range of them all."""
+    results = {}
+    for name in runs[0]:
+        rows = sorted((run[name] for run in runs), key=lambda row: row["speedup"])
+        results[name] = rows[(len(rows) - 1) // 2] | {"range": f"{rows[0]['speedup']:.2f} to {rows[-1]['speedup']:.2f}"}
+    return results
+
+
 def table(results: Results) -> str:
-    lines = ["| workload | floor | strew | best peer | speed-up |", "|---|--:|--:|---|--:|"]
+    lines = ["| workload | floor | strew | best peer | speed-up | range |", "|---|--:|--:|---|--:|--:|"]
     for name, row in results.items():
         peer, time = min(row["peers_s"].items(), key=lambda item: item[1])
         floor, strew, best = (f"{seconds * 1e3:.3g}" for seconds in (row["floor_s"], row["strew_s"], time))
-        lines.append(f"| {name} | {floor} | {strew} | {peer} {best} | {row['speedup']:.2f} |")
+        lines.append(f"| {name} | {floor} | {strew} | {peer} {best} | {row['speedup']:.2f} | {row['range']} |")
     mean = statistics.geometric_mean(row["speedup"] for row in results.values())
-    return "\n".join([*lines, f"| geometric mean | | | | {mean:.2f} |"])
+    return "\n".join([*lines, f"| geometric mean | | | | {mean:.2f} | |"])
 
 
 def chart(results: Results) -> str:
@@ -45,10 +54,10 @@ def chart(results: Results) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("results", type=Path)
     parser.add_argument("chart", type=Path)
+    parser.add_argument("runs", type=Path, nargs="+")
     options = parser.parse_args()
-    results = json.loads(options.results.read_text())
+    results = middle([json.loads(run.read_text()) for run in options.runs])
     options.chart.write_text(chart(results))
     print(table(results))
 
