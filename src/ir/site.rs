@@ -23,6 +23,8 @@ pub struct Site<'a> {
     pub(crate) sizes: &'a Sizes,
     deferred: Cell<bool>,
     pub(crate) guesses_rank: Cell<bool>,
+    /// Whether it has asked for sizes or axes that only a run can give.
+    pub(crate) lacks_elements: Cell<bool>,
 }
 
 impl<'a> Site<'a> {
@@ -42,8 +44,18 @@ impl<'a> Site<'a> {
         wanted: &'a [bool],
         sizes: &'a Sizes,
     ) -> Self {
-        let (deferred, guesses_rank) = Default::default();
-        Site { op, inputs, wanted, outputs: Vec::new(), seeded: &[], sizes, deferred, guesses_rank }
+        let (deferred, guesses_rank, lacks_elements) = Default::default();
+        Site {
+            op,
+            inputs,
+            wanted,
+            outputs: Vec::new(),
+            seeded: &[],
+            sizes,
+            deferred,
+            guesses_rank,
+            lacks_elements,
+        }
     }
 
     /// The same node, seen through another op.
@@ -158,6 +170,7 @@ impl<'a> Site<'a> {
         })?;
         if elements.iter().any(Dim::is_unknown) {
             self.defer();
+            self.lacks_elements.set(true);
         }
         Ok(elements)
     }

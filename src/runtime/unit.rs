@@ -89,6 +89,8 @@ impl Unit<'_> {
             &self.graph.sizes,
         );
         let facts = node.operator.infer(&site)?;
+        // Even if the result does not depend on them, they have yet to be checked.
+        known((!site.lacks_elements.get()).then_some(()))?;
         for (fact, &output) in facts.iter().zip(&node.outputs) {
             fact.ty.check_limits()?;
             let (found, expected) = (&fact.ty, self.graph.ty(output));

@@ -104,6 +104,24 @@ fn transposes_around_scatter_nd_go() {
 }
 
 #[test]
+fn sizes_and_axes_from_data_are_checked_even_where_they_cannot_change_the_shape() {
+    for (op, shape, good, bad) in [
+        ("Expand", [3, 3], 1, 5),
+        ("Expand", [3, 3], 3, -2),
+        ("ReduceSum", [1, 1], 1, 2),
+        ("Squeeze", [1, 1], 0, 7),
+    ] {
+        let problem = |number: i64| {
+            Problem::of(Op::new(op), [smooth(&mut Rng::with_seed(0), &shape), vec![number].into()])
+        };
+        for options in [Options::default(), reference()] {
+            assert!(problem(good).run(&options).is_ok(), "{op} with {good}");
+            assert!(problem(bad).run(&options).is_err(), "{op} with {bad}");
+        }
+    }
+}
+
+#[test]
 fn a_node_whose_shape_alone_is_needed_still_fails() {
     for_seeds(20, |random| {
         let mut sketch = Sketch::default();
