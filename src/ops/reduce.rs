@@ -33,7 +33,7 @@ pub(crate) fn fold_named(
     let [outer, len, inner] =
         [0..span.start, span.clone(), span.end..rank].map(|axes| source.shape[axes].iter().product());
     if scan.is_some() || inner != 1 || len > LONGEST_UNSTORED_ROW || span.start == 0 {
-        source = lowering.reshape(&source, &source.shape);
+        source = lowering.contiguous(&source);
     }
 
     let op = match reduction.on(dtype) {

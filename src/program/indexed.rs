@@ -207,6 +207,11 @@ impl Indexing {
         if self.layout == IndexLayout::PerElement { self.extent.columns } else { 1 }
     }
 
+    /// Which of an update's indices these columns have.
+    pub fn indices_of(&self, columns: &std::ops::Range<usize>) -> std::ops::Range<usize> {
+        if self.layout == IndexLayout::PerElement { columns.clone() } else { 0..1 }
+    }
+
     /// The position of a group's first index.
     pub fn first_index(&self, group: usize) -> usize {
         if self.layout == IndexLayout::Shared {

@@ -73,7 +73,7 @@ impl Recipe<'_> {
             }
             _ => vec![data[axis]],
         };
-        if form < 2 && random.u8(..4) == 0 {
+        if index == data && form != 3 && random.u8(..4) == 0 {
             op = op.with("enable_index_broadcast", false);
             index.iter_mut().for_each(|size| *size -= usize::from(*size > 1 && random.bool()));
         }

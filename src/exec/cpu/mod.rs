@@ -15,6 +15,7 @@ mod slots;
 mod walk;
 mod workers;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 pub(crate) use workers::Workers;
@@ -96,4 +97,10 @@ impl Cpu {
             scatter::scatter(self, step, tiling, registers, &mut [table], true)
         }
     }
+}
+
+/// Cuts a range into pieces of `most`, and what is left.
+fn pieces(range: Range<usize>, most: usize) -> impl Iterator<Item = Range<usize>> {
+    let end = range.end;
+    range.step_by(most).map(move |first| first..end.min(first + most))
 }

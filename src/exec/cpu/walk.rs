@@ -4,6 +4,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+use super::pieces;
 use super::slots::{BLOCK, SlotReader};
 use crate::error::Result;
 use crate::limits;
@@ -57,13 +58,13 @@ impl<'a> Walker<'a> {
     ) -> Result<()> {
         const ROWS_AHEAD: usize = 16;
         let (indexing, reader, per_update) = (self.indexing, self.reader, self.indexing.indices_per_update());
-        let own = if indexing.layout == IndexLayout::PerElement { tile.columns.clone() } else { 0..1 };
+        let own = indexing.indices_of(&tile.columns);
         let (shape, is_cut) = (self.fit(tile, own.len(), group_stride), own.len() < per_update);
-        for groups in pieces(tile.groups.len(), shape.groups) {
+        for groups in pieces(0..tile.groups.len(), shape.groups) {
             let first = indexing.first_index(tile.groups.start + groups.start) + own.start;
             let repeats = if indexing.layout == IndexLayout::Shared { groups.len() } else { 1 };
-            for updates in pieces(tile.updates.len(), shape.updates) {
-                for columns in pieces(own.len(), shape.columns) {
+            for updates in pieces(0..tile.updates.len(), shape.updates) {
+                for columns in pieces(0..own.len(), shape.columns) {
                     let len = groups.len() * updates.len() * columns.len();
                     let start = first + (tile.updates.start + updates.start) * per_update + columns.start;
                     let positions = start..start + len / repeats;
@@ -114,8 +115,4 @@ impl<'a> Walker<'a> {
         }
         shape
     }
-}
-
-fn pieces(len: usize, most: usize) -> impl Iterator<Item = Range<usize>> {
-    (0..len).step_by(most).map(move |first| first..len.min(first + most))
 }

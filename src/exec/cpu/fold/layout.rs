@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use crate::error::Result;
 use crate::exec::cpu::Workers;
+use crate::exec::cpu::pieces;
 use crate::machine::vectorized;
 use crate::program::Fold;
 
@@ -82,7 +83,7 @@ impl Layout {
     pub fn tasks(self) -> impl Iterator<Item = Range<usize>> {
         let count = self.outer * self.chunks();
         let at_once = (Workers::GRAIN / (self.len.min(CHUNK) * self.inner)).max(1);
-        (0..count).step_by(at_once).map(move |first| first..count.min(first + at_once))
+        pieces(0..count, at_once)
     }
 
     /// Groups some chunks into batches of at most `lanes` lanes.

@@ -9,6 +9,7 @@ use crate::error::Result;
 use crate::exec::Registers;
 use crate::exec::cpu::evaluate::Evaluator;
 use crate::exec::cpu::load::{Loader, Rows};
+use crate::exec::cpu::pieces;
 use crate::program::{Binary, IndexLayout, Instruction, Read, Record, Reduction, SKIPPED, Scatter, View};
 use crate::tensor::{Buffer, DType};
 
@@ -113,9 +114,7 @@ impl<'a> Feeder<'a> {
             empty => empty.insert(Evaluator::new(&self.step.updates, self.row_axes, self.registers)?),
         };
         let at_once = (Self::STAGED / columns.len()).max(1);
-        for part in
-            (0..absolute.len()).step_by(at_once).map(|first| first..absolute.len().min(first + at_once))
-        {
+        for part in pieces(0..absolute.len(), at_once) {
             let data = room(&mut self.scratch, part.len() * columns.len() * size)?;
             evaluator.evaluate(&absolute.part(part.start..absolute.len()), columns.clone(), data)?;
             visit(

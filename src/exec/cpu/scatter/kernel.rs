@@ -53,7 +53,7 @@ impl<'a, T: Widen<A>, A: Arithmetic> Call<'a, T, A> {
         Call { values, width, targets: batch.targets, upcoming: batch.upcoming, feed }
     }
 
-    /// Integer arithmetic on short rows is too rare to be worth its code for every dtype.
+    /// Only floats are tuned for short rows, since each tuned dtype costs six more kernels for each reduction.
     #[inline(always)]
     fn fold(self, f: impl Fn(A, A) -> A + Copy) {
         if const { A::FLOAT } { self.fold_by_width::<true>(f) } else { self.fold_by_width::<false>(f) }

@@ -19,11 +19,11 @@ use self::buckets::Buckets;
 use self::feed::Feeder;
 use self::state::{Fold, Partial, State};
 use self::stream::Stream;
-use super::Cpu;
 use super::arithmetic::{Arithmetic, Widen, with_arithmetic};
 use super::blocks::{self, Block};
 use super::lanes::fill;
 use super::slots::{BLOCK, SlotReader};
+use super::{Cpu, pieces};
 use crate::error::Result;
 use crate::exec::Registers;
 use crate::machine;
@@ -212,10 +212,10 @@ impl<'a> Job<'a> {
     /// A tile's groups: one at a time, or as many small ones as fill a batch and stay in cache.
     fn spans(&self, tile: &Tile) -> impl Iterator<Item = Range<usize>> + use<> {
         const ELEMENTS: usize = 1 << 13;
-        let (extent, end) = (self.step.indexing.extent, tile.groups.end);
+        let extent = self.step.indexing.extent;
         let in_cache = ELEMENTS / (extent.slots.max(extent.updates) * extent.columns);
         let at_once = if 4 * extent.updates > BLOCK { 1 } else { in_cache.max(1) };
-        tile.groups.clone().step_by(at_once).map(move |first| first..end.min(first + at_once))
+        pieces(tile.groups.clone(), at_once)
     }
 
     /// Writes the initial values of a tile's block, from `first_group` on.

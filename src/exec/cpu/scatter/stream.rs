@@ -11,10 +11,11 @@ use super::MOST_RESCANS;
 use super::buckets::Buckets;
 use crate::error::Result;
 use crate::exec::cpu::load::Rows;
+use crate::exec::cpu::pieces;
 use crate::exec::cpu::slots::{BLOCK, SlotReader};
 use crate::exec::cpu::walk::{Run, Walker};
 use crate::machine::vectorized;
-use crate::program::{IndexLayout, Indexing};
+use crate::program::Indexing;
 use crate::tile::{Tile, Tiling};
 
 #[derive(Clone)]
@@ -121,12 +122,8 @@ impl<'a> Stream<'a> {
 
     pub fn for_each_batch(&mut self, tile: &Tile, groups: Range<usize>, visit: Visit) -> Result<()> {
         let at_once = tile.updates.len().div_ceil(self.tiling.passes).max(1);
-        for first in tile.updates.clone().step_by(at_once) {
-            let pass = Tile {
-                groups: groups.clone(),
-                updates: first..tile.updates.end.min(first + at_once),
-                ..tile.clone()
-            };
+        for updates in pieces(tile.updates.clone(), at_once) {
+            let pass = Tile { groups: groups.clone(), updates, ..tile.clone() };
             match self.buckets {
                 Some(buckets) => self.take_from_buckets(buckets, &pass, visit)?,
                 None => self.scan(&pass, visit)?,
@@ -140,7 +137,7 @@ impl<'a> Stream<'a> {
         const LEAST_BATCH: usize = 64;
         let (indexing, pending, reader) = (self.indexing, &mut self.pending, self.walker.reader);
         let (extent, count) = (indexing.extent, tile.slots.len());
-        let own = if indexing.layout == IndexLayout::PerElement { tile.columns.clone() } else { 0..1 };
+        let own = indexing.indices_of(&tile.columns);
         let keeps_all = count == extent.slots && !indexing.indices.range.skips;
         let scanned = BLOCK * extent.slots.div_ceil(count).min(MOST_RESCANS);
         self.walker.for_each_run(tile, count * own.len(), &mut |run| {
