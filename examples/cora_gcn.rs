@@ -123,7 +123,8 @@ impl Parameter {
 
 /// Returns the test accuracy, and a hash of the weights' bits.
 fn train(cora: &Cora, program: &Program, seed: u64, progress: &ProgressBar) -> strew::Result<(f64, u64)> {
-    let (mut random, (nodes, words)) = (fastrand::Rng::with_seed(seed), cora.features.dim());
+    let mut random = fastrand::Rng::with_seed(seed);
+    let (nodes, words) = cora.features.dim();
     let mut weights = [(words, HIDDEN), (HIDDEN, cora.classes())]
         .map(|(rows, columns)| Parameter::glorot(rows, columns, &mut random));
     let run = |weights: &[Parameter; 2], x: Array2<f32>, mask: Array2<f32>| {
@@ -160,7 +161,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     let options = threads.into_iter().fold(Options::default(), Options::threads);
     let program = model(&cora)?.grad(&WEIGHTS)?.compile(&options)?;
 
-    let (progress, mut total) = (ProgressBar::new(seeds * EPOCHS as u64), 0.0);
+    let progress = ProgressBar::new(seeds * EPOCHS as u64);
+    let mut total = 0.0;
     for seed in 0..seeds {
         let (accuracy, hash) = train(&cora, &program, seed, &progress)?;
         progress

@@ -39,7 +39,8 @@ impl CustomOp for Softplus {
 
     fn lower(&self, site: &Site, f: &Fragment) -> Result<()> {
         let dtype = Softplus::input(site)?.dtype();
-        let (one, beta) = (f.number(1.0, dtype), f.number(Softplus::beta(site), dtype));
+        let one = f.number(1.0, dtype);
+        let beta = f.number(Softplus::beta(site), dtype);
         let grown = f.add("Exp", [f.add("Mul", [beta, Input(0)])]);
         f.result(0, f.add("Div", [f.add("Log", [f.add("Add", [one, grown])]), beta]));
         Ok(())

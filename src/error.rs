@@ -116,7 +116,9 @@ impl From<usize> for Key {
 impl Error {
     /// A new fault, for a custom op to report.
     pub fn new(code: Code, message: impl Into<String>) -> Self {
-        let (message, path, others) = (message.into(), Vec::new(), Vec::new());
+        let message = message.into();
+        let path = Vec::new();
+        let others = Vec::new();
         Error(Box::new(Fault {
             code,
             message,
@@ -185,7 +187,8 @@ impl Error {
 
     /// All the values, or all the faults.
     pub(crate) fn collect<T>(results: impl IntoIterator<Item = Result<T>>) -> Result<Vec<T>> {
-        let (mut values, mut faults) = (Vec::new(), Vec::new());
+        let mut values = Vec::new();
+        let mut faults = Vec::new();
         results
             .into_iter()
             .for_each(|result| result.map_or_else(|fault| faults.push(fault), |value| values.push(value)));

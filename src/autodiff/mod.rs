@@ -86,7 +86,8 @@ impl NodeRef<'_> {
     /// The node's grad ops, with their mappers, for a gradient through each of its float outputs. The
     /// operands of the mappers are the forward tensors that must stay alive.
     pub fn grad_ops(&self) -> Result<Vec<MappedOp>> {
-        let (graph, node) = (self.graph, self.node);
+        let graph = self.graph;
+        let node = self.node;
         let seeded = node
             .outputs
             .iter()
@@ -97,7 +98,8 @@ impl NodeRef<'_> {
 }
 
 fn grad_ops(graph: &Graph, node: &Node, seeded: &[bool]) -> Result<Vec<MappedOp>> {
-    let (mut site, fragment) = (graph.site(node), Fragment::default());
+    let mut site = graph.site(node);
+    let fragment = Fragment::default();
     site.seeded = seeded;
     if seeded.contains(&true) && site.inputs.iter().flatten().any(|input| input.ty.dtype.is_float()) {
         node.operator.gradient(&site, &fragment)?;
@@ -174,7 +176,8 @@ impl Sweep {
             [total] => return Ok(total),
             ref terms => terms.iter().copied().map(Some).collect(),
         };
-        let (f, operands) = (Fragment::default(), Vec::from_iter((0..terms.len()).map(Input)));
+        let f = Fragment::default();
+        let operands = Vec::from_iter((0..terms.len()).map(Input));
         let add = |total: Option<Operand>, terms: &[Operand]| {
             Some(f.add("Sum", total.into_iter().chain(terms.iter().copied())))
         };

@@ -63,7 +63,8 @@ impl<T: Element> EagerGather<'_, T> {
     /// Gathers into `destination`. If it fails, that is unchanged.
     pub fn run_into(&self, destination: &mut ArrayRef<T, impl Dimension>) -> Result<()> {
         let output = self.run()?;
-        let (given, needed) = (destination.shape(), output.shape());
+        let given = destination.shape();
+        let needed = output.shape();
         ensure!(
             given == needed,
             Shape,
@@ -79,8 +80,8 @@ impl<T: Element> EagerGather<'_, T> {
     pub fn pullback(&self, output_grad: &ArrayRef<T, impl Dimension>) -> Result<ArrayD<T>> {
         ensure!(T::DTYPE.is_float(), NotDifferentiable, "only floats have gradients, not {}", T::DTYPE);
         self.indexer.check_axis(self.data.shape().len())?;
-        let (f, sum) =
-            (Fragment::default(), Scatter::new(self.indexer.access()?, Reduction::Sum, Initial::Absent));
+        let f = Fragment::default();
+        let sum = Scatter::new(self.indexer.access()?, Reduction::Sum, Initial::Absent);
         f.result(0, sum.add(&f, Input(0), Input(1), f.axes(self.data.shape().iter().copied())));
         compute(f, vec![output_grad.view().into(), self.indexer.indices.borrowed()]).map(|[to_data]| to_data)
     }

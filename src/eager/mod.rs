@@ -29,7 +29,8 @@ impl<'a> Indexer<'a> {
     }
 
     fn access(&self) -> Result<Access> {
-        let (dtype, is_scalar) = (self.indices.dtype(), self.indices.shape().is_empty());
+        let dtype = self.indices.dtype();
+        let is_scalar = self.indices.shape().is_empty();
         ensure!(dtype.is_integer(), Dtype, "the indices are {dtype}, but must be integers");
         ensure!(
             !is_scalar || matches!(self.addressing, Addressing::Take { .. }),

@@ -100,7 +100,8 @@ impl<T: Element> EagerScatter<'_, T> {
 
     /// Scatters into a new array.
     pub fn run(&self) -> Result<ArrayD<T>> {
-        let (f, shape) = (Fragment::default(), self.output_shape()?);
+        let f = Fragment::default();
+        let shape = self.output_shape()?;
         f.result(0, self.op(self.initial())?.add(&f, Input(0), Input(1), f.axes(shape)));
         compute(f, self.operands([])).map(|[output]| output)
     }
@@ -118,10 +119,12 @@ impl<T: Element> EagerScatter<'_, T> {
     /// # Ok::<(), strew::Error>(())
     /// ```
     pub fn run_into(&self, destination: &mut ArrayRef<T, impl Dimension>) -> Result<()> {
-        let (f, table) = (Fragment::default(), Type::new(T::DTYPE, destination.shape().iter().copied()));
+        let f = Fragment::default();
+        let table = Type::new(T::DTYPE, destination.shape().iter().copied());
         self.indexer.check_axis(destination.ndim())?;
         f.result(0, self.op(Initial::Tensor)?.add(&f, Input(0), Input(1), Input(2)));
-        let (updates, indices) = (self.updates.borrowed(), self.indexer.indices.borrowed());
+        let updates = self.updates.borrowed();
+        let indices = self.indexer.indices.borrowed();
         if let Some(bytes) = destination.as_slice_mut().and_then(T::as_bytes_mut) {
             return scatter_in_place(
                 &build(f, [Type::of(&updates), Type::of(&indices), table])?,
@@ -137,7 +140,8 @@ impl<T: Element> EagerScatter<'_, T> {
 
     /// The gradient of the updates, from that of the output of [`run`](Self::run).
     pub fn pullback(&self, output_grad: &ArrayRef<T, impl Dimension>) -> Result<ArrayD<T>> {
-        let (f, g) = (Fragment::default(), Input(2));
+        let f = Fragment::default();
+        let g = Input(2);
         self.check_gradient(output_grad.shape(), &self.output_shape()?)?;
         let output = self.op(self.initial())?.add(&f, Input(0), Input(1), f.shape(g));
         let initial = self.init.map(|value| f.expand_like(f.constant(Tensor::scalar(value)), g));
@@ -175,8 +179,9 @@ impl<T: Element> EagerScatter<'_, T> {
     }
 
     fn output_shape(&self) -> Result<Vec<usize>> {
-        let (updates, index, axes) =
-            (self.updates.shape(), self.indexer.indices.shape(), self.indexer.update_axes()?);
+        let updates = self.updates.shape();
+        let index = self.indexer.indices.shape();
+        let axes = self.indexer.update_axes()?;
         ensure!(
             axes.end <= updates.len(),
             Shape,

@@ -17,7 +17,8 @@ pub(super) fn read_bytes(path: &Path) -> Result<Vec<u8>> {
         io::ErrorKind::OutOfMemory => fault!(Limit, "the file does not fit in memory").in_file(path),
         _ => Error::io(path, cause),
     };
-    let (mut file, mut bytes) = (File::open(path).map_err(failed)?, Vec::new());
+    let mut file = File::open(path).map_err(failed)?;
+    let mut bytes = Vec::new();
     limits::check_memory(file.metadata().map_err(failed)?.len().into(), machine::memory())
         .map_err(|error| error.in_file(path))?;
     file.read_to_end(&mut bytes).map_err(failed)?;

@@ -26,7 +26,8 @@ pub(super) fn load_archive(path: &Path, selection: &Selection) -> Result<Vec<Nam
     let file = File::open(path).map_err(|cause| Error::io(path, cause))?;
     let broken = |cause| fault!(Parse, "not an .npz archive: {cause}");
     let mut archive = ZipArchive::new(BufReader::new(file)).map_err(broken)?;
-    let (count, mut tensors) = (archive.len(), Vec::new());
+    let count = archive.len();
+    let mut tensors = Vec::new();
     // A small archive can unpack to any size, so all that is wanted of it must fit before any is unpacked.
     let mut wanted = Vec::new();
     for position in 0..count {
@@ -58,7 +59,8 @@ fn read(reader: &mut dyn Read, size: u64) -> Result<Tensor<'static>> {
     reader.read_exact(&mut start).map_err(cut_short)?;
     ensure!(start.starts_with(MAGIC), Parse, "not an .npy file: it does not begin with `\\x93NUMPY`");
     ensure!((1..=3).contains(&start[6]), Parse, "the .npy version is {}, but must be 1, 2 or 3", start[6]);
-    let (mut len, len_bytes) = ([0; 4], if start[6] == 1 { 2 } else { 4 });
+    let mut len = [0; 4];
+    let len_bytes = if start[6] == 1 { 2 } else { 4 };
     reader.read_exact(&mut len[..len_bytes]).map_err(cut_short)?;
     let len = u32::from_le_bytes(len) as usize;
     ensure!(

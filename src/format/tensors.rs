@@ -92,7 +92,8 @@ impl Program {
         path: impl AsRef<Path>,
         name: Option<&str>,
     ) -> Result<Vec<(String, Tensor<'static>)>> {
-        let (path, graph) = (path.as_ref(), self.graph());
+        let path = path.as_ref();
+        let graph = self.graph();
         let names = || graph.inputs().map(|input| input.0);
         let selection = match name.map(|name| graph.inputs().find(|input| input.0 == name).ok_or(name)) {
             None => Selection::Inputs(self),
@@ -151,7 +152,8 @@ pub fn save_tensors<'a, 't: 'a>(
     path: impl AsRef<Path>,
     tensors: impl IntoIterator<Item = (&'a str, &'a Tensor<'t>)>,
 ) -> Result<()> {
-    let (path, tensors) = (path.as_ref(), Vec::from_iter(tensors));
+    let path = path.as_ref();
+    let tensors = Vec::from_iter(tensors);
     let format = extension(path);
     let names: indexmap::IndexSet<&str> = tensors.iter().map(|(name, _)| *name).collect();
     ensure!(

@@ -320,8 +320,8 @@ impl fmt::Debug for Graph {
             let inputs = node.inputs().into_iter().map(|name| name.unwrap_or("_"));
             let outputs =
                 node.node.wanted_outputs().map(|value| format!("{}: {}", self.name(value), self.ty(value)));
-            let (inputs, outputs) =
-                (inputs.collect::<Vec<_>>().join(", "), outputs.collect::<Vec<_>>().join(", "));
+            let inputs = inputs.collect::<Vec<_>>().join(", ");
+            let outputs = outputs.collect::<Vec<_>>().join(", ");
             writeln!(f, "{outputs} = {}({inputs})", node.op().name())?;
         }
         Ok(())

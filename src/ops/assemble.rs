@@ -85,7 +85,9 @@ impl Assembler {
     }
 
     fn try_add(&mut self, node: &NamedNode) -> Result<bool> {
-        let (mut inputs, mut faults, mut complete) = (Vec::new(), Vec::new(), true);
+        let mut inputs = Vec::new();
+        let mut faults = Vec::new();
+        let mut complete = true;
         for (position, name) in node.inputs.iter().enumerate() {
             let found = if name.is_empty() { Ok(None) } else { self.lookup(name) };
             complete &= name.is_empty() || matches!(found, Ok(Some(_)));

@@ -143,7 +143,9 @@ pub(crate) struct Attributes(pub IndexMap<String, Attribute>);
 
 impl Attributes {
     pub fn check(op: &Op, definition: &OpDefinition) -> Result<Attributes> {
-        let (rules, mut checked, mut faults) = (&definition.attributes, IndexMap::new(), Vec::new());
+        let rules = &definition.attributes;
+        let mut checked = IndexMap::new();
+        let mut faults = Vec::new();
         for name in op.attributes.keys().filter(|name| !rules.contains_key(*name)) {
             let error = fault!(Attribute, "{} has no attribute `{name}`", op.name());
             faults.push(error.suggest(name, rules.keys().map(String::as_str)).in_attribute(name));

@@ -74,7 +74,8 @@ impl GraphBuilder {
         inputs: impl IntoIterator<Item = Option<ValueHandle>>,
     ) -> Result<[ValueHandle; N]> {
         let inputs = inputs.into_iter().map(|input| input.map(|input| self.own(input)).transpose());
-        let (op, inputs) = (op.into(), inputs.collect::<Result<_>>()?);
+        let op = op.into();
+        let inputs = inputs.collect::<Result<_>>()?;
         names.iter().try_for_each(|name| self.graph.check_free(name))?;
         let outputs = self.graph.add_node(names.first().unwrap_or(&op.name()), &op, inputs, &names)?;
         Ok(std::array::from_fn(|position| self.handle(outputs[position])))

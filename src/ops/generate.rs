@@ -119,7 +119,8 @@ impl Operator for Range {
 
     fn lower(&self, site: &Site, lowering: &mut Lowering, _: &Inputs) -> Result<Vec<Source>> {
         let [start, _, delta] = known(Range::operands(site))?;
-        let (dtype, shape) = (site.dtype(0), site.output_sizes(0)?);
+        let dtype = site.dtype(0);
+        let shape = site.output_sizes(0)?;
         Ok(vec![lowering.step(StepKind::Range { start, delta }, dtype.accumulator(), &shape).cast(dtype)])
     }
 }

@@ -60,7 +60,8 @@ impl Operator for MatMul {
     }
 
     fn lower(&self, site: &Site, lowering: &mut Lowering, inputs: &Inputs) -> Result<Vec<Source>> {
-        let (dtype, shape) = (site.dtype(0), site.output_sizes(0)?);
+        let dtype = site.dtype(0);
+        let shape = site.output_sizes(0)?;
         let batch = &shape[..site.rank(0).max(site.rank(1)).max(2) - 2];
         let [left, right] = [0, 1].map(|input| {
             let mut source = inputs[input].cast(dtype.accumulator());
@@ -140,11 +141,15 @@ impl Operator for Gemm {
                 .with("transB", transpose_right);
             f.add(op, [left, right])
         };
-        let (a, b, g, [ta, tb]) = (Input(0), Input(1), OutputGrad(0), self.transposed);
+        let a = Input(0);
+        let b = Input(1);
+        let g = OutputGrad(0);
+        let [ta, tb] = self.transposed;
         f.result(0, if ta { gemm((b, tb), (g, true)) } else { gemm((g, false), (b, !tb)) });
         f.result(1, if tb { gemm((g, true), (a, ta)) } else { gemm((a, !ta), (g, false)) });
         if site.has(2) {
-            let (dtype, wide) = (site.dtype(0), self.working_dtype(site.dtype(0)));
+            let dtype = site.dtype(0);
+            let wide = self.working_dtype(site.dtype(0));
             let sum = f.add("SumToShape", [f.convert(g, dtype, wide), f.shape(Input(2))]);
             f.result(2, f.convert(scaled(f, sum, self.beta, wide), wide, dtype));
         }
@@ -152,7 +157,8 @@ impl Operator for Gemm {
     }
 
     fn expand(&self, site: &Site, f: &Fragment) -> Result<()> {
-        let (dtype, wide) = (site.dtype(0), self.working_dtype(site.dtype(0)));
+        let dtype = site.dtype(0);
+        let wide = self.working_dtype(site.dtype(0));
         let widened = |input: usize| f.convert(Input(input), dtype, wide);
         let matrix = |input: usize| {
             if self.transposed[input] { f.add("Transpose", [widened(input)]) } else { widened(input) }

@@ -43,9 +43,11 @@ pub(crate) fn fold_named(
         _ => Binary::Add,
     };
     let mut body = ExprBuilder::default();
-    let (left, right) = (body.input(0, dtype), body.input(1, dtype));
+    let left = body.input(0, dtype);
+    let right = body.input(1, dtype);
     let result = body.binary(op, left, right);
-    let (body, neutral) = (body.finish(vec![result]), vec![reduction.identity(dtype)]);
+    let body = body.finish(vec![result]);
+    let neutral = vec![reduction.identity(dtype)];
     let fold = Fold {
         inputs: vec![source],
         outer,
@@ -69,8 +71,8 @@ pub(crate) struct ReduceAxes {
 
 impl ReduceAxes {
     pub fn new(reduction: Reduction, attributes: &Attributes) -> ReduceAxes {
-        let (keep_dims, empty_means_none) =
-            (attributes.flag("keepdims"), attributes.flag("noop_with_empty_axes"));
+        let keep_dims = attributes.flag("keepdims");
+        let empty_means_none = attributes.flag("noop_with_empty_axes");
         ReduceAxes { reduction, keep_dims, empty_means_none }
     }
 
@@ -114,7 +116,8 @@ impl Operator for ReduceAxes {
     }
 
     fn gradient(&self, site: &Site, f: &Fragment) -> Result<()> {
-        let (dtype, wide) = (site.dtype(0), site.dtype(0).accumulator());
+        let dtype = site.dtype(0);
+        let wide = site.dtype(0).accumulator();
         let axes = if site.has(1) { Input(1) } else { Absent };
         let restore = |value: Operand| {
             if self.keep_dims || axes == Absent { value } else { f.add("Unsqueeze", [value, axes]) }
@@ -140,7 +143,8 @@ impl Operator for ReduceAxes {
     }
 
     fn lower(&self, site: &Site, lowering: &mut Lowering, inputs: &Inputs) -> Result<Vec<Source>> {
-        let (axes, shape) = (known(self.axes(site)?)?, site.output_sizes(0)?);
+        let axes = known(self.axes(site)?)?;
+        let shape = site.output_sizes(0)?;
         if axes.is_empty() {
             return Ok(vec![inputs[0].clone()]);
         }
@@ -169,7 +173,8 @@ pub(crate) struct SumToShape;
 
 impl Operator for SumToShape {
     fn infer(&self, site: &Site) -> Result<Vec<Fact>> {
-        let (from, to) = (site.shape(0), site.sizes_in(1)?);
+        let from = site.shape(0);
+        let to = site.sizes_in(1)?;
         let mismatch = || fault!(Shape, "shape {} does not broadcast to {}", list(&to), list(from));
         site.unify_shapes(&site.broadcast(from, &to)?, from).ok_or_else(mismatch)?;
         Ok(vec![Fact::new(site.dtype(0), to)])
@@ -181,7 +186,8 @@ impl Operator for SumToShape {
     }
 
     fn lower(&self, site: &Site, lowering: &mut Lowering, inputs: &Inputs) -> Result<Vec<Source>> {
-        let (from, to) = (&inputs[0].shape, site.output_sizes(0)?);
+        let from = &inputs[0].shape;
+        let to = site.output_sizes(0)?;
         let added = from.len() - to.len();
         let summed = |&axis: &usize| from[axis] != 1 && (axis < added || to[axis - added] == 1);
         let axes: Vec<usize> = (0..from.len()).filter(summed).collect();

@@ -17,8 +17,9 @@ fn select(
     nan_best: bool,
 ) -> Source {
     let mut shape = source.shape.clone();
-    let (outer, len, inner) =
-        (shape[..axis].iter().product(), shape[axis], shape[axis + 1..].iter().product());
+    let outer = shape[..axis].iter().product();
+    let len = shape[axis];
+    let inner = shape[axis + 1..].iter().product();
     shape[axis] = k;
     let step = Select { input: lowering.store(source), outer, len, inner, k, largest, nan_best };
     lowering.step(StepKind::Select(step), DType::I64, &shape)
@@ -32,7 +33,9 @@ pub(crate) struct TopK {
 
 impl Operator for TopK {
     fn infer(&self, site: &Site) -> Result<Vec<Fact>> {
-        let (axis, k, mut shape) = (site.axis(self.axis, 0)?, site.sizes_in(1)?, site.shape(0).to_vec());
+        let axis = site.axis(self.axis, 0)?;
+        let k = site.sizes_in(1)?;
+        let mut shape = site.shape(0).to_vec();
         let fits = k.len() == 1 && site.at_most(&k[0], &shape[axis]);
         ensure!(fits, Shape, "`K` is {}, but must be one size of at most {}", list(&k), shape[axis]);
         shape[axis] = k[0].clone();
@@ -49,7 +52,8 @@ impl Operator for TopK {
     }
 
     fn lower(&self, site: &Site, lowering: &mut Lowering, inputs: &Inputs) -> Result<Vec<Source>> {
-        let (axis, shape) = (site.axis(self.axis, 0)?, site.output_sizes(0)?);
+        let axis = site.axis(self.axis, 0)?;
+        let shape = site.output_sizes(0)?;
         // NaN counts as the greatest number, as in PyTorch and NumPy.
         let positions = select(lowering, &inputs[0], axis, shape[axis], self.largest, self.largest);
         let values = Access::onnx(Addressing::Elements { axis })
@@ -68,20 +72,23 @@ pub(crate) struct ArgBest {
 
 impl ArgBest {
     pub fn new(largest: bool, attributes: &Attributes) -> ArgBest {
-        let (keep_dims, last) = (attributes.flag("keepdims"), attributes.flag("select_last_index"));
+        let keep_dims = attributes.flag("keepdims");
+        let last = attributes.flag("select_last_index");
         ArgBest { largest, axis: attributes.int("axis"), keep_dims, last }
     }
 }
 
 impl Operator for ArgBest {
     fn infer(&self, site: &Site) -> Result<Vec<Fact>> {
-        let (axis, mut shape) = (site.axis(self.axis, 0)?, site.shape(0).to_vec());
+        let axis = site.axis(self.axis, 0)?;
+        let mut shape = site.shape(0).to_vec();
         shape.splice(axis..=axis, self.keep_dims.then(|| 1.into()));
         Ok(vec![Fact::new(DType::I64, shape)])
     }
 
     fn lower(&self, site: &Site, lowering: &mut Lowering, inputs: &Inputs) -> Result<Vec<Source>> {
-        let (axis, shape) = (site.axis(self.axis, 0)?, site.output_sizes(0)?);
+        let axis = site.axis(self.axis, 0)?;
+        let shape = site.output_sizes(0)?;
         let Some(end) = inputs[0].shape[axis].checked_sub(1) else {
             return Ok(vec![Source::fill(Scalar::Int(0), DType::I64, &shape)]);
         };

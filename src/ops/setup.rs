@@ -12,7 +12,8 @@ pub(crate) fn resolve(op: &Op, inputs: &[bool], outputs: &[bool]) -> Result<Arc<
         return Ok(operator.clone());
     }
     let entry = registry::find(op.name()).map_err(|error| error.under("op"))?;
-    let (arity, operator) = (entry.definition.check_arity(inputs, outputs), entry.construct(op));
+    let arity = entry.definition.check_arity(inputs, outputs);
+    let operator = entry.construct(op);
     crate::error::Error::gather(arity.err().into_iter().chain(operator.as_ref().err().cloned()).collect())?;
     operator
 }
@@ -24,7 +25,8 @@ impl Graph {
         let graph = Graph { description: self.description.clone(), sizes, ..Graph::default() };
         let mut assembler = Assembler::extending(graph);
         for input in &self.inputs {
-            let (name, ty) = (self.name(input.value), self.ty(input.value).bound(&assembler.graph.sizes));
+            let name = self.name(input.value);
+            let ty = self.ty(input.value).bound(&assembler.graph.sizes);
             let added = assembler.graph.add_input(name, ty, input.default.clone());
             assembler.defined(name, added);
         }
@@ -83,14 +85,16 @@ impl Graph {
                 registry::find(op.name())?.definition.check_dtypes(&site.inputs)?;
             }
             let facts = operator.infer(&site)?;
-            let (given, named) = (facts.len(), wanted.len());
+            let given = facts.len();
+            let named = wanted.len();
             let surplus = wanted.iter().skip(given).any(|&wanted| wanted);
             ensure!(!surplus, Arity, "{} gives {given} outputs here, but the node names {named}", op.name());
             facts.iter().try_for_each(|fact| fact.ty.check_limits())?;
             Ok((operator, facts))
         };
         let (operator, facts) = infer().map_err(|error| error.in_node(name))?;
-        let (may_fail, guesses_rank) = (site.is_deferred(), site.guesses_rank.get());
+        let may_fail = site.is_deferred();
+        let guesses_rank = site.guesses_rank.get();
         wanted.resize(facts.len().max(wanted.len()), false);
         Ok((
             Node {
@@ -113,7 +117,8 @@ impl Graph {
         facts: Vec<Fact>,
         name_output: impl Fn(&Graph, usize) -> Arc<str>,
     ) -> Result<Vec<ValueId>> {
-        let (origin, defined) = (Origin::Node(self.nodes.len()), self.values.len());
+        let origin = Origin::Node(self.nodes.len());
+        let defined = self.values.len();
         node.wanted.truncate(facts.len());
         for (position, mut fact) in facts.into_iter().enumerate() {
             let name = match node.wanted[position] {

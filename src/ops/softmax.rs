@@ -18,7 +18,8 @@ impl Operator for Softmax {
 
     /// y (g - sum(g y)), and for the logarithm g - exp(y) sum(g).
     fn gradient(&self, _: &Site, f: &Fragment) -> Result<()> {
-        let (y, g) = (Output(0), OutputGrad(0));
+        let y = Output(0);
+        let g = OutputGrad(0);
         let sum = |terms| f.add("ReduceSum", [terms, f.integers([self.axis])]);
         f.result(
             0,
@@ -31,7 +32,9 @@ impl Operator for Softmax {
     }
 
     fn expand(&self, site: &Site, f: &Fragment) -> Result<()> {
-        let (dtype, wide, axes) = (site.dtype(0), site.dtype(0).accumulator(), f.integers([self.axis]));
+        let dtype = site.dtype(0);
+        let wide = site.dtype(0).accumulator();
+        let axes = f.integers([self.axis]);
         let x = f.convert(Input(0), dtype, wide);
         let shifted = f.add("Sub", [x, f.add("ReduceMax", [x, axes])]);
         let weights = f.add("Exp", [shifted]);

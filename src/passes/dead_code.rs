@@ -27,7 +27,8 @@ pub(super) fn remove(graph: &mut Graph) {
 
 /// Which nodes are live, and which values they or the results read.
 fn liveness(graph: &Graph, keep_checks: bool) -> (Vec<bool>, Vec<bool>) {
-    let (mut live, mut read) = (vec![false; graph.nodes.len()], vec![false; graph.values.len()]);
+    let mut live = vec![false; graph.nodes.len()];
+    let mut read = vec![false; graph.values.len()];
     graph.results().for_each(|value| read[value.0] = true);
     for (node, live) in graph.nodes.iter().zip(&mut live).rev() {
         *live = (keep_checks && node.may_fail) || node.outputs.iter().any(|output| read[output.0]);

@@ -19,7 +19,8 @@ pub(super) fn known_outputs(rewriter: &mut Rewriter, candidate: &Candidate) -> R
 /// A node of constants runs now, unless its result would be larger than they are.
 pub(super) fn constant_inputs(rewriter: &mut Rewriter, candidate: &Candidate) -> Replacement {
     const MOST_BYTES: usize = 1 << 28;
-    let (graph, Candidate { node, outputs }) = (&rewriter.graph, candidate);
+    let graph = &rewriter.graph;
+    let Candidate { node, outputs } = candidate;
     if !node.present_inputs().all(|input| graph.fact(input).constant.is_some()) {
         return Ok(None);
     }

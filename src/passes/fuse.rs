@@ -36,7 +36,8 @@ pub(crate) fn fuse(graph: &Graph, enabled: bool) -> Vec<Vec<usize>> {
     for (position, node) in
         graph.nodes.iter().enumerate().rev().filter(|(position, _)| kinds[*position] != Streams::Never)
     {
-        let (output, is_view) = (node.outputs[0], kinds[position] == Streams::View);
+        let output = node.outputs[0];
+        let is_view = kinds[position] == Streams::View;
         let repeats = |&(reader, _): &(usize, usize)| {
             let consumer = &graph.nodes[reader];
             let broadcasts =

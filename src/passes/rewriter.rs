@@ -90,7 +90,8 @@ impl<'a> Rewriter<'a> {
         let mut free = FreeSizes::default();
         for (value, asserted) in &source.assertions {
             let Some(copy) = copies[value.0] else { continue };
-            let (actual, asserted) = (self.graph.ty(copy), asserted.bound(&self.graph.sizes));
+            let actual = self.graph.ty(copy);
+            let asserted = asserted.bound(&self.graph.sizes);
             free.check(source.name(*value), actual, &asserted)?;
             if actual.sizes().is_none() {
                 self.graph.assertions.push((copy, asserted.bound(&free.0)));
@@ -210,7 +211,8 @@ impl<'a> Rewriter<'a> {
 
         let Candidate { node, outputs } = candidate;
         self.readers.entry(node.inputs.clone()).or_default().push(self.graph.nodes.len());
-        let (name, wanted) = (node.name.clone(), node.wanted.clone());
+        let name = node.name.clone();
+        let wanted = node.wanted.clone();
         let values = self.graph.push_named_after(&name, node, outputs)?;
         for (&value, _) in values.iter().zip(wanted).filter(|(_, wanted)| *wanted) {
             for (axis, dim) in

@@ -19,7 +19,8 @@ pub(super) fn expanded_index(rewriter: &mut Rewriter, candidate: &Candidate) -> 
         return Ok(None);
     };
     let graph = &rewriter.graph;
-    let (short, full) = (&graph.ty(index).shape, &graph.ty(expanded).shape);
+    let short = &graph.ty(index).shape;
+    let full = &graph.ty(expanded).shape;
     let missing = full.len() - short.len();
     // An index that is repeated zero times is never checked, so it must stay expanded.
     let kept = |at: usize| {
@@ -82,7 +83,8 @@ pub(super) fn reset_then_reduce(rewriter: &mut Rewriter, candidate: &Candidate) 
             .filter(|second| plain(second) && second.initial == Initial::Tensor)?;
         let (node, first) =
             rewriter.producer::<Scatter>(candidate.input(2)).filter(|(_, first)| plain(first))?;
-        let (constants, graph) = (node.input(0)?, &rewriter.graph);
+        let constants = node.input(0)?;
+        let graph = &rewriter.graph;
         let same_slots = first.access == second.access
             && node.input(1) == candidate.node.input(1)
             && graph.ty(constants) == graph.ty(candidate.input(0));
@@ -111,9 +113,12 @@ pub(super) fn transposes_around_scatter(rewriter: &mut Rewriter, candidate: &Can
         let rank = candidate.outputs[0].ty.shape.len();
         let back = candidate.node.operator_as::<Transpose>()?.order(rank).ok()?;
         let (node, scatter) = rewriter.producer::<Scatter>(candidate.input(0))?;
-        let (updates, indices, moved) = (node.input(0)?, node.input(1)?, node.input(2)?);
+        let updates = node.input(0)?;
+        let indices = node.input(1)?;
+        let moved = node.input(2)?;
         let (transpose, forth) = rewriter.producer::<Transpose>(moved)?;
-        let (forth, index) = (forth.order(rank).ok()?, &rewriter.graph.ty(indices).shape);
+        let forth = forth.order(rank).ok()?;
+        let index = &rewriter.graph.ty(indices).shape;
         let fits = scatter.access.addressing == Addressing::Tuples { batch: 0 }
             && (scatter.initial, scatter.record) == (Initial::Tensor, Record::Nothing)
             && matches!(&index[..], [_, len] if len.is(1))

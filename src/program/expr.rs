@@ -118,7 +118,8 @@ impl ExprBuilder {
     }
 
     pub fn unary(&mut self, op: Unary, term: Term) -> Term {
-        let (dtype, wide) = (self.dtype(term), self.widen(term));
+        let dtype = self.dtype(term);
+        let wide = self.widen(term);
         let result = self.push(Instruction::Unary(op, wide), dtype.accumulator());
         self.cast(result, dtype)
     }

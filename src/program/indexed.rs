@@ -171,7 +171,8 @@ impl Indices {
     pub fn slot(&self, tensor: &Tensor, position: usize) -> Result<Option<usize>> {
         let mut slot = 0;
         for (at, &bound) in (position * self.bounds.len()..).zip(&self.bounds) {
-            let (index, size) = (tensor.get(at).to_integer().unwrap_or_default(), bound as i128);
+            let index = tensor.get(at).to_integer().unwrap_or_default();
+            let size = bound as i128;
             let least = if self.range.wraps { -size } else { 0 };
             if !(least..size).contains(&index) {
                 let place = list(coordinates(at, &self.shape));
@@ -223,7 +224,8 @@ impl Indexing {
 
     /// Fails at the first index that names a slot which an earlier one has named.
     pub fn check_unique(&self, tensor: &Tensor) -> Result<()> {
-        let (indices, width) = (&self.indices, self.indices_per_update());
+        let indices = &self.indices;
+        let width = self.indices_per_update();
         let mut writers = HashMap::new();
         for position in 0..indices.count {
             if position % (self.extent.updates * width) == 0 {

@@ -16,8 +16,8 @@ pub(crate) fn scatter_in_place(
     indices: Tensor,
     table: &mut [u8],
 ) -> Result<()> {
-    let (context, unit) =
-        (Context::new(&Options::default())?, Unit { graph, nodes: graph.nodes.iter().collect() });
+    let context = Context::new(&Options::default())?;
+    let unit = Unit { graph, nodes: graph.nodes.iter().collect() };
     let lowered =
         unit.lower(graph.inputs.iter().map(|input| (input.value, graph.fact(input.value).clone())))?;
     let registers = Steps::registers(&lowered, vec![Some(Value::new(updates)), Some(Value::new(indices))]);

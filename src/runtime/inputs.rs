@@ -31,7 +31,8 @@ pub(super) fn bind<'a>(
     }
     let mut tensors = Vec::new();
     for input in &graph.inputs {
-        let (name, declared) = (graph.name(input.value), graph.ty(input.value));
+        let name = graph.name(input.value);
+        let declared = graph.ty(input.value);
         let tensor = by_value
             .remove(&input.value)
             .or_else(|| input.default.clone().filter(|default| !default.shape().is_empty()));
@@ -86,7 +87,8 @@ pub(super) fn convert<'a>(
     if let Some(at) =
         tensor.scalars().zip(converted.scalars()).position(|(before, after)| !before.same_number(after))
     {
-        let (value, place) = (tensor.get(at), list(coordinates(at, tensor.shape())));
+        let value = tensor.get(at);
+        let place = list(coordinates(at, tensor.shape()));
         let rounds = dtype.is_float() && from.is_float();
         ensure!(
             rounds,

@@ -76,7 +76,8 @@ impl<'p, 'a> Walk<'p, 'a> {
         computes: bool,
     ) -> Self {
         let facts = schedule.graph.values.iter().map(|value| value.fact.clone()).collect();
-        let (steps, values) = (Steps::new(&program.context, None), schedule.initial_values(inputs));
+        let steps = Steps::new(&program.context, None);
+        let values = schedule.initial_values(inputs);
         Walk { program, schedule, steps, computes, facts, values, planned: Vec::new(), warnings: Vec::new() }
     }
 
@@ -130,7 +131,8 @@ impl<'p, 'a> Walk<'p, 'a> {
         inputs: Vec<Option<Value<'a>>>,
         nodes: &[String],
     ) -> Result<Vec<(Fact, Option<Value<'a>>)>> {
-        let (context, mut registers) = (&self.program.context, Steps::registers(lowered, inputs));
+        let context = &self.program.context;
+        let mut registers = Steps::registers(lowered, inputs);
         for step in &lowered.steps {
             if let Some(indices) =
                 step.kind.indices().and_then(|indices| registers.values[indices.tensor.0].as_mut())
@@ -154,7 +156,8 @@ impl<'p, 'a> Walk<'p, 'a> {
         }
         let mut results = Vec::new();
         for (register, fact) in &lowered.outputs {
-            let (mut fact, value) = (fact.clone(), registers.values[register.0].clone());
+            let mut fact = fact.clone();
+            let value = registers.values[register.0].clone();
             if fact.ty.sizes().is_none() {
                 if value.is_none() {
                     self.warn(

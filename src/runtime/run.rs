@@ -65,13 +65,15 @@ impl<'p, 'a> Run<'p, 'a> {
     }
 
     pub fn outputs(&mut self) -> Result<Vec<Tensor<'static>>> {
-        let (graph, mut free) = (&self.schedule.graph, FreeSizes::default());
+        let graph = &self.schedule.graph;
+        let mut free = FreeSizes::default();
         for (value, asserted) in &graph.assertions {
             free.check(graph.name(*value), self.ty(*value), asserted)?;
         }
         let mut tensors = Vec::new();
         for &output in &graph.outputs {
-            let (value, ty) = (known(self.values[output.0].clone())?, self.ty(output).clone());
+            let value = known(self.values[output.0].clone())?;
+            let ty = self.ty(output).clone();
             tensors.push(self.steps.export(value, &ty)?.into_owned()?);
         }
         self.transfers = self.steps.transfers;
@@ -79,7 +81,8 @@ impl<'p, 'a> Run<'p, 'a> {
     }
 
     fn run_stage(&mut self, stage: &Stage, lowered: &LoweredUnit) -> Result<()> {
-        let (graph, held) = (&self.schedule.graph, self.held);
+        let graph = &self.schedule.graph;
+        let held = self.held;
         let mut inputs = Vec::with_capacity(lowered.storage.len());
         for (&(input, last), storage) in stage.inputs.iter().zip(&*lowered.storage) {
             inputs.push(if last { self.values[input.0].take() } else { self.values[input.0].clone() });
@@ -105,7 +108,8 @@ impl<'p, 'a> Run<'p, 'a> {
     }
 
     fn fact(&mut self, id: ValueId) -> Result<Fact> {
-        let (ty, value) = (self.ty(id).clone(), self.values[id.0].clone());
+        let ty = self.ty(id).clone();
+        let value = self.values[id.0].clone();
         self.steps.fact(ty, value)
     }
 }
@@ -147,7 +151,8 @@ impl<'p> Steps<'p> {
         inputs: Vec<Option<Value<'a>>>,
         mut held: u128,
     ) -> Result<Vec<Value<'a>>> {
-        let (first_own, mut registers) = (inputs.len(), Steps::registers(lowered, inputs));
+        let first_own = inputs.len();
+        let mut registers = Steps::registers(lowered, inputs);
         for (step, dying) in lowered.steps.iter().zip(&lowered.dying) {
             let tiling = self.plan(step, &registers)?;
             held += self.step(step, tiling.as_ref(), &mut registers, dying, held)?;

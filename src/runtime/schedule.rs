@@ -104,7 +104,9 @@ impl Stage {
 /// Runs a node of constants, which is not yet in `graph`.
 fn evaluate(graph: &Graph, node: &Node, facts: &[Fact], context: &Context) -> Result<Vec<Tensor<'static>>> {
     let mut alone = Graph { sizes: graph.sizes.clone(), ..Graph::default() };
-    let (mut node, mut inputs, mut values) = (node.clone(), Vec::new(), Vec::new());
+    let mut node = node.clone();
+    let mut inputs = Vec::new();
+    let mut values = Vec::new();
     for input in node.inputs.iter_mut().flatten() {
         let fact = graph.fact(*input).clone();
         values.push(fact.constant.clone().map(Value::new));

@@ -41,7 +41,8 @@ impl Unit<'_> {
         let mut lowering = Lowering::default();
         let mut values: HashMap<ValueId, (Fact, Source)> = HashMap::new();
         for (value, fact) in inputs {
-            let (dtype, shape) = (fact.ty.dtype, known(fact.ty.sizes())?);
+            let dtype = fact.ty.dtype;
+            let shape = known(fact.ty.sizes())?;
             let stored = lowering.input(dtype, &shape);
             let single = fact.constant.as_ref().filter(|tensor| tensor.len() == 1);
             let source = single.map_or(stored, |tensor| Source::fill(tensor.get(0), dtype, &shape));
@@ -93,7 +94,8 @@ impl Unit<'_> {
         known((!site.lacks_elements.get()).then_some(()))?;
         for (fact, &output) in facts.iter().zip(&node.outputs) {
             fact.ty.check_limits()?;
-            let (found, expected) = (&fact.ty, self.graph.ty(output));
+            let found = &fact.ty;
+            let expected = self.graph.ty(output);
             ensure!(
                 found.shape.len() == expected.shape.len(),
                 Unsupported,

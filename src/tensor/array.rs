@@ -37,7 +37,8 @@ impl<'a, T: Element, D: Dimension> From<ArrayView<'a, T, D>> for Tensor<'a> {
 impl<T: Element, D: Dimension> From<Array<T, D>> for Tensor<'static> {
     fn from(array: Array<T, D>) -> Self {
         let array = if array.is_standard_layout() { array } else { array.as_standard_layout().into_owned() };
-        let (shape, len) = (array.shape().to_vec(), array.len());
+        let shape = array.shape().to_vec();
+        let len = array.len();
         let (elements, start) = array.into_raw_vec_and_offset();
         let start = start.unwrap_or(0);
         Tensor::from_buffer(T::DTYPE, &shape, Buffer::from_vec(T::into_words(elements), start..start + len))

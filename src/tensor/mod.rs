@@ -41,7 +41,8 @@ enum Storage<'a> {
 impl Tensor<'static> {
     /// A tensor that takes over `elements`, which are in row-major order.
     pub fn new<T: Element>(shape: &[usize], elements: Vec<T>) -> Result<Self> {
-        let (wanted, given) = (limits::element_count(shape)?, elements.len());
+        let wanted = limits::element_count(shape)?;
+        let given = elements.len();
         ensure!(wanted == given, Shape, "shape {} has {wanted} elements, but {given} are given", list(shape));
         Ok(Tensor::from(elements).reshaped(shape))
     }

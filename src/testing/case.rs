@@ -88,7 +88,8 @@ impl Case {
 
 impl Checks {
     fn differences(&self, options: &Options) -> Result<Vec<String>> {
-        let (graph, mut differences) = (&self.graph, Vec::new());
+        let graph = &self.graph;
+        let mut differences = Vec::new();
         if self.strict {
             graph.check_strict()?;
         }

@@ -17,7 +17,9 @@ impl Case {
         if !path.is_dir() {
             return case_file::load(path, false);
         }
-        let (mut cases, mut waiting, mut seen) = (Vec::new(), vec![path.to_owned()], HashSet::new());
+        let mut cases = Vec::new();
+        let mut waiting = vec![path.to_owned()];
+        let mut seen = HashSet::new();
         while let Some(path) = waiting.pop() {
             if path.is_dir() && seen.insert(path.canonicalize().map_err(|cause| Error::io(&path, cause))?) {
                 #[cfg(feature = "onnx")]

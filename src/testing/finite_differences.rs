@@ -18,7 +18,8 @@ impl Graph {
     pub fn check_gradients(&self, inputs: &[(&str, Tensor)], tolerance: f64) -> Result<(), Failure> {
         let is_float = |name: &&str| self.type_of(name).is_ok_and(|ty| ty.dtype.is_float());
         let wrt: Vec<&str> = inputs.iter().map(|(name, _)| *name).filter(is_float).collect();
-        let (derived, forward) = (self.grad(&wrt)?, self.compile(&Options::default())?);
+        let derived = self.grad(&wrt)?;
+        let forward = self.compile(&Options::default())?;
         let mut seeds = Vec::new();
         for (name, output) in
             forward.run(inputs.iter().cloned())?.iter().filter(|(_, output)| output.dtype().is_float())
@@ -48,8 +49,10 @@ impl Graph {
                 let step = if dtype == DType::F64 { 1e-6 } else { 1e-2 } * value.abs().max(1.0);
                 let [above, below] =
                     [value + step, value - step].map(|moved| Scalar::Float(moved).cast(dtype));
-                let (high, low) = (outputs_at(element, above)?, outputs_at(element, below)?);
-                let (mut change, mut rounding) = (0.0, 0.0);
+                let high = outputs_at(element, above)?;
+                let low = outputs_at(element, below)?;
+                let mut change = 0.0;
+                let mut rounding = 0.0;
                 for (output, seed) in &seeds {
                     let moved =
                         high.get(output)?.scalars().zip(low.get(output)?.scalars()).zip(seed.scalars());

@@ -55,10 +55,8 @@ impl TileModel<'_> {
     /// With the indices spread evenly over the slots.
     pub fn cycles(&self, ipu: &Ipu, passes: usize) -> Cycles {
         let Extent { groups, slots, columns, updates } = self.size;
-        let (rate, row_words) = (
-            wide(ipu.exchange_bytes_per_cycle),
-            wide((columns * self.work.element_bytes).div_ceil(WORD_BYTES)),
-        );
+        let rate = wide(ipu.exchange_bytes_per_cycle);
+        let row_words = wide((columns * self.work.element_bytes).div_ceil(WORD_BYTES));
         let moves = if self.work.layout == IndexLayout::PerElement { wide(columns) } else { row_words };
         let rows = (wide(groups) * wide(updates) * wide(slots)).div_ceil(wide(self.work.extent.slots.max(1)));
         let block_words = self.owned_bytes().div_ceil(wide(WORD_BYTES));

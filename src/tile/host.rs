@@ -17,8 +17,10 @@ const LEAST_SAMPLES: usize = 128;
 
 pub(super) fn plan(work: &Work, threads: usize, request: &Request) -> Tiling {
     let Extent { groups, slots, columns, updates } = work.extent;
-    let (grain, cache) = (work.grain(CACHE_LINE), machine::core_cache());
-    let (most, row_bytes) = (work.finest(grain), columns.saturating_mul(work.element_bytes));
+    let grain = work.grain(CACHE_LINE);
+    let cache = machine::core_cache();
+    let most = work.finest(grain);
+    let row_bytes = columns.saturating_mul(work.element_bytes);
     // However narrow a row is, its index costs about as much as 16 bytes of it.
     let bytes = groups.saturating_mul(updates).saturating_mul(row_bytes.saturating_add(16));
     let table_bytes = slots.saturating_mul(row_bytes);

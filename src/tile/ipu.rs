@@ -35,7 +35,8 @@ fn search(ipu: &Ipu, work: &Work, allowed: u128) -> Option<(Extent, usize)> {
 }
 
 fn worst_tile(work: &Work, parts: Extent) -> TileModel<'_> {
-    let (Extent { groups, slots, columns, updates }, grain) = (work.extent, work.grain(WORD_BYTES));
+    let Extent { groups, slots, columns, updates } = work.extent;
+    let grain = work.grain(WORD_BYTES);
     let size = Extent {
         groups: groups.div_ceil(parts.groups),
         slots: slots.div_ceil(parts.slots),
@@ -101,7 +102,8 @@ fn too_large(ipu: &Ipu, work: &Work) -> Error {
 }
 
 fn no_room(ipu: &Ipu, step: &str, needed: u128, tensor: &str, bytes: u128) -> Error {
-    let (available, target) = (ipu.tile_bytes, &ipu.name);
+    let available = ipu.tile_bytes;
+    let target = &ipu.name;
     let tiles = (needed * ipu.tiles as u128).div_ceil(available as u128);
     fault!(TileMemory, "its {step} step needs {needed} bytes on a tile, and {target} has {available}; most is for {tensor}, {bytes} bytes in all")
         .with_help(format!("use smaller tensors or a narrower dtype, or at least {tiles} tiles instead of {}", ipu.tiles))
@@ -113,7 +115,8 @@ mod tests {
     use crate::program::IndexLayout;
 
     fn random_work(random: &mut fastrand::Rng) -> Work {
-        let (gathers, element_bytes) = (random.u8(..4) == 0, 1 << random.u8(..4));
+        let gathers = random.u8(..4) == 0;
+        let element_bytes = 1 << random.u8(..4);
         Work {
             extent: Extent {
                 groups: random.usize(..5),
@@ -161,7 +164,8 @@ mod tests {
     #[test]
     fn the_planner_matches_an_exhaustive_search() {
         let mut random = fastrand::Rng::with_seed(1);
-        let (mut planned, mut refused) = (0, 0);
+        let mut planned = 0;
+        let mut refused = 0;
         for _ in 0..400 {
             let ipu = Ipu { tiles: random.usize(1..=12), tile_bytes: random.usize(200..8000), ..Ipu::mk2() };
             let work = random_work(&mut random);

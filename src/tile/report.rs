@@ -216,8 +216,9 @@ impl Planner {
             }
             let [groups, slots, columns, updates] =
                 [tile.groups, tile.slots, tile.columns, tile.updates].map(|range| [range.start, range.end]);
-            let (bytes, temporary_bytes, real_updates) =
-                (narrow(resident + temporary), narrow(temporary), real.as_ref().map(|real| real[number]));
+            let bytes = narrow(resident + temporary);
+            let temporary_bytes = narrow(temporary);
+            let real_updates = real.as_ref().map(|real| real[number]);
             step.worst_tile_bytes = step.worst_tile_bytes.max(bytes);
             step.tiles.push(PlannedTile {
                 tile: number,
@@ -241,17 +242,17 @@ impl Planner {
 
 /// For each tile, how many indices name one of its slots.
 fn real_updates(indexing: &Indexing, tiling: &Tiling, indices: &Tensor) -> Result<Vec<usize>> {
-    let (parts, width) = (tiling.parts(), indexing.indices_per_update());
+    let parts = tiling.parts();
+    let width = indexing.indices_per_update();
     let mut counts = vec![0; parts.groups * parts.slots * parts.columns * parts.updates];
     for position in 0..indexing.indices.count {
         let Some(slot) = indexing.indices.slot(indices, position)? else { continue };
-        let (row, column) = (position / width, position % width);
+        let row = position / width;
+        let column = position % width;
         let only = |cuts: &[usize], at: usize| Tiling::part_of(cuts, at)..Tiling::part_of(cuts, at) + 1;
         let shared = indexing.layout == crate::program::IndexLayout::Shared;
-        let (slots, updates) = (
-            Tiling::part_of(&tiling.slots, slot),
-            Tiling::part_of(&tiling.updates, row % indexing.extent.updates),
-        );
+        let slots = Tiling::part_of(&tiling.slots, slot);
+        let updates = Tiling::part_of(&tiling.updates, row % indexing.extent.updates);
         for groups in
             if shared { 0..parts.groups } else { only(&tiling.groups, row / indexing.extent.updates) }
         {

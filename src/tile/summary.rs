@@ -61,7 +61,8 @@ impl PlannedStep {
             ),
         ];
         if let Some(clock_hz) = clock_hz {
-            let (total, phases) = (self.estimated_cycles, self.cycles);
+            let total = self.estimated_cycles;
+            let phases = self.cycles;
             lines.push(format!(
                 "estimated cycles {total} ({:.1} us): exchange {}, compute {}, merge {}",
                 total as f64 / clock_hz * 1e6,

@@ -12,7 +12,8 @@ const WIDTH: f64 = 2.0 * MARGIN + 3.0 * PANEL + 2.0 * GAP;
 impl Plan {
     /// The plan as an SVG picture.
     pub fn to_svg(&self) -> String {
-        let (mut canvas, target) = (Canvas { body: String::new(), y: MARGIN }, &self.target);
+        let mut canvas = Canvas { body: String::new(), y: MARGIN };
+        let target = &self.target;
         canvas.line(
             &format!("{}: {} tiles of {}", target.name, target.tiles, bytes(target.tile_bytes as u64)),
             true,
@@ -107,7 +108,8 @@ impl Canvas {
         label: fn(u64) -> String,
     ) {
         const SHADES: usize = 25;
-        let (x, y) = (MARGIN + panel as f64 * (PANEL + GAP), self.y);
+        let x = MARGIN + panel as f64 * (PANEL + GAP);
+        let y = self.y;
         self.text(
             x,
             y - 8.0,
@@ -120,7 +122,8 @@ impl Canvas {
             let fill = values
                 .get(cell)
                 .map_or("#e4e4e4".to_owned(), |&value| heat(value as f64 / full.max(1) as f64));
-            let (column, row) = (cell as f64 % across, (cell as f64 / across).floor());
+            let column = cell as f64 % across;
+            let row = (cell as f64 / across).floor();
             self.rectangle([x + column * side, y + row * side, side * 0.9, side * 0.9], &fill);
         }
         for shade in 0..SHADES {

@@ -96,8 +96,11 @@ fn check_and_bench_report_json() {
 fn graphs_and_tensors_pass_through_files() {
     let folder = tempfile::tempdir().unwrap();
     let path = |name: &str| folder.path().join(name).to_str().unwrap().to_owned();
-    let (seed, model, graph, results, text) =
-        (path("a = b.npy"), path("grad.onnx"), path("grad.json"), path("out.npz"), path("out.json"));
+    let seed = path("a = b.npy");
+    let model = path("grad.onnx");
+    let graph = path("grad.json");
+    let results = path("out.npz");
+    let text = path("out.json");
     let commands = [
         &["run", GRAPH, "-i", INPUTS, "-o", &seed][..],
         &["grad", GRAPH, "--wrt", "messages", "-o", &model],

@@ -43,14 +43,17 @@ fn run_pairs(
 #[test]
 fn a_non_commutative_body_equals_a_left_fold() {
     for_seeds(40, |random| {
-        let (len, options) = (pick(random, &[0, 1, 15, 16, 17, 256, 257, 4099, 100_000]), random_cut(random));
+        let len = pick(random, &[0, 1, 15, 16, 17, 256, 257, 4099, 100_000]);
+        let options = random_cut(random);
         // Odd gains, or their product would soon wrap to 0 and hide the order.
         let maps: Vec<(i64, i64)> = (0..len).map(|_| (random.i64(..) | 1, random.i64(..))).collect();
         let total = maps.iter().copied().fold((1, 0), compose);
         assert_eq!(run_pairs(affine("Reduce"), None, &maps, &options), [total]);
 
-        let (exclusive, reverse, mut carry, mut expected) =
-            (random.bool(), random.bool(), (1, 0), maps.clone());
+        let exclusive = random.bool();
+        let reverse = random.bool();
+        let mut carry = (1, 0);
+        let mut expected = maps.clone();
         for at in (0..len).map(|at| if reverse { len - 1 - at } else { at }) {
             let next = if reverse { compose(maps[at], carry) } else { compose(carry, maps[at]) };
             (expected[at], carry) = (if exclusive { carry } else { next }, next);
@@ -65,7 +68,8 @@ fn a_non_commutative_body_equals_a_left_fold() {
         );
 
         let slots = pick(random, &[1, 7, 5000]);
-        let (index, mut expected) = (indices(random, DType::I64, &[len], -1, slots), vec![(1, 0); slots]);
+        let index = indices(random, DType::I64, &[len], -1, slots);
+        let mut expected = vec![(1, 0); slots];
         for (&slot, &map) in
             index.as_slice::<i64>().unwrap().iter().zip(&maps).filter(|(slot, _)| **slot >= 0)
         {
@@ -87,13 +91,15 @@ fn random_combinator(
     shape: [usize; 3],
     values: impl Fn(&mut Rng, &[usize]) -> Tensor<'static>,
 ) -> Problem {
-    let (name, is_body) = (pick(random, &["Reduce", "AssociativeScan", "ReduceByIndex"]), random.bool());
+    let name = pick(random, &["Reduce", "AssociativeScan", "ReduceByIndex"]);
+    let is_body = random.bool();
     let op = if is_body {
         affine(name)
     } else {
         Op::new(name).with("operator", pick(random, &["sum", "mul", "max", "min"]))
     };
-    let (op, mut tensors) = (op.with("axis", 1), vec![values(random, &shape), values(random, &shape)]);
+    let op = op.with("axis", 1);
+    let mut tensors = vec![values(random, &shape), values(random, &shape)];
     let op = match name {
         "Reduce" => op.with("keepdims", random.bool()).with("ties", pick(random, &["first", "split", "all"])),
         "AssociativeScan" => op.with("exclusive", random.bool()).with("reverse", random.bool()),

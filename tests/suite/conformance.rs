@@ -62,7 +62,9 @@ pub fn schema(name: &str) -> jsonschema::Validator {
 
 #[test]
 fn the_schemas_admit_what_strew_reads_and_writes() {
-    let (graphs, cases, ops) = (schema("graph"), schema("case"), schema("op"));
+    let graphs = schema("graph");
+    let cases = schema("case");
+    let ops = schema("op");
     for file in std::fs::read_dir("ops").unwrap() {
         ops.validate(&read_json(file.unwrap().path())).unwrap();
     }
@@ -87,7 +89,8 @@ fn the_schemas_admit_what_strew_reads_and_writes() {
 
 #[test]
 fn the_graph_schema_refuses_what_an_ops_definition_does() {
-    let (graphs, valid) = (schema("graph"), read_json("examples/neighbours/graph.json"));
+    let graphs = schema("graph");
+    let valid = read_json("examples/neighbours/graph.json");
     assert!(graphs.is_valid(&valid));
     for (attribute, value) in [("axes", json!(0)), ("reduction", json!("median")), ("group_size", json!(0))] {
         let mut graph = valid.clone();
@@ -98,7 +101,8 @@ fn the_graph_schema_refuses_what_an_ops_definition_does() {
 
 #[test]
 fn a_wrong_expectation_fails_and_says_where() {
-    let (folder, mut case) = (tempfile::tempdir().unwrap(), example_case("Add"));
+    let folder = tempfile::tempdir().unwrap();
+    let mut case = example_case("Add");
     case["outputs"]["C"]["data"][1] = json!(11);
     std::fs::write(folder.path().join("case.json"), case.to_string()).unwrap();
     let failure = check_cases(folder.path(), &Options::default()).unwrap_err().to_string();

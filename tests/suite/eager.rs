@@ -7,7 +7,8 @@ use crate::support::assert_fails;
 
 #[test]
 fn index_arrays_may_have_any_rank_and_stand_on_any_axis() {
-    let (updates, index) = (array![[1, 2], [3, 4]], array![[2u8, 0], [2, 2]]);
+    let updates = array![[1, 2], [3, 4]];
+    let index = array![[2u8, 0], [2, 2]];
     assert_eq!(scatter(Reduction::Sum, &updates, &index).run().unwrap(), array![2, 0, 8].into_dyn());
     assert_eq!(
         scatter(Reduction::Sub, &updates, &array![1, 1]).axis(1).size(2).init(10).run().unwrap(),
@@ -18,7 +19,8 @@ fn index_arrays_may_have_any_rank_and_stand_on_any_axis() {
 
 #[test]
 fn tuples_infer_a_size_for_each_coordinate() {
-    let (updates, pairs) = (array![1.0, 2.0, 4.0], array![[1, 0], [0, 2], [1, 0]]);
+    let updates = array![1.0, 2.0, 4.0];
+    let pairs = array![[1, 0], [0, 2], [1, 0]];
     let mean = scatter(Reduction::Mean, &updates, &pairs).tuples();
     assert_eq!(mean.run().unwrap(), array![[0.0, 0.0, 2.0], [2.5, 0.0, 0.0]].into_dyn());
     assert_eq!(mean.pullback(&Array2::ones((2, 3))).unwrap(), array![0.5, 1.0, 0.5].into_dyn());
@@ -32,8 +34,8 @@ fn in_place_calls_take_strided_arrays_and_leave_them_alone_when_they_fail() {
         .unwrap();
     assert_eq!(table, array![[1.0, 1.0, 1.0, 1.0], [4.0, 1.0, 7.0, 1.0]]);
 
-    let (mut large, mut index) =
-        (Array2::<f32>::zeros((1000, 16)), Array::from_iter((0..100_000).map(|at| at % 1000)));
+    let mut large = Array2::<f32>::zeros((1000, 16));
+    let mut index = Array::from_iter((0..100_000).map(|at| at % 1000));
     index[99_999] = -1;
     assert_fails(
         scatter(Reduction::Sum, &Array2::ones((100_000, 16)), &index).run_into(&mut large),
@@ -45,7 +47,9 @@ fn in_place_calls_take_strided_arrays_and_leave_them_alone_when_they_fail() {
 
 #[test]
 fn pullbacks_include_the_initial_values() {
-    let (updates, index, initial) = (array![3.0, 3.0, 1.0], array![0, 0, 1], array![3.0, 2.0, 5.0]);
+    let updates = array![3.0, 3.0, 1.0];
+    let index = array![0, 0, 1];
+    let initial = array![3.0, 2.0, 5.0];
     let (to_updates, to_initial) = scatter(Reduction::Max, &updates, &index)
         .ties(Ties::Split)
         .pullback_into(&initial, &array![3.0, 1.0, 1.0])
@@ -58,7 +62,8 @@ fn pullbacks_include_the_initial_values() {
 
 #[test]
 fn bad_calls_are_errors() {
-    let (updates, index) = (array![[1.0, 2.0]], array![0]);
+    let updates = array![[1.0, 2.0]];
+    let index = array![0];
     let sum = || scatter(Reduction::Sum, &updates, &index);
     assert_fails(sum().axis(2).run(), Code::Shape, &["axis 2"]);
     assert_fails(sum().axis(usize::MAX).run(), Code::Attribute, &["outside"]);

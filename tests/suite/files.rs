@@ -11,14 +11,15 @@ use crate::support::*;
 
 #[test]
 fn every_format_keeps_every_dtype() {
-    let (folder, mut random) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(0));
+    let folder = tempfile::tempdir().unwrap();
+    let mut random = fastrand::Rng::with_seed(0);
     for (&dtype, extension) in DType::ALL
         .iter()
         .flat_map(|dtype| ["json", "npy", "NPZ", "safetensors", "pb"].map(|extension| (dtype, extension)))
     {
         for shape in [&[][..], &[0, 2], &[2, 3]] {
-            let (path, tensor) =
-                (folder.path().join(format!("données 図.{extension}")), awkward(&mut random, dtype, shape));
+            let path = folder.path().join(format!("données 図.{extension}"));
+            let tensor = awkward(&mut random, dtype, shape);
             match save_tensors(&path, [("données 図", &tensor)]) {
                 Ok(()) => assert_eq!(
                     load_tensors(&path)
@@ -136,10 +137,8 @@ fn graphs_and_gradients_survive_onnx() {
         };
         let problem =
             if random.u8(..4) == 0 { random_network(random) } else { recipe.any(random) }.gradient(random);
-        let (path, dialect) = (
-            folder.path().join("model.onnx"),
-            pick(random, &[OnnxDialect::Standard, OnnxDialect::Standard, OnnxDialect::Graphcore]),
-        );
+        let path = folder.path().join("model.onnx");
+        let dialect = pick(random, &[OnnxDialect::Standard, OnnxDialect::Standard, OnnxDialect::Graphcore]);
         problem.graph.save_onnx(&path, dialect).unwrap();
         let read = Problem { graph: Graph::load(&path).unwrap(), ..problem.clone() };
         let keeps = |graph: &Graph| graph.nodes().any(|node| node.op().name() == "ScatterReduce");
@@ -182,7 +181,8 @@ fn one_error_lists_every_op_that_is_lacking() {
 #[test]
 fn external_weights_come_from_the_models_folder_only() {
     let outer = tempfile::tempdir().unwrap();
-    let (inner, weights) = (outer.path().join("inner"), outer.path().join("el.onnx.data"));
+    let inner = outer.path().join("inner");
+    let weights = outer.path().join("el.onnx.data");
     std::fs::create_dir(&inner).unwrap();
     std::fs::copy("tests/models/gcn_dynamo/model.onnx.data", &weights).unwrap();
     assert_fails(
@@ -227,7 +227,8 @@ fn input_files_obey_the_memory_limit_and_warn_of_odd_names() {
         "nodes": [{"op": "Mul", "inputs": ["x", "scale"], "outputs": ["y"]}], "outputs": ["y"]}"#;
     let load = |file: &str, names: &[&str], len: usize| {
         let program = Graph::from_json(graph)?.compile(&Options::default().memory_limit(2000))?;
-        let (path, tensor) = (folder.path().join(file), Tensor::from(vec![0f32; len]));
+        let path = folder.path().join(file);
+        let tensor = Tensor::from(vec![0f32; len]);
         strew::save_tensors(&path, names.iter().map(|&name| (name, &tensor)))?;
         program.load_inputs(&path, None).map(|_| program.warnings().concat())
     };
@@ -245,7 +246,8 @@ fn input_files_obey_the_memory_limit_and_warn_of_odd_names() {
 fn written_nodes_keep_to_onnx_rules() {
     let folder = tempfile::tempdir().unwrap();
     let written = |op: Op, inputs: Vec<Tensor<'static>>| {
-        let (problem, path) = (Problem::of(op, inputs), folder.path().join("model.onnx"));
+        let problem = Problem::of(op, inputs);
+        let path = folder.path().join("model.onnx");
         problem.graph.save(&path).unwrap();
         let read = Problem { graph: Graph::load(&path).unwrap(), ..problem.clone() };
         assert_eq!(read.run(&Options::default()).unwrap(), problem.run(&Options::default()).unwrap());

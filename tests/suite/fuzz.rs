@@ -124,13 +124,12 @@ fn damaged_files() {
         .filter(|path| path.exists())
         .collect();
     models.sort();
-    let (tensors, loaded) = (["npy", "npz", "safetensors", "pb", "json"].map(save), std::cell::Cell::new(0));
+    let tensors = ["npy", "npz", "safetensors", "pb", "json"].map(save);
+    let loaded = std::cell::Cell::new(0);
     for_seeds(rounds(10_000), |random| {
         let original = if random.bool() { pick(random, &models) } else { pick(random, &tensors) };
-        let (mut bytes, path) = (
-            std::fs::read(&original).unwrap(),
-            folder.path().join("damaged").with_extension(original.extension().unwrap()),
-        );
+        let mut bytes = std::fs::read(&original).unwrap();
+        let path = folder.path().join("damaged").with_extension(original.extension().unwrap());
         let at = random.usize(..bytes.len());
         match random.u8(..8) {
             0 => bytes.truncate(at),
@@ -150,7 +149,8 @@ fn damaged_files() {
 
 /// Tries ops on random operands, and keeps those that pass their checks.
 fn random_graph(random: &mut Rng) -> Problem {
-    let (mut sketch, dtype) = (Sketch::default(), pick(random, DType::ALL));
+    let mut sketch = Sketch::default();
+    let dtype = pick(random, DType::ALL);
     let sizes = [pick(random, &[0, 1, 2, 2, 5, 40]), pick(random, &[1, 3, 17, 70])];
     let mut tensors: Vec<ValueHandle> = Vec::new();
     for _ in 0..3 {
@@ -165,7 +165,8 @@ fn random_graph(random: &mut Rng) -> Problem {
         .filter(|op| !["MatMul", "Gemm", "Wrong", "Endless"].contains(op))
         .collect();
     for _ in 0..150 {
-        let (name, mut inputs) = (pick(random, &ops), Vec::new());
+        let name = pick(random, &ops);
+        let mut inputs = Vec::new();
         for position in 0..random.usize(1..6) {
             let shape = pick(random, &[vec![1], vec![1], vec![2], vec![], vec![sizes[0]], vec![sizes[0], 1]]);
             let list = tensor(DType::I64, &shape, || {
@@ -179,7 +180,8 @@ fn random_graph(random: &mut Rng) -> Problem {
             });
         }
         let axis = random.i32(-2..2);
-        let (plain, along) = (Op::new(name), Op::new(name).with("axis", axis));
+        let plain = Op::new(name);
+        let along = Op::new(name).with("axis", axis);
         let folding = along.clone().with("operator", pick(random, &["sum", "mul", "max"]));
         let scattering =
             along.clone().with("reduction", pick(random, strew::Reduction::ALL)).with("out_of_range", "skip");
@@ -219,10 +221,8 @@ fn random_graphs_equal_the_reference() {
         let limited = |options: Options| options.memory_limit(1 << 24);
         // Without dead code, whose errors need not be kept.
         let plain = problem.run(&limited(reference()));
-        let (tuned, same_steps) = (
-            problem.run(&limited(random_cut(random).optimize(true))),
-            problem.run(&limited(reference().optimize(true))),
-        );
+        let tuned = problem.run(&limited(random_cut(random).optimize(true)));
+        let same_steps = problem.run(&limited(reference().optimize(true)));
         if plain.is_ok() && !tuned.as_ref().is_err_and(|error| error.code() == strew::Code::TileMemory) {
             assert_same(tuned, plain, &problem.graph.to_json());
             compared.set(compared.get() + 1);

@@ -24,10 +24,8 @@ fn scatters_gathers_and_their_gradients_stay_on_the_gpu_and_equal_the_reference(
             values: awkward,
         };
         let problem = recipe.any(random);
-        let (dtype, op) = (
-            problem.graph.outputs().next().unwrap().1.dtype(),
-            problem.graph.nodes().next().unwrap().op().clone(),
-        );
+        let dtype = problem.graph.outputs().next().unwrap().1.dtype();
+        let op = problem.graph.nodes().next().unwrap().op().clone();
         let rounds = dtype.is_float()
             && op
                 .attribute("reduction")
@@ -36,8 +34,8 @@ fn scatters_gathers_and_their_gradients_stay_on_the_gpu_and_equal_the_reference(
             problem.assert_same(&gpu(), &reference());
         }
         let problem = if dtype.is_float() { problem.gradient(random) } else { problem };
-        let (found, tolerance) =
-            (problem.run(&gpu()).unwrap(), if dtype == DType::F16 { 2e-3 } else { 1e-4 });
+        let found = problem.run(&gpu()).unwrap();
+        let tolerance = if dtype == DType::F16 { 2e-3 } else { 1e-4 };
         assert_close(&found, &problem.run(&reference()).unwrap(), tolerance, &problem.graph.to_json());
         assert_eq!(found, problem.run(&gpu()).unwrap());
         let plan = problem.graph.compile(&gpu()).unwrap().plan(&[]).unwrap();

@@ -31,7 +31,8 @@ fn every_scatter_and_gather_has_the_true_gradient() {
 fn a_product_has_the_true_gradient_at_zeros() {
     for_seeds(100, |random| {
         let mut sparse = |len: usize| tensor(DType::F64, &[len], || pick(random, &[0.0, 1.5, -2.0]));
-        let (data, initial) = (sparse(9), sparse(4));
+        let data = sparse(9);
+        let initial = sparse(4);
         check(&Problem::of(
             ScatterReduce::new(Reduction::Mul),
             [data, indices(random, DType::I64, &[9], 0, 4), initial],
@@ -47,8 +48,11 @@ pub fn random_layer(
     other: ValueHandle,
 ) -> ValueHandle {
     let mut list = |values: &[i64]| sketch.constant(integers(values));
-    let (shape, first, last, ends, back) =
-        (list(&[4, 3]), list(&[0]), list(&[-1]), list(&[i64::MIN]), list(&[2, 1]));
+    let shape = list(&[4, 3]);
+    let first = list(&[0]);
+    let last = list(&[-1]);
+    let ends = list(&[i64::MIN]);
+    let back = list(&[2, 1]);
     let two = sketch.constant(Tensor::scalar(2f64));
     let with = |name: &str, attribute: &str, value: i64| Op::new(name).with(attribute, value);
     let result = match random.u8(..14) {
@@ -69,11 +73,9 @@ pub fn random_layer(
         }
         4 => {
             let [low, high] = [-0.777, 0.888].map(|bound: f64| sketch.input(Tensor::scalar(bound)));
-            let (clipped, positive, below) = (
-                sketch.node("Clip", &[x, low, high]),
-                sketch.node("Relu", &[x]),
-                sketch.node("Less", &[other, high]),
-            );
+            let clipped = sketch.node("Clip", &[x, low, high]);
+            let positive = sketch.node("Relu", &[x]);
+            let below = sketch.node("Less", &[other, high]);
             sketch.node("Where", &[below, clipped, positive])
         }
         5 => {
@@ -87,7 +89,8 @@ pub fn random_layer(
             sketch.node("Reshape", &[product, shape])
         }
         7 => {
-            let (weights, turned) = (sketch.input(smooth(random, &[3, 3])), sketch.node("Transpose", &[x]));
+            let weights = sketch.input(smooth(random, &[3, 3]));
+            let turned = sketch.node("Transpose", &[x]);
             sketch.node(
                 with("Gemm", "transA", 1).with("transB", random.bool()).with("alpha", 0.5).with("beta", 2.0),
                 &[turned, weights, other],
@@ -99,7 +102,8 @@ pub fn random_layer(
             sketch.node(with("Concat", "axis", 1), &[right, left])
         }
         10 => {
-            let (tiled, four) = (sketch.node("Tile", &[x, back]), sketch.constant(integers(&[4])));
+            let tiled = sketch.node("Tile", &[x, back]);
+            let four = sketch.constant(integers(&[4]));
             let noise = sketch.input(smooth(random, &[8, 3]));
             let distinct = sketch.node("Add", &[tiled, noise]);
             sketch.nodes::<2>(with("TopK", "axis", 0).with("largest", random.bool()), &[distinct, four])[0]
@@ -111,8 +115,8 @@ pub fn random_layer(
         }
         _ => {
             let [sources, targets] = [(); 2].map(|()| sketch.input(indices(random, DType::I64, &[7], 0, 4)));
-            let (sent, weights) =
-                (sketch.node("Gather", &[x, sources]), sketch.input(smooth(random, &[7, 1])));
+            let sent = sketch.node("Gather", &[x, sources]);
+            let weights = sketch.input(smooth(random, &[7, 1]));
             let messages = sketch.node("Mul", &[sent, weights]);
             let reduction = pick(random, &[Reduction::Sum, Reduction::Mean, Reduction::Mul]);
             sketch.node(ScatterReduce::new(reduction).axis(0), &[messages, targets, x])

@@ -35,12 +35,14 @@ fn assert_covered_once(step: &PlannedStep) {
 
 #[test]
 fn plans_cover_their_steps_once_and_respect_both_memory_limits() {
-    let (plans, planned) = (schema("plan"), std::cell::Cell::new(0));
+    let plans = schema("plan");
+    let planned = std::cell::Cell::new(0);
     for_seeds(300, |random| {
         let problem = Recipe { dtypes: &[DType::F32, DType::F16], elements: 3000, values: awkward }
             .any(random)
             .gradient(random);
-        let (tiles, tile_bytes) = (random.usize(1..60), pick(random, &[2000, 20_000, 200_000]));
+        let tiles = random.usize(1..60);
+        let tile_bytes = pick(random, &[2000, 20_000, 200_000]);
         let options = Options::default()
             .target(small_ipu(tiles, tile_bytes))
             .order(pick(random, &[Order::Exact, Order::Tiled]));
@@ -88,10 +90,8 @@ fn plan(graph: &Graph, options: &Options) -> Plan {
 #[test]
 fn a_lower_proportion_takes_more_passes_and_gives_the_same_result() {
     for_seeds(20, |random| {
-        let (shape, options) = (
-            [random.usize(5000..20_000), random.usize(1..40), random.usize(1..3000)],
-            Options::default().target(Target::ipu_mk1()),
-        );
+        let shape = [random.usize(5000..20_000), random.usize(1..40), random.usize(1..3000)];
+        let options = Options::default().target(Target::ipu_mk1());
         let inputs = [
             ("data", awkward(random, DType::F32, &shape[..2])),
             ("index", indices(random, DType::I32, &shape[..1], 0, shape[2])),

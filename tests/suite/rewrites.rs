@@ -34,16 +34,13 @@ fn scatter_elements(reduction: &str) -> Op {
 fn an_exported_row_sum_becomes_one_scatter() {
     for_seeds(30, |random| {
         let mut sketch = Sketch::default();
-        let (updates, index) = (
-            sketch.input(awkward(random, DType::F32, &[30, 8])),
-            sketch.input(risky_indices(random, &[30, 1], 20)),
-        );
-        let (index, shape) = (expand(&mut sketch, index, &[30, 8]), sketch.constant(integers(&[20, 8])));
-        let (zeros, starts, ends) = (
-            sketch.node("ConstantOfShape", &[shape]),
-            sketch.constant(integers(&[0, 0])),
-            sketch.node("Shape", &[index]),
-        );
+        let updates = sketch.input(awkward(random, DType::F32, &[30, 8]));
+        let index = sketch.input(risky_indices(random, &[30, 1], 20));
+        let index = expand(&mut sketch, index, &[30, 8]);
+        let shape = sketch.constant(integers(&[20, 8]));
+        let zeros = sketch.node("ConstantOfShape", &[shape]);
+        let starts = sketch.constant(integers(&[0, 0]));
+        let ends = sketch.node("Shape", &[index]);
         let sliced = sketch.node("Slice", &[updates, starts, ends]);
         let output = sketch.node(scatter_elements("add"), &[zeros, index, sliced]);
         let problem = sketch.finish(&[output]);
@@ -65,12 +62,11 @@ fn a_reset_and_a_reduction_merge_even_with_infinities_and_nan() {
             ("none", 1.0, "mul"),
             ("none", 0.5, "max"),
         ];
-        let ((first, value, second), mut sketch) = (pick(random, &idioms), Sketch::default());
+        let (first, value, second) = pick(random, &idioms);
+        let mut sketch = Sketch::default();
         let data = sketch.input(awkward(random, DType::F32, &[20, 4]));
-        let (index, updates) = (
-            sketch.input(risky_indices(random, &[25, 4], 20)),
-            sketch.input(awkward(random, DType::F32, &[25, 4])),
-        );
+        let index = sketch.input(risky_indices(random, &[25, 4], 20));
+        let updates = sketch.input(awkward(random, DType::F32, &[25, 4]));
         let value = sketch.constant(Tensor::scalar(value));
         let constants = expand(&mut sketch, value, &[25, 4]);
         let reset = sketch.node(scatter_elements(first), &[data, index, constants]);
@@ -86,14 +82,10 @@ fn a_reset_and_a_reduction_merge_even_with_infinities_and_nan() {
 fn transposes_around_scatter_nd_go() {
     for_seeds(30, |random| {
         let mut sketch = Sketch::default();
-        let (cache, index) = (
-            sketch.input(awkward(random, DType::F32, &[2, 3, 9, 4])),
-            sketch.input(risky_indices(random, &[5, 1], 9)),
-        );
-        let (updates, moved) = (
-            sketch.input(awkward(random, DType::F32, &[5, 2, 3, 4])),
-            sketch.node(Op::new("Transpose").with("perm", [2, 0, 1, 3]), &[cache]),
-        );
+        let cache = sketch.input(awkward(random, DType::F32, &[2, 3, 9, 4]));
+        let index = sketch.input(risky_indices(random, &[5, 1], 9));
+        let updates = sketch.input(awkward(random, DType::F32, &[5, 2, 3, 4]));
+        let moved = sketch.node(Op::new("Transpose").with("perm", [2, 0, 1, 3]), &[cache]);
         let written = sketch.node(
             Op::new("ScatterND").with("reduction", pick(random, &["none", "add"])),
             &[moved, index, updates],
@@ -125,18 +117,14 @@ fn sizes_and_axes_from_data_are_checked_even_where_they_cannot_change_the_shape(
 fn a_node_whose_shape_alone_is_needed_still_fails() {
     for_seeds(20, |random| {
         let mut sketch = Sketch::default();
-        let (data, index) =
-            (sketch.input(smooth(random, &[3])), sketch.input(risky_indices(random, &[9], 3)));
-        let (gathered, again, _dead) = (
-            sketch.node("Gather", &[data, index]),
-            sketch.node("Gather", &[data, index]),
-            sketch.node("Neg", &[data]),
-        );
-        let (shape, other, two) = (
-            sketch.node("Shape", &[gathered]),
-            sketch.node("Size", &[again]),
-            sketch.constant(Tensor::scalar(2f32)),
-        );
+        let data = sketch.input(smooth(random, &[3]));
+        let index = sketch.input(risky_indices(random, &[9], 3));
+        let gathered = sketch.node("Gather", &[data, index]);
+        let again = sketch.node("Gather", &[data, index]);
+        let _dead = sketch.node("Neg", &[data]);
+        let shape = sketch.node("Shape", &[gathered]);
+        let other = sketch.node("Size", &[again]);
+        let two = sketch.constant(Tensor::scalar(2f32));
         let root = sketch.node("Sqrt", &[two]);
         assert_rewritten(
             &sketch.finish(&[shape, other, root]),
@@ -152,7 +140,8 @@ fn message_passing(
     dtype: DType,
     reduction: Reduction,
 ) -> Problem {
-    let (mut sketch, nodes) = (Sketch::default(), edges / 10 + 1);
+    let mut sketch = Sketch::default();
+    let nodes = edges / 10 + 1;
     let x = sketch.input(awkward(random, dtype, &[&[nodes], row].concat()));
     let [sources, targets] = [(); 2].map(|()| sketch.input(indices(random, DType::I64, &[edges], 0, nodes)));
     let mut messages = sketch.node("Gather", &[x, sources]);
@@ -188,10 +177,8 @@ fn fused_message_passing_equals_the_unfused_graph() {
                 (5, &[5000]),
             ],
         );
-        let (dtype, reduction) = (
-            pick(random, &[DType::F32, DType::F32, DType::F64, DType::F16]),
-            pick(random, &[Reduction::Sum, Reduction::Sum, Reduction::Mean, Reduction::Max]),
-        );
+        let dtype = pick(random, &[DType::F32, DType::F32, DType::F64, DType::F16]);
+        let reduction = pick(random, &[Reduction::Sum, Reduction::Sum, Reduction::Mean, Reduction::Max]);
         let problem = message_passing(random, edges, row, dtype, reduction);
         problem
             .gradient(random)

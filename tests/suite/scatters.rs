@@ -21,10 +21,8 @@ impl Recipe<'_> {
             Reduction::Sub | Reduction::Mean | Reduction::AddMean => dtype != DType::Bool,
             _ => true,
         };
-        let (reduction, skips) = (
-            pick(random, &Vec::from_iter(Reduction::ALL.iter().copied().filter(allowed))),
-            random.u8(..4) == 0,
-        );
+        let reduction = pick(random, &Vec::from_iter(Reduction::ALL.iter().copied().filter(allowed)));
+        let skips = random.u8(..4) == 0;
         let op = Op::new(name).with("reduction", reduction).with("include_initial", random.u8(..3) > 0);
         let op = op
             .with("out_of_range", if skips { "skip" } else { "error" })
@@ -61,8 +59,8 @@ impl Recipe<'_> {
     }
 
     pub fn scatter_reduce(&self, random: &mut Rng) -> Problem {
-        let ((mut op, dtype, reduction, skips), (data, mut table, axis)) =
-            (self.common(random, "ScatterReduce"), self.shapes(random));
+        let (mut op, dtype, reduction, skips) = self.common(random, "ScatterReduce");
+        let (data, mut table, axis) = self.shapes(random);
         let form = random.u8(..6);
         let mut index = match form {
             0 | 1 => data.clone(),
@@ -113,9 +111,10 @@ impl Recipe<'_> {
                 "TensorScatter",
             ],
         );
-        let ((op, dtype, _, skips), (mut updates, mut table, axis)) =
-            (self.common(random, name), self.shapes(random));
-        let (index_dtype, slots) = (pick(random, &INDEX_DTYPES), table[axis]);
+        let (op, dtype, _, skips) = self.common(random, name);
+        let (mut updates, mut table, axis) = self.shapes(random);
+        let index_dtype = pick(random, &INDEX_DTYPES);
+        let slots = table[axis];
         let index = |random: &mut Rng, shape: &[usize], size: usize| {
             indices(
                 random,
@@ -134,7 +133,8 @@ impl Recipe<'_> {
                 index(random, &[&updates[..=axis], &[1]].concat(), slots),
             ),
             "ScatterND" => {
-                let (count, size) = (updates[..=axis].iter().product::<usize>(), pick(random, &[1, 3, 11]));
+                let count = updates[..=axis].iter().product::<usize>();
+                let size = pick(random, &[1, 3, 11]);
                 table.splice(..=axis, vec![size; axis + 1]);
                 updates.splice(..=axis, [count]);
                 (op, index(random, &[count, axis + 1], size))
@@ -270,10 +270,8 @@ fn an_owned_cache_is_updated_in_place_and_a_shared_one_is_left_alone() {
         "TensorScatter",
         [tensor(DType::F32, &[1, 4096, 8], || 0.0), tensor(DType::F32, &[1, 1, 8], || 1.0), integers(&[7])],
     );
-    let (program, before) = (
-        problem.graph.compile(&Options::default()).unwrap(),
-        problem.inputs[0].1.borrowed().into_owned().unwrap(),
-    );
+    let program = problem.graph.compile(&Options::default()).unwrap();
+    let before = problem.inputs[0].1.borrowed().into_owned().unwrap();
     program.run(problem.inputs.clone()).unwrap();
     assert_eq!(problem.inputs[0].1, before);
     let address = problem.inputs[0].1.as_slice::<f32>().unwrap().as_ptr();

@@ -71,7 +71,9 @@ pub fn indices(random: &mut Rng, dtype: DType, shape: &[usize], least: i64, size
         size
     }) as f64;
     let least = if dtype.name().starts_with('u') { 0.0 } else { (least as f64).max(-size) };
-    let (style, count, mut drawn) = (random.u8(..4), shape.iter().product::<usize>() as f64, -1.0);
+    let style = random.u8(..4);
+    let count = shape.iter().product::<usize>() as f64;
+    let mut drawn = -1.0;
     tensor(dtype, shape, || {
         drawn += 1.0;
         let share = [random.f64(), random.f64(), drawn / count, random.f64().powi(12)][usize::from(style)];
@@ -156,7 +158,8 @@ impl Problem {
 
     /// The gradient graph, with seeds.
     pub fn gradient(&self, random: &mut Rng) -> Problem {
-        let (graph, outputs) = (self.graph.grad(&[]).unwrap(), self.run(&Options::default()).unwrap());
+        let graph = self.graph.grad(&[]).unwrap();
+        let outputs = self.run(&Options::default()).unwrap();
         let floats = outputs.iter().filter(|(_, output)| output.dtype().is_float());
         let seed = |((name, _), (_, output)): ((&str, _), (_, &Tensor))| {
             (name.to_owned(), tensor(output.dtype(), output.shape(), || random.f64() + 0.5))

@@ -51,7 +51,8 @@ impl Bench {
             .enumerate()
             .map(|(at, step)| (step, over_runs(&|profile| profile.steps[at].time)))
             .collect();
-        let (least, middle) = (times.iter().min().map_or(0.0, Duration::as_secs_f64), median(times));
+        let least = times.iter().min().map_or(0.0, Duration::as_secs_f64);
+        let middle = median(times);
         let device = over_runs(&|profile| {
             profile.steps.iter().filter(|step| step.backend == Backend::Gpu).map(|step| step.time).sum()
         });

@@ -23,7 +23,8 @@ impl Test {
         let options = self.execution.options()?;
         // A fault in the options would otherwise be reported by every case, or pass for an expected one.
         strew::Graph::default().compile(&options)?;
-        let (mut cases, mut failures) = (Vec::new(), Vec::new());
+        let mut cases = Vec::new();
+        let mut failures = Vec::new();
         for path in &self.paths {
             match Case::find(path) {
                 Ok(found) if found.is_empty() => {
@@ -33,7 +34,8 @@ impl Test {
                 Err(error) => failures.push((path.display().to_string(), error.to_string())),
             }
         }
-        let (progress, mut passed) = (ProgressBar::new(cases.len() as u64), 0);
+        let progress = ProgressBar::new(cases.len() as u64);
+        let mut passed = 0;
         for case in progress.wrap_iter(cases.iter()) {
             match case.run(&options) {
                 Ok(()) => passed += 1,

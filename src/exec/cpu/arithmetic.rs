@@ -96,7 +96,8 @@ implement!(u8, u16, u32, u64, i8, i16, i32, i64, i128 => false, {
 });
 
 fn integer_power(mut base: i128, exponent: i128) -> i128 {
-    let (mut result, mut left) = (i128::from(exponent >= 0 || base.abs() == 1), exponent.unsigned_abs());
+    let mut result = i128::from(exponent >= 0 || base.abs() == 1);
+    let mut left = exponent.unsigned_abs();
     while left > 0 {
         result = if left % 2 == 1 { result.wrapping_mul(base) } else { result };
         (base, left) = (base.wrapping_mul(base), left / 2);

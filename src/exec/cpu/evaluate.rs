@@ -33,7 +33,8 @@ impl<'a> Evaluator<'a> {
             self.loaders[0].load(rows, &columns, out);
             return Ok(());
         }
-        let (size, rows_at_once) = (self.source.dtype().size(), (self.batch / columns.len()).max(1));
+        let size = self.source.dtype().size();
+        let rows_at_once = (self.batch / columns.len()).max(1);
         for (first, out) in
             (0..).step_by(rows_at_once).zip(out.chunks_mut(rows_at_once * columns.len() * size))
         {

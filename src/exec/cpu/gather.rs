@@ -22,7 +22,8 @@ pub(super) fn gather(
     registers: &Registers,
     out: &mut [u8],
 ) -> Result<()> {
-    let (indexing, table) = (&step.indexing, &registers[step.table]);
+    let indexing = &step.indexing;
+    let table = &registers[step.table];
     let reader = SlotReader::new(&indexing.indices, &registers[indexing.indices.tensor]);
     // Blocks come with their columns innermost.
     let mut tiles = tiling.tiles();
@@ -44,8 +45,10 @@ fn fill<W: Pod>(
     if block.is_empty() {
         return Ok(());
     }
-    let (Extent { slots, columns, .. }, width) = (indexing.extent, tile.columns.len());
-    let (per_element, mut shifted) = (indexing.layout == IndexLayout::PerElement, Vec::new());
+    let Extent { slots, columns, .. } = indexing.extent;
+    let width = tile.columns.len();
+    let per_element = indexing.layout == IndexLayout::PerElement;
+    let mut shifted = Vec::new();
     walker.for_each_run(tile, slots * indexing.indices_per_update(), &mut |run| {
         let start = (tile.groups.start + run.groups.start) * slots * columns + tile.columns.start;
         // The table is empty if it has no slot, and then every index is skipped.

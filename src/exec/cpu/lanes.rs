@@ -118,7 +118,8 @@ pub(super) fn fill(out: &mut [u8], dtype: DType, value: Scalar) {
 
 #[inline(never)]
 fn each<A: Pod, B: Pod>(a: &[u8], out: &mut [u8], f: impl Fn(A) -> B) {
-    let (a, out) = (cast_slice::<_, A>(a), cast_slice_mut::<_, B>(out));
+    let a = cast_slice::<_, A>(a);
+    let out = cast_slice_mut::<_, B>(out);
     vectorized!(for (out, &a) in out.iter_mut().zip(a) {
         *out = f(a);
     });
@@ -126,14 +127,18 @@ fn each<A: Pod, B: Pod>(a: &[u8], out: &mut [u8], f: impl Fn(A) -> B) {
 
 #[inline(never)]
 fn each_pair<A: Pod, B: Pod>(a: &[u8], b: &[u8], out: &mut [u8], f: impl Fn(A, A) -> B) {
-    let (a, b, out) = (cast_slice::<_, A>(a), cast_slice::<_, A>(b), cast_slice_mut::<_, B>(out));
+    let a = cast_slice::<_, A>(a);
+    let b = cast_slice::<_, A>(b);
+    let out = cast_slice_mut::<_, B>(out);
     vectorized!(for ((out, &a), &b) in out.iter_mut().zip(a).zip(b) {
         *out = f(a, b);
     });
 }
 
 fn choose<W: Pod>(condition: &[u8], a: &[u8], b: &[u8], out: &mut [u8]) {
-    let (a, b, out) = (cast_slice::<_, W>(a), cast_slice::<_, W>(b), cast_slice_mut::<_, W>(out));
+    let a = cast_slice::<_, W>(a);
+    let b = cast_slice::<_, W>(b);
+    let out = cast_slice_mut::<_, W>(out);
     vectorized!(for (((out, &condition), &a), &b) in out.iter_mut().zip(condition).zip(a).zip(b) {
         *out = std::hint::select_unpredictable(condition != 0, a, b);
     });
@@ -180,7 +185,9 @@ fn unary(op: Unary, a: &[u8], out: &mut [u8], dtype: DType) {
 }
 
 fn binary<T: Arithmetic>(op: Binary, a: &[u8], b: &[u8], out: &mut [u8]) -> Result<()> {
-    let (left, right, zero) = (cast_slice::<_, T>(a), cast_slice::<_, T>(b), T::zeroed());
+    let left = cast_slice::<_, T>(a);
+    let right = cast_slice::<_, T>(b);
+    let zero = T::zeroed();
     let divides_by_zero = match op {
         _ if T::FLOAT => false,
         Binary::Div | Binary::Mod => right.contains(&zero),

@@ -86,7 +86,8 @@ pub(super) struct Loader<'a> {
 
 impl<'a> Loader<'a> {
     pub fn new(read: &Read, row_axes: usize, registers: &'a Registers) -> Loader<'a> {
-        let (view, gathered) = (&read.view, usize::from(read.rows.is_some()));
+        let view = &read.view;
+        let gathered = usize::from(read.rows.is_some());
         let mut rows = view.merged(gathered..row_axes);
         rows.splice(0..0, read.rows.map(|_| (view.shape[0], view.strides[0])));
         Loader {
@@ -113,7 +114,8 @@ impl<'a> Loader<'a> {
         let start = Some(self.start_of(rows.start))
             .filter(|&start| start != ZEROS && dense_rows && self.has_dense_columns())?;
         let size = self.dtype.size();
-        let (start, len) = ((start + columns.start) * size, rows.len() * columns.len() * size);
+        let start = (start + columns.start) * size;
+        let len = rows.len() * columns.len() * size;
         // The next batch is most likely what follows, and can load while this one is computed.
         (start + len..start + 2 * len).step_by(CACHE_LINE).for_each(|at| prefetch(self.data, at));
         Some(&self.data[start..][..len])
@@ -135,7 +137,8 @@ impl<'a> Loader<'a> {
     }
 
     fn find_rows(&mut self, rows: &Rows) {
-        let (mut starts, offset) = (std::mem::take(&mut self.starts), self.offset);
+        let mut starts = std::mem::take(&mut self.starts);
+        let offset = self.offset;
         match (&self.row_axes[..], self.slots) {
             (&[(_, stride)], None) => {
                 rows.map_into(&mut starts, |row| offset.wrapping_add_signed(row as isize * stride))
@@ -165,7 +168,8 @@ impl<'a> Loader<'a> {
             return;
         }
         self.runs.clear();
-        let (longest, mut column) = (self.column_axes.last().map_or(1, |axis| axis.0), columns.start);
+        let longest = self.column_axes.last().map_or(1, |axis| axis.0);
+        let mut column = columns.start;
         while column < columns.end {
             let len = (longest - column % longest).min(columns.end - column);
             self.runs.push((locate(column, &self.column_axes).1, len));
@@ -244,7 +248,8 @@ fn copy_runs<W: Pod, const LEN: usize>(
             continue;
         }
         for &(offset, len) in runs {
-            let (len, first) = (if LEN == 0 { len } else { LEN }, start.wrapping_add_signed(offset));
+            let len = if LEN == 0 { len } else { LEN };
+            let first = start.wrapping_add_signed(offset);
             let run;
             (run, out) = out.split_at_mut(len);
             match stride {

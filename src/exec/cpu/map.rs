@@ -13,7 +13,9 @@ use crate::program::{Assemble, Instruction, Source};
 use crate::tensor::{DType, Number, Scalar, with_word};
 
 pub(super) fn map(cpu: &Cpu, source: &Source, registers: &Registers, out: &mut [u8]) -> Result<()> {
-    let (size, rank, batch) = (source.dtype().size(), source.shape.len(), Lanes::best_count(&source.expr));
+    let size = source.dtype().size();
+    let rank = source.shape.len();
+    let batch = Lanes::best_count(&source.expr);
     if let [(Instruction::Constant(value), dtype)] = source.expr.instructions[..] {
         let parts = out.chunks_mut(4 * Workers::GRAIN * size).collect();
         return cpu.workers.for_each(parts, |part| {
@@ -63,7 +65,8 @@ pub(super) fn assemble(
         let mut axes = place.merged(0..place.shape.len());
         let (len, stride) = axes.pop().unwrap_or((1, 1));
         with_word!(dtype, W => for (row, run) in cast_slice::<_, W>(piece).chunks_exact(len).enumerate() {
-            let (out, start) = (cast_slice_mut::<_, W>(out), place.offset.wrapping_add_signed(locate(row, &axes).1));
+            let out = cast_slice_mut::<_, W>(out);
+            let start = place.offset.wrapping_add_signed(locate(row, &axes).1);
             match stride {
                 1 => out[start..][..len].copy_from_slice(run),
                 _ => (0..).zip(run).for_each(|(at, &word)| out[start.wrapping_add_signed(at * stride)] = word),
@@ -83,7 +86,8 @@ fn copy(cpu: &Cpu, from: &[u8], to: &mut [u8]) -> Result<()> {
 
 pub(super) fn range(start: Scalar, delta: Scalar, dtype: DType, len: usize, out: &mut [u8]) {
     with_arithmetic!(dtype, T => {
-        let (start, delta) = (T::from_scalar(start), T::from_scalar(delta));
+        let start = T::from_scalar(start);
+        let delta = T::from_scalar(delta);
         for (at, out) in (0..len).zip(cast_slice_mut::<_, T>(out)) {
             *out = start.add(T::from_scalar(Scalar::Int(at as i128)).mul(delta));
         }

@@ -30,11 +30,9 @@ fn multiply<T: LinalgScalar + Pod + Send + Sync>(
     out: &mut [T],
 ) -> Result<()> {
     let batch_axes = step.left.1.shape.len() - 2;
-    let (m, k, n) = (
-        step.left.1.shape[batch_axes],
-        step.left.1.shape[batch_axes + 1],
-        step.right.1.shape[batch_axes + 1],
-    );
+    let m = step.left.1.shape[batch_axes];
+    let k = step.left.1.shape[batch_axes + 1];
+    let n = step.right.1.shape[batch_axes + 1];
     if k == 0 {
         out.fill(T::zero());
         return Ok(());
@@ -63,8 +61,8 @@ fn multiply<T: LinalgScalar + Pod + Send + Sync>(
     cpu.workers.for_each(tasks, |blocks| {
         blocks.iter_mut().try_for_each(|(batch, row, out)| {
             let rows = out.len() / n;
-            let (left, right) =
-                (matrix(&step.left, *batch, *row, (rows, k))?, matrix(&step.right, *batch, 0, (k, n))?);
+            let left = matrix(&step.left, *batch, *row, (rows, k))?;
+            let right = matrix(&step.right, *batch, 0, (k, n))?;
             general_mat_mul(
                 T::one(),
                 &left,

@@ -44,7 +44,8 @@ impl Cpu {
         registers: &Registers,
         base: Option<Buffer>,
     ) -> Result<Vec<Tensor<'static>>> {
-        let (dtype, len) = (step.outputs[0].1.dtype, step.outputs[0].1.len);
+        let dtype = step.outputs[0].1.dtype;
+        let len = step.outputs[0].1.len;
         match &step.kind {
             StepKind::Slots(indices) => return Ok(vec![slots::check(self, indices, registers)?]),
             StepKind::NonZero { input, shape } => {

@@ -87,11 +87,13 @@ fn first_best<T: Number>(input: &[T], rows: &mut [i64], largest: bool, beats: im
 /// A radix sort, from the lowest digit, which is stable and linear.
 pub(super) fn sort(cpu: &Cpu, slots: &Tensor, out: &mut [u8]) -> Result<()> {
     const DIGIT_BITS: usize = 11;
-    let (slots, mut spare) = (slots.numbers::<u32>(), cpu.pool.take(DType::U64, slots.len())?);
+    let mut spare = cpu.pool.take(DType::U64, slots.len())?;
+    let slots = slots.numbers::<u32>();
     // A skipped index sorts as one past the greatest slot.
     let last = slots.iter().map(|slot| slot.wrapping_add(1)).max().unwrap_or(0);
     let shifts = (32..64 - last.leading_zeros() as usize).step_by(DIGIT_BITS);
-    let (mut from, mut to) = (cast_slice_mut::<_, u64>(out), spare.as_mut_slice::<u64>());
+    let mut from = cast_slice_mut::<_, u64>(out);
+    let mut to = spare.as_mut_slice::<u64>();
     if shifts.len() % 2 == 1 {
         (from, to) = (to, from);
     }
@@ -100,8 +102,8 @@ pub(super) fn sort(cpu: &Cpu, slots: &Tensor, out: &mut [u8]) -> Result<()> {
         .zip(&mut *from)
         .for_each(|((at, &slot), entry)| *entry = u64::from(slot.min(last)) << 32 | at);
     for shift in shifts {
-        let (digit, mut next) =
-            (|entry: u64| (entry >> shift) as usize % (1 << DIGIT_BITS), [0; 1 << DIGIT_BITS]);
+        let digit = |entry: u64| (entry >> shift) as usize % (1 << DIGIT_BITS);
+        let mut next = [0; 1 << DIGIT_BITS];
         from.iter().for_each(|&entry| next[digit(entry)] += 1);
         next.iter_mut().fold(0, |start, count| start + std::mem::replace(count, start));
         for &entry in &*from {

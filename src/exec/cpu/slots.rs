@@ -43,12 +43,14 @@ impl<'a> SlotReader<'a> {
 
     /// The memory of the indices at these positions, as far as there are any.
     pub fn bytes(&self, positions: Range<usize>) -> &'a [u8] {
-        let (size, count) = (self.indices.bounds.len() * self.tensor.dtype().size(), self.indices.count);
+        let size = self.indices.bounds.len() * self.tensor.dtype().size();
+        let count = self.indices.count;
         &self.tensor.bytes()[positions.start.min(count) * size..positions.end.min(count) * size]
     }
 
     pub fn check(&self) -> Result<()> {
-        let (count, mut slots) = (self.indices.count, [0; BLOCK]);
+        let count = self.indices.count;
+        let mut slots = [0; BLOCK];
         (0..count)
             .step_by(BLOCK)
             .try_for_each(|start| self.read(start, &mut slots[..BLOCK.min(count - start)]))
@@ -93,7 +95,8 @@ fn narrow<I: Number + Into<i128>>(indices: &[I], bounds: &[usize], wraps: bool, 
 #[inline(always)]
 fn copy_if_plain<I: Number + Into<i128>>(indices: &[I], bound: usize, slots: &mut [u32]) -> bool {
     vectorized!({
-        let (mut bits, mut greatest) = (0, 0);
+        let mut bits = 0;
+        let mut greatest = 0;
         for (slot, &index) in slots.iter_mut().zip(indices) {
             let index = index.into() as u64;
             *slot = index as u32;

@@ -57,9 +57,12 @@ impl<'a> Walker<'a> {
         visit: &mut dyn FnMut(Run) -> Result<()>,
     ) -> Result<()> {
         const ROWS_AHEAD: usize = 16;
-        let (indexing, reader, per_update) = (self.indexing, self.reader, self.indexing.indices_per_update());
+        let indexing = self.indexing;
+        let reader = self.reader;
+        let per_update = self.indexing.indices_per_update();
         let own = indexing.indices_of(&tile.columns);
-        let (shape, is_cut) = (self.fit(tile, own.len(), group_stride), own.len() < per_update);
+        let shape = self.fit(tile, own.len(), group_stride);
+        let is_cut = own.len() < per_update;
         for groups in pieces(0..tile.groups.len(), shape.groups) {
             let first = indexing.first_index(tile.groups.start + groups.start) + own.start;
             let repeats = if indexing.layout == IndexLayout::Shared { groups.len() } else { 1 };

@@ -70,7 +70,8 @@ impl Device {
     }
 
     pub fn zeroed(&self, words: usize) -> Result<Buffer> {
-        let (size, most) = ((words.max(1) as u64).saturating_mul(4), self.most_bytes);
+        let size = (words.max(1) as u64).saturating_mul(4);
+        let most = self.most_bytes;
         ensure!(
             size <= most,
             Limit,

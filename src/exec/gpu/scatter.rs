@@ -26,7 +26,9 @@ struct Sorted {
 }
 
 pub(super) fn scatter(context: &Context, step: &Scatter, outputs: &[Buffer], fault: &Buffer) -> Result<()> {
-    let (device, indexing, extent) = (&context.gpu.device, &step.indexing, step.indexing.extent);
+    let device = &context.gpu.device;
+    let indexing = &step.indexing;
+    let extent = step.indexing.extent;
     let key = (
         indexing.indices.bounds.clone(),
         indexing.indices.range,
@@ -50,17 +52,19 @@ pub(super) fn scatter(context: &Context, step: &Scatter, outputs: &[Buffer], fau
 
 /// A merge sort in which each entry finds its own place by a binary search, so that it needs no atomics.
 fn sort(context: &Context, indexing: &Indexing) -> Result<Sorted> {
-    let (device, extent, count) = (&context.gpu.device, indexing.extent, indexing.indices.count);
-    let (groups, width) = (
-        if indexing.layout == IndexLayout::Shared { 1 } else { extent.groups },
-        indexing.indices_per_update(),
-    );
-    let (keys, mut entries, mut spare) =
-        (groups * extent.slots * width, device.zeroed(2 * count)?, device.zeroed(2 * count)?);
+    let device = &context.gpu.device;
+    let extent = indexing.extent;
+    let count = indexing.indices.count;
+    let groups = if indexing.layout == IndexLayout::Shared { 1 } else { extent.groups };
+    let width = indexing.indices_per_update();
+    let keys = groups * extent.slots * width;
+    let mut entries = device.zeroed(2 * count)?;
+    let mut spare = device.zeroed(2 * count)?;
 
     let mut shader = Shader::default();
     let [slots, updates, width] = [extent.slots, extent.updates, width].map(|size| shader.size(size));
-    let (given, out) = (shader.reads(&context.slots(&indexing.indices)?), shader.writes(&entries));
+    let given = shader.reads(&context.slots(&indexing.indices)?);
+    let out = shader.writes(&entries);
     let body = format!(
         "let key = (i / {width} / {updates} * {slots} + {given}[i]) * {width} + i % {width};
         {out}[2u * i] = select(key, SKIPPED, {given}[i] == SKIPPED);
@@ -70,7 +74,9 @@ fn sort(context: &Context, indexing: &Indexing) -> Result<Sorted> {
 
     for run in (0..).map(|power| 1usize << power).take_while(|&run| run < count) {
         let (mut shader, from) = searching(&entries);
-        let (run, end, out) = (shader.size(run), shader.size(count), shader.writes(&spare));
+        let run = shader.size(run);
+        let end = shader.size(count);
+        let out = shader.writes(&spare);
         // Of equal keys, those of the earlier run stay in front.
         let body = format!(
             "let own = i / {run} * {run};
@@ -84,9 +90,12 @@ fn sort(context: &Context, indexing: &Indexing) -> Result<Sorted> {
         (entries, spare) = (spare, entries);
     }
 
-    let (starts, longest, (mut shader, _)) =
-        (device.zeroed(keys + 1)?, device.zeroed(1)?, searching(&entries));
-    let (end, out, raised) = (shader.size(count), shader.writes(&starts), shader.raises(&longest));
+    let starts = device.zeroed(keys + 1)?;
+    let longest = device.zeroed(1)?;
+    let (mut shader, _) = searching(&entries);
+    let end = shader.size(count);
+    let out = shader.writes(&starts);
+    let raised = shader.raises(&longest);
     let body = format!(
         "let start = search(0u, {end}, i, false); {out}[i] = start; atomicMax({raised}, search(start, {end}, i, true) - start);"
     );
@@ -136,15 +145,15 @@ fn fold(
     [out, second]: [&Buffer; 2],
     done: usize,
 ) -> String {
-    let (extent, dtype, kind) = (step.indexing.extent, step.updates.dtype(), suffix(step.updates.dtype()));
+    let extent = step.indexing.extent;
+    let dtype = step.updates.dtype();
+    let kind = suffix(step.updates.dtype());
     let [slots, columns, updates, done] =
         [extent.slots, extent.columns, extent.updates, done].map(|size| shader.size(size));
-    let (entries, starts, out, second) = (
-        shader.reads(&sorted.entries),
-        shader.reads(&sorted.starts),
-        shader.writes(out),
-        shader.writes(second),
-    );
+    let entries = shader.reads(&sorted.entries);
+    let starts = shader.reads(&sorted.starts);
+    let out = shader.writes(out);
+    let second = shader.writes(second);
     let (key, source) = match step.indexing.layout {
         IndexLayout::Shared => (
             format!("i / {columns} % {slots}"),
@@ -205,10 +214,8 @@ fn fold(
         Reduction::AddMean => source::binary(Binary::Add, "initial", &mean("count".to_owned()), dtype),
         _ => "value".to_owned(),
     };
-    let (folded, result) = (
-        combine(step.reduction, "value", "update", dtype),
-        if dtype == DType::F16 { format!("round_half({result})") } else { result },
-    );
+    let folded = combine(step.reduction, "value", "update", dtype);
+    let result = if dtype == DType::F16 { format!("round_half({result})") } else { result };
     format!(
         "let first = {starts}[{key}];
         let count = {starts}[{key} + 1u] - first;

@@ -49,7 +49,9 @@ impl Shader {
     }
 
     pub fn source(&mut self, count: usize, body: &str) -> String {
-        let (count, mut declarations, mut uses) = (self.size(count), String::new(), String::new());
+        let count = self.size(count);
+        let mut declarations = String::new();
+        let mut uses = String::new();
         for (number, (_, access)) in (1..).zip(&self.bindings) {
             let (mode, element) = match access {
                 Access::Read => ("read", "u32"),

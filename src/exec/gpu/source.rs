@@ -19,7 +19,8 @@ pub(super) fn suffix(dtype: DType) -> &'static str {
 
 /// The offset in `view` of the element at the row-major position `i`, without the part of the first `skipped` axes.
 pub(super) fn offset(shader: &mut Shader, view: &View, skipped: usize) -> String {
-    let (mut sum, mut below) = (shader.size(view.offset), 1);
+    let mut sum = shader.size(view.offset);
+    let mut below = 1;
     for (size, stride) in view.merged(skipped..view.shape.len()).into_iter().rev() {
         // Words wrap, so a negative stride works too.
         sum += &format!(
@@ -35,7 +36,8 @@ pub(super) fn offset(shader: &mut Shader, view: &View, skipped: usize) -> String
 
 /// Defines `fn element(i: u32) -> u32`. A division of an integer by zero raises `fault`.
 pub(super) fn define(shader: &mut Shader, context: &Context, source: &Source, fault: &Buffer) {
-    let (expr, mut body) = (&source.expr, String::new());
+    let expr = &source.expr;
+    let mut body = String::new();
     for (term, &(instruction, dtype)) in expr.instructions.iter().enumerate() {
         let value = match instruction {
             Instruction::Input(read) => load(shader, context, &source.reads[read]),
@@ -89,6 +91,7 @@ fn load(shader: &mut Shader, context: &Context, Read { tensor, view, rows, .. }:
         shader.reads(&context.inputs[rows]),
         shader.size(view.shape[1..].iter().product())
     );
-    let (stride, within) = (shader.word(view.strides[0] as u32), offset(shader, view, 1));
+    let stride = shader.word(view.strides[0] as u32);
+    let within = offset(shader, view, 1);
     format!("select({data}[{slot} * {stride} + {within}], 0u, {slot} == SKIPPED)")
 }

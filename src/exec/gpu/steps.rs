@@ -21,8 +21,10 @@ pub(super) struct Context<'a> {
 
 impl Context<'_> {
     pub fn run(&self, step: &Step, outputs: &[Buffer]) -> Result<()> {
-        let (device, out, storage, mut shader) =
-            (&self.gpu.device, &outputs[0], step.outputs[0].1, Shader::default());
+        let device = &self.gpu.device;
+        let out = &outputs[0];
+        let storage = step.outputs[0].1;
+        let mut shader = Shader::default();
         match &step.kind {
             StepKind::Map(source) => self.computing(source, |fault| {
                 source::define(&mut shader, self, source, fault);
@@ -36,8 +38,9 @@ impl Context<'_> {
             }
             StepKind::Assemble(step) => self.assemble(step, out),
             StepKind::Range { start, delta } => {
-                let (start, delta, dtype) =
-                    (shader.word(word(*start)), shader.word(word(*delta)), storage.dtype);
+                let start = shader.word(word(*start));
+                let delta = shader.word(word(*delta));
+                let dtype = storage.dtype;
                 let distance =
                     source::binary(Binary::Mul, &source::cast("i", DType::U32, dtype), &delta, dtype);
                 let body = format!(
@@ -53,19 +56,19 @@ impl Context<'_> {
 
     /// The slots of indices of any width, each checked whole.
     pub fn slots(&self, indices: &Indices) -> Result<Buffer> {
-        let (device, value) = (&self.gpu.device, self.registers.value(indices.tensor));
+        let device = &self.gpu.device;
+        let value = self.registers.value(indices.tensor);
         value.memo.get_or((indices.bounds.clone(), indices.range, indices.count), || {
-            let (slots, fault, mut shader) =
-                (device.zeroed(indices.count)?, device.zeroed(1)?, Shader::default());
-            let (dtype, given) =
-                (self.registers.storage[indices.tensor.0].dtype, shader.reads(&self.inputs[&indices.tensor]));
+            let slots = device.zeroed(indices.count)?;
+            let fault = device.zeroed(1)?;
+            let mut shader = Shader::default();
+            let dtype = self.registers.storage[indices.tensor.0].dtype;
+            let given = shader.reads(&self.inputs[&indices.tensor]);
             let signed = dtype.integer_range().0 < 0;
             let mut body = "var slot = 0u; var valid = true;".to_owned();
             for (member, &bound) in indices.bounds.iter().enumerate() {
-                let (at, bound) = (
-                    format!("(i * {}u + {member}u)", indices.bounds.len()),
-                    shader.size(bound.min(limits::SLOTS)),
-                );
+                let at = format!("(i * {}u + {member}u)", indices.bounds.len());
+                let bound = shader.size(bound.min(limits::SLOTS));
                 let (low, high) = match dtype.size() {
                     8 => (format!("{given}[2u * {at}]"), format!("{given}[2u * {at} + 1u]")),
                     _ => (format!("{given}[{at}]"), format!("select(0u, SKIPPED, {signed} && low >= SIGN)")),
@@ -118,7 +121,8 @@ impl Context<'_> {
     }
 
     fn gather(&self, Gather { indexing, table }: &Gather, out: &Buffer, len: usize) -> Result<()> {
-        let (Indexing { extent, layout, .. }, mut shader) = (indexing, Shader::default());
+        let Indexing { extent, layout, .. } = indexing;
+        let mut shader = Shader::default();
         let [slots, columns, updates] =
             [extent.slots, extent.columns, extent.updates].map(|size| shader.size(size));
         let position = match layout {
@@ -126,11 +130,9 @@ impl Context<'_> {
             IndexLayout::PerRow => format!("i / {columns}"),
             IndexLayout::PerElement => "i".to_owned(),
         };
-        let (given, table, out) = (
-            shader.reads(&self.slots(&indexing.indices)?),
-            shader.reads(&self.inputs[table]),
-            shader.writes(out),
-        );
+        let given = shader.reads(&self.slots(&indexing.indices)?);
+        let table = shader.reads(&self.inputs[table]);
+        let out = shader.writes(out);
         let body = format!(
             "let slot = {given}[{position}];
             if slot != SKIPPED {{ {out}[i] = {table}[(i / {columns} / {updates} * {slots} + slot) * {columns} + i % {columns}]; }}"
@@ -142,11 +144,9 @@ impl Context<'_> {
         step.base.iter().for_each(|base| self.gpu.device.copy(&self.inputs[base], out));
         step.pieces.iter().try_for_each(|(piece, place)| {
             let mut shader = Shader::default();
-            let (out, at, piece) = (
-                shader.writes(out),
-                source::offset(&mut shader, place, 0),
-                shader.reads(&self.inputs[piece]),
-            );
+            let out = shader.writes(out);
+            let at = source::offset(&mut shader, place, 0);
+            let piece = shader.reads(&self.inputs[piece]);
             self.gpu.device.dispatch(shader, place.len(), &format!("{out}[{at}] = {piece}[i];"))
         })
     }

@@ -64,7 +64,8 @@ fn running(step: &Fold, elements: &[Tuple], reverse: bool) -> Result<(Vec<Tuple>
         true => running(step, &totals(step, elements)?, reverse)?.1,
         false => vec![step.seeded.then(|| step.neutral.clone())],
     };
-    let (mut inclusive, mut exclusive) = (elements.to_vec(), vec![None; elements.len()]);
+    let mut inclusive = elements.to_vec();
+    let mut exclusive = vec![None; elements.len()];
     for (chunk, mut carry) in carries.into_iter().enumerate() {
         let mut positions: Vec<usize> = (chunk * Fold::CHUNK..elements.len()).take(Fold::CHUNK).collect();
         if reverse {

@@ -14,7 +14,8 @@ use crate::tile::Tiling;
 
 /// `runs` is the plan whose parts of the updates a scatter folds apart.
 pub(super) fn run(step: &Step, runs: Option<&Tiling>, registers: &Registers) -> Result<Vec<Tensor<'static>>> {
-    let (dtype, len) = (step.outputs[0].1.dtype, step.outputs[0].1.len);
+    let dtype = step.outputs[0].1.dtype;
+    let len = step.outputs[0].1.len;
     // A scalar is far larger than an element.
     let scalars =
         step.outputs.iter().map(|(_, storage)| storage.len as u128 * size_of::<Scalar>() as u128).sum();
@@ -39,7 +40,8 @@ pub(super) fn run(step: &Step, runs: Option<&Tiling>, registers: &Registers) -> 
         StepKind::MatMul(step) => vec![matmul(step, registers, len)],
         StepKind::Select(step) => vec![select(step, &registers[step.input])],
         StepKind::Sort(indices) => {
-            let (slots, mut order) = (slots(indices)?, Vec::from_iter(0..len));
+            let slots = slots(indices)?;
+            let mut order = Vec::from_iter(0..len);
             order.sort_by_key(|&at| slots[at]);
             vec![order.into_iter().map(|at| Int(at as i128)).collect()]
         }

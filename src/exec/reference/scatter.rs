@@ -36,7 +36,8 @@ pub(super) fn scatter(
     runs: Option<&Tiling>,
     registers: &Registers,
 ) -> Result<Vec<Vec<Scalar>>> {
-    let (extent, dtype) = (step.indexing.extent, step.updates.dtype().accumulator());
+    let extent = step.indexing.extent;
+    let dtype = step.updates.dtype().accumulator();
     let mut reaching: Vec<Vec<Update>> =
         (0..extent.groups * extent.slots * extent.columns).map(|_| Vec::new()).collect();
     for position in 0..step.updates.len() {
@@ -48,7 +49,8 @@ pub(super) fn scatter(
         }
     }
 
-    let (mut output, mut winners) = (Vec::new(), Vec::new());
+    let mut output = Vec::new();
+    let mut winners = Vec::new();
     let mut trail = vec![Int(0); if step.record == Record::Trail { step.updates.len() } else { 0 }];
     for (position, updates) in reaching.iter().enumerate() {
         let initial = match step.start {
@@ -129,7 +131,8 @@ fn winner(step: &Scatter, start: Scalar, updates: &[Update]) -> Option<usize> {
         Reduction::Min => Binary::Min,
         _ => return updates.last().map(|last| last.number),
     };
-    let (mut best, mut winner) = (step.start_takes_part.then_some(start), None);
+    let mut best = step.start_takes_part.then_some(start);
+    let mut winner = None;
     for update in updates {
         if best.is_none_or(|best| replaces(op, best, update.value)) {
             (best, winner) = (Some(update.value), Some(update.number));

@@ -92,9 +92,8 @@ fn read_input(json: &Json) -> Result<(Type, Option<Tensor<'static>>)> {
     let ty = type_fields(json)?;
     let default = json.optional("default", |default| {
         let tensor = read_tensor(default, Some(&ty))?;
-        let (shape, fits) = (tensor.shape(), |(dim, &size): (&Dim, &usize)| {
-            dim.size().is_none_or(|declared| declared == size)
-        });
+        let shape = tensor.shape();
+        let fits = |(dim, &size): (&Dim, &usize)| dim.size().is_none_or(|declared| declared == size);
         let fits =
             shape.is_empty() || (shape.len() == ty.shape.len() && ty.shape.iter().zip(shape).all(fits));
         ensure!(

@@ -32,8 +32,8 @@ pub(super) fn read_target(json: &Json) -> Result<Target> {
             Ok(value)
         }
     };
-    let (clock_hz, clock_ghz) =
-        (json.optional("clock_hz", positive(1e12))?, json.optional("clock_ghz", positive(1e3))?);
+    let clock_hz = json.optional("clock_hz", positive(1e12))?;
+    let clock_ghz = json.optional("clock_ghz", positive(1e3))?;
     ensure!(clock_hz.is_none() || clock_ghz.is_none(), Parse, "give `clock_hz` or `clock_ghz`, not both");
     let mk2 = Ipu::mk2();
     Target::custom(Ipu {

@@ -100,7 +100,9 @@ fn node() -> Value {
 
 /// What the schemas refer to. Each takes as many of these, from the first on, as it needs.
 fn definitions() -> Vec<(&'static str, Value)> {
-    let (text, names, tensors) = (of_type("string"), array(of_type("string")), map(reference("tensor")));
+    let text = of_type("string");
+    let names = array(of_type("string"));
+    let tensors = map(reference("tensor"));
     let input = object(
         json!({"dtype": reference("dtype"), "shape": reference("shape"), "default": reference("value")}),
         &["dtype", "shape"],
@@ -133,7 +135,8 @@ fn definitions() -> Vec<(&'static str, Value)> {
 }
 
 fn cases() -> Value {
-    let (text, values) = (of_type("string"), map(reference("value")));
+    let text = of_type("string");
+    let values = map(reference("value"));
     let tolerance = object(
         json!({"rtol": {"type": "number", "minimum": 0}, "atol": {"type": "number", "minimum": 0}}),
         &[],
@@ -149,7 +152,8 @@ fn cases() -> Value {
 }
 
 fn op() -> Value {
-    let (text, flag) = (of_type("string"), of_type("boolean"));
+    let text = of_type("string");
+    let flag = of_type("boolean");
     let dtypes = json!({"enum": ["any", "numeric", "float", "integer", "bool"]});
     let ports = array(object(
         json!({"name": text, "dtypes": dtypes, "like": text, "optional": flag, "variadic": flag}),
@@ -180,11 +184,9 @@ fn op() -> Value {
 }
 
 fn target() -> Value {
-    let (text, positive, rate) = (
-        of_type("string"),
-        json!({"type": "integer", "minimum": 1}),
-        json!({"type": "number", "exclusiveMinimum": 0}),
-    );
+    let text = of_type("string");
+    let positive = json!({"type": "integer", "minimum": 1});
+    let rate = json!({"type": "number", "exclusiveMinimum": 0});
     let fields = json!({
         "$schema": text, "description": text, "name": text, "tiles": positive, "tile_bytes": positive, "clock_hz": rate, "clock_ghz": rate,
         "workers": positive, "exchange_bytes_per_cycle": positive, "available_memory_proportion": {"type": "number", "exclusiveMinimum": 0, "maximum": 1},
@@ -203,7 +205,9 @@ fn plan() -> Value {
             .collect();
         json!({"type": "object", "properties": properties, "required": required})
     };
-    let (text, names, n) = (of_type("string"), array(of_type("string")), count());
+    let text = of_type("string");
+    let names = array(of_type("string"));
+    let n = count();
     let range = json!({"type": "array", "items": n, "minItems": 2, "maxItems": 2});
     let extent = open(json!({"groups": n, "slots": n, "columns": n, "updates": n}), &[]);
     let tile = json!({"tile": n, "groups": range, "slots": range, "columns": range, "updates": range, "bytes": n, "temporary_bytes": n, "real_updates": n});

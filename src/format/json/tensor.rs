@@ -54,7 +54,8 @@ fn read_data(
     shape: Option<Vec<usize>>,
     declared: &[Dim],
 ) -> Result<Tensor<'static>> {
-    let (mut nested, mut first) = (Vec::new(), Some(data));
+    let mut nested = Vec::new();
+    let mut first = Some(data);
     while let Some(Kind::List(items)) = first.map(|json| &json.kind) {
         nested.push(items.len());
         first = items.first();

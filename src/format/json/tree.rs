@@ -87,7 +87,8 @@ impl<'a> Parser<'a> {
             Peek::True | Peek::False => Kind::Flag(self.jiter.known_bool(peek)?),
             Peek::String => Kind::Text(self.jiter.known_str()?.to_owned()),
             Peek::Array => {
-                let (mut items, mut next) = (Vec::new(), self.jiter.known_array()?);
+                let mut items = Vec::new();
+                let mut next = self.jiter.known_array()?;
                 while let Some(peek) = next {
                     if items.try_reserve(1).is_err() {
                         return Err(Failure(offset, fault!(Limit, "the array does not fit in memory")));
@@ -98,7 +99,8 @@ impl<'a> Parser<'a> {
                 Kind::List(items)
             }
             Peek::Object => {
-                let (mut fields, mut next) = (IndexMap::new(), self.jiter.known_object()?.map(str::to_owned));
+                let mut fields = IndexMap::new();
+                let mut next = self.jiter.known_object()?.map(str::to_owned);
                 while let Some(key) = next {
                     let peek = self.jiter.peek()?;
                     if fields.contains_key(&key) {

@@ -139,7 +139,8 @@ impl Reader<'_> {
 
     /// Returns false if strew lacks the op.
     fn add_node(&mut self, proto: &proto::Node, mut node: NamedNode) -> Result<bool> {
-        let (domain, op) = (proto.domain.as_str(), proto.op_type.as_str());
+        let domain = proto.domain.as_str();
+        let op = proto.op_type.as_str();
         let lacking = match domain {
             _ if is_built_in(op) == Some(false) => None,
             GRAPHCORE_DOMAIN if op == "ScatterReduce" => None,
@@ -196,7 +197,8 @@ impl Reader<'_> {
                 .find(|attribute| attribute.name == name)
                 .and_then(|attribute| attribute.g.as_ref());
             let branch = branch.ok_or_else(|| fault!(Attribute, "If needs the graph `{name}`"))?;
-            let (given, named) = (branch.output.len(), node.outputs.len());
+            let given = branch.output.len();
+            let named = node.outputs.len();
             ensure!(given == named, Arity, "its `{name}` has {given} outputs, but the node names {named}");
             let prefix = format!("{}/{name}", node.outputs.first().map_or("", String::as_str));
             let mut inner = Scope { outer: Some((scope, prefix)), renamed: HashMap::new() };
@@ -207,7 +209,8 @@ impl Reader<'_> {
                 .zip(&node.outputs)
                 .filter(|(_, output)| holds.is_some() && !output.is_empty())
             {
-                let (inputs, outputs) = (vec![inner.lookup(&result.name)], vec![output.clone()]);
+                let inputs = vec![inner.lookup(&result.name)];
+                let outputs = vec![output.clone()];
                 self.assembler.add_node(&NamedNode {
                     op: Op::new("Identity"),
                     name: None,
@@ -222,7 +225,8 @@ impl Reader<'_> {
 
 /// The value of a condition that follows from constants, ranks and fixed sizes.
 fn decide(graph: &Graph, condition: ValueId) -> Result<bool> {
-    let (name, ty) = (graph.name(condition), graph.ty(condition));
+    let name = graph.name(condition);
+    let ty = graph.ty(condition);
     ensure!(
         ty.element_count() == Some(1),
         Shape,
@@ -245,8 +249,10 @@ fn compute(graph: &Graph, value: ValueId) -> Result<Option<Tensor<'static>>> {
     if let Some(known) = graph.fact(value).tensor() {
         return Ok(Some(known));
     }
-    let (mut known, mut nodes) = (Vec::new(), BTreeSet::new());
-    let (mut seen, mut waiting) = (HashSet::from([value]), vec![value]);
+    let mut known = Vec::new();
+    let mut nodes = BTreeSet::new();
+    let mut seen = HashSet::from([value]);
+    let mut waiting = vec![value];
     while let Some(next) = waiting.pop() {
         match (graph.fact(next).tensor(), graph.values[next.0].origin) {
             (Some(tensor), _) => known.push((next, tensor)),
@@ -257,7 +263,8 @@ fn compute(graph: &Graph, value: ValueId) -> Result<Option<Tensor<'static>>> {
             (None, _) => return Ok(None),
         }
     }
-    let (mut closed, mut copies) = (Graph::default(), HashMap::new());
+    let mut closed = Graph::default();
+    let mut copies = HashMap::new();
     for (value, tensor) in known {
         copies.insert(value, closed.add_constant(graph.name(value), tensor)?);
     }

@@ -143,13 +143,14 @@ fn product_of_others(
     count: impl Fn(Operand) -> Operand,
 ) -> Operand {
     let is_zero = f.add("Equal", [Input(0), f.number(0.0, dtype)]);
-    let (factors, own_zero) =
-        (f.add("Where", [is_zero, f.number(1.0, dtype), Input(0)]), f.cast(is_zero, DType::I32));
+    let factors = f.add("Where", [is_zero, f.number(1.0, dtype), Input(0)]);
+    let own_zero = f.cast(is_zero, DType::I32);
     f.keep(f.add("Equal", [count(own_zero), own_zero]), f.add("Div", [product(factors), factors]), dtype)
 }
 
 fn sum_to_shape(site: &Site, f: &Fragment) -> Operand {
-    let (from, to) = (site.shape(0), &site.outputs[0].ty.shape);
+    let from = site.shape(0);
+    let to = &site.outputs[0].ty.shape;
     let added = from.len() - to.len();
     let axes = match to.iter().zip(&from[added..]).all(|(to, from)| to.size().is_some() || to == from) {
         true => f.axes((0..from.len()).filter(|&axis| axis < added || to[axis - added].is(1))),

@@ -35,11 +35,13 @@ impl<'a> Elements<'a> {
         let product = |shape: Operand, axes: std::ops::Range<usize>| {
             axes.fold(f.axes([1]), |product, at| f.add("Mul", [product, part(shape, at..at + 1)]))
         };
-        let (index_rank, axes) = (site.rank(1), access.update_axes(site.rank(1)));
-        let (axis, rank) = (axes.start, updates.1 + 1 - axes.len());
+        let index_rank = site.rank(1);
+        let axes = access.update_axes(site.rank(1));
+        let axis = axes.start;
+        let rank = updates.1 + 1 - axes.len();
         let addressed = axis..axis + table.1 + 1 - rank;
-        let (given, slots) =
-            (f.convert(Input(1), site.dtype(1), DType::I64), product(table.0, addressed.clone()));
+        let given = f.convert(Input(1), site.dtype(1), DType::I64);
+        let slots = product(table.0, addressed.clone());
 
         let coordinate = |at: usize| match access.addressing {
             Addressing::Tuples { .. } => {
@@ -48,9 +50,11 @@ impl<'a> Elements<'a> {
             _ => given,
         };
         let scalar = |vector: Operand| f.add("Squeeze", [vector, f.axes([0])]);
-        let (mut linear, mut in_range) = (f.integer(0), f.number(1.0, DType::Bool));
+        let mut linear = f.integer(0);
+        let mut in_range = f.number(1.0, DType::Bool);
         for at in addressed.clone() {
-            let (index, size) = (coordinate(at), scalar(part(table.0, at..at + 1)));
+            let index = coordinate(at);
+            let size = scalar(part(table.0, at..at + 1));
             let wrapped =
                 f.add("Where", [f.add("Less", [index, f.integer(0)]), f.add("Add", [index, size]), index]);
             let index = if access.range.wraps { wrapped } else { index };
@@ -95,7 +99,8 @@ impl<'a> Elements<'a> {
     }
 
     fn enter(&self, table: Operand, dtype: DType) -> Operand {
-        let (f, axis) = (self.f, self.axis);
+        let f = self.f;
+        let axis = self.axis;
         let table = self.reshaped.map_or(table, |[shape, _]| f.reshape(table, shape));
         let spare =
             f.add("Expand", [f.number(0.0, dtype), f.shape_with(table, self.rank, axis, f.axes([1]))]);
@@ -133,7 +138,8 @@ pub(super) fn gather(access: Access, site: &Site, f: &Fragment) -> Operand {
 }
 
 pub(super) fn scatter(op: &Scatter, site: &Site, f: &Fragment) {
-    let (narrow, reduction) = (site.dtype(0), op.reduction.on(site.dtype(0)));
+    let narrow = site.dtype(0);
+    let reduction = op.reduction.on(site.dtype(0));
     let dtype = match narrow {
         DType::Bool => DType::I32,
         _ if narrow.is_integer() && reduction.averages() => DType::I64,
@@ -155,8 +161,8 @@ pub(super) fn scatter(op: &Scatter, site: &Site, f: &Fragment) {
     let updates = f.convert(Input(0), narrow, dtype);
     let updates = if form.merges_updates { f.reshape(updates, f.shape(form.indices)) } else { updates };
 
-    let (initial, takes_part) =
-        (form.enter(initial, dtype), op.initial != Initial::Absent && op.reset.is_none());
+    let initial = form.enter(initial, dtype);
+    let takes_part = op.initial != Initial::Absent && op.reset.is_none();
     let forgets =
         reduction != Reduction::None && (op.reset.is_some() || (!takes_part && reduction.selects()));
     let identity = form.each(f.scalar(reduction.identity(narrow), dtype));
@@ -184,7 +190,8 @@ pub(super) fn scatter(op: &Scatter, site: &Site, f: &Fragment) {
     f.result(0, f.convert(form.leave(output), dtype, narrow));
 
     if op.record == Record::Winners {
-        let (count, none) = (f.size(form.indices, form.axis), f.integer(-1));
+        let count = f.size(form.indices, form.axis);
+        let none = f.integer(-1);
         let positions = form.each(f.along(f.iota(count), form.axis, form.rank));
         let hits = f.add("Where", [f.attains(updates, form.gather(output)), positions, count]);
         let first = form.scatter(Reduction::Min, f.expand_like(count, initial), hits);

@@ -40,7 +40,8 @@ fn former_attributes(op: &str) -> (&'static [&'static str], i64) {
 
 /// Returns false if an input that it needs is faulty.
 pub(super) fn upgrade(node: &mut NamedNode, opset: i64, assembler: &mut Assembler) -> Result<bool> {
-    let (op, attributes) = (node.op.name.clone(), &mut node.op.attributes);
+    let op = node.op.name.clone();
+    let attributes = &mut node.op.attributes;
     if let Some(proportion) = attributes.shift_remove(GRAPHCORE_MEMORY) {
         attributes.insert("available_memory_proportion".into(), proportion);
     }

@@ -52,7 +52,8 @@ pub(in crate::format) fn write_model(graph: &Graph, dialect: OnnxDialect) -> Res
     for (input, default) in
         graph.inputs.iter().filter_map(|input| Some((input.value, input.default.as_ref()?)))
     {
-        let (name, ty) = (graph.name(input), graph.ty(input));
+        let name = graph.name(input);
+        let ty = graph.ty(input);
         let whole = default.filled_to(
             ty.sizes().as_deref().filter(|_| default.shape().is_empty()).unwrap_or(default.shape()),
         )?;
@@ -110,7 +111,8 @@ impl Writer {
             return self.write_as_is(node, GRAPHCORE_DOMAIN);
         }
 
-        let (site, fragment) = (self.graph.site(node), Fragment::default());
+        let site = self.graph.site(node);
+        let fragment = Fragment::default();
         if !standard::respell(node, &site, &fragment)? {
             if is_standard(node.op.name()) && standard::is_plain(node, &site) {
                 return self.write_as_is(node, "");
@@ -132,7 +134,8 @@ impl Writer {
     }
 
     fn write_as_is(&mut self, node: &Node, domain: &str) -> Result<()> {
-        let (op, definition) = (node.op.name(), OpDefinition::find(node.op.name())?);
+        let op = node.op.name();
+        let definition = OpDefinition::find(node.op.name())?;
         let mut attributes = Vec::new();
         for (name, value) in Attributes::check(&node.op, definition)?.0 {
             let value = match (definition.attributes[&name].kind, &value.0) {

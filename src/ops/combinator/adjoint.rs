@@ -35,7 +35,9 @@ type Matrix = BTreeMap<(usize, usize), Option<Operand>>;
 impl ScanGradient<'_> {
     pub fn gradients(&self) -> Vec<Option<Operand>> {
         let Self { f, scan, tuple: Tuple { dtypes, neutral, elements, results, seeds }, .. } = self;
-        let (count, forward, place) = (dtypes.len(), !scan.reverse, (self.axis, self.rank));
+        let count = dtypes.len();
+        let forward = !scan.reverse;
+        let place = (self.axis, self.rank);
         // An exclusive scan is the inclusive one, shifted.
         let carry = |at: usize| match scan.exclusive {
             true => results[at],
@@ -113,7 +115,8 @@ impl ScanGradient<'_> {
 
     /// `z` for each operand, from `M` and the offsets `g`.
     fn solve(&self, matrix: &Matrix, offsets: &[Option<Operand>]) -> Vec<Option<Operand>> {
-        let (f, dtypes) = (self.f, &self.tuple.dtypes);
+        let f = self.f;
+        let dtypes = &self.tuple.dtypes;
         let rows: Vec<usize> = (0..dtypes.len()).filter(|&at| matrix.contains_key(&(at, at))).collect();
         let common = if rows.iter().any(|&row| dtypes[row] == DType::F64) { DType::F64 } else { DType::F32 };
         // The offsets are one more column, under which lies an implicit 1.

@@ -123,7 +123,8 @@ impl Applied<'_> {
 
     /// From the gradients of the results to those of the left and of the right operands. `None` is zero.
     pub fn pull_back(&self, seeds: &[Option<Operand>]) -> [Vec<Option<Operand>>; 2] {
-        let (graph, f) = (&self.body.0, self.f);
+        let graph = &self.body.0;
+        let f = self.f;
         let mut gradients: Vec<Option<Operand>> = vec![None; graph.values.len()];
         let accumulate = |total: &mut Option<Operand>, term: Operand| {
             *total = Some(total.map_or(term, |total| f.add("Add", [total, term])));

@@ -21,7 +21,8 @@ pub(crate) struct ReduceByIndex {
 
 impl ReduceByIndex {
     pub fn new(attributes: &Attributes) -> ReduceByIndex {
-        let (axis_size, skips) = (attributes.size("axis_size"), attributes.text("out_of_range") == "skip");
+        let axis_size = attributes.size("axis_size");
+        let skips = attributes.text("out_of_range") == "skip";
         ReduceByIndex {
             combiner: Combiner::new(attributes),
             axis_size,
@@ -61,7 +62,8 @@ impl ReduceByIndex {
 impl Operator for ReduceByIndex {
     fn infer(&self, site: &Site) -> Result<Vec<Fact>> {
         site.defer();
-        let (count, given) = (self.count(site), site.inputs.len() - 1);
+        let count = self.count(site);
+        let given = site.inputs.len() - 1;
         ensure!(
             given == count || given == 2 * count,
             Arity,
@@ -69,7 +71,8 @@ impl Operator for ReduceByIndex {
             2 * count
         );
         let mut shape = self.combiner.check(site, 1..1 + count)?;
-        let (axis, index) = (site.axis(self.combiner.axis, 1)?, site.shape(0));
+        let axis = site.axis(self.combiner.axis, 1)?;
+        let index = site.shape(0);
         let is_vector = site.unify_shapes(index, &shape[axis..=axis]).is_some();
         ensure!(is_vector, Shape, "the indices have shape {}, but need [{}]", list(index), shape[axis]);
         if given == count {
@@ -79,7 +82,8 @@ impl Operator for ReduceByIndex {
                 .ok_or_else(|| fault!(Attribute, "`axis_size` is required without initial tensors"))?;
             shape[axis] = NamedSize::resolve(site, size).map_err(|error| error.in_attribute("axis_size"))?;
         } else {
-            let (initial, expected) = (dtypes(site, 1 + count..1 + given), dtypes(site, 1..1 + count));
+            let initial = dtypes(site, 1 + count..1 + given);
+            let expected = dtypes(site, 1..1 + count);
             ensure!(
                 initial == expected,
                 Dtype,
@@ -152,7 +156,8 @@ struct Segments<'a> {
 
 impl<'a> Segments<'a> {
     fn new(op: &ReduceByIndex, site: &'a Site, f: &'a Fragment, body: &'a Body) -> Result<Segments<'a>> {
-        let (count, axis) = (op.count(site), site.axis(op.combiner.axis, 1)?);
+        let count = op.count(site);
+        let axis = site.axis(op.combiner.axis, 1)?;
         let dtypes = dtypes(site, 1..1 + count);
         let neutral = op.combiner.neutral(&dtypes)?;
         let initial: Vec<Operand> = match op.axis_size.as_ref().filter(|_| !site.has(1 + count)) {
@@ -197,7 +202,9 @@ impl<'a> Segments<'a> {
 
     /// As for Reduce, through `l . a . r`, where `l` starts from the slot's initial value.
     fn add_gradients(&self) {
-        let (f, count, seeds) = (self.f, self.dtypes.len(), seeds(self.site));
+        let f = self.f;
+        let count = self.dtypes.len();
+        let seeds = seeds(self.site);
         let initial: Vec<Operand> = (0..count).map(|at| self.spread(self.initial[at], at)).collect();
         let before =
             self.checked.apply(f, &initial, &self.scan(Scan { exclusive: true, reverse: false })).results();
@@ -266,7 +273,8 @@ impl<'a> Segments<'a> {
 
     /// Scans each segment. An exclusive result means nothing at the edge where the scan enters.
     fn scan(&self, scan: Scan) -> Vec<Operand> {
-        let (f, count) = (self.f, self.dtypes.len());
+        let f = self.f;
+        let count = self.dtypes.len();
         let edges = f.expand_like(self.along(self.is_edge(scan.reverse)), Input(1));
         let neutral = [&self.neutral[..], &[Scalar::Int(0)]].concat();
         let op = scan_op(self.axis, &restarting(self.body, scan.reverse), &neutral, scan);
@@ -275,7 +283,8 @@ impl<'a> Segments<'a> {
 
     /// Each sorted update's row of `table`. The -1 of a skipped one finds a row of zeros added at the end.
     fn spread(&self, table: Operand, at: usize) -> Operand {
-        let (f, axis) = (self.f, self.axis);
+        let f = self.f;
+        let axis = self.axis;
         let spare = f.add(
             "Expand",
             [f.number(0.0, self.dtypes[at]), f.shape_with(table, self.site.rank(1), axis, f.axes([1]))],

@@ -115,7 +115,9 @@ impl Combiner {
         inputs: &Inputs,
         scan: Option<Scan>,
     ) -> Result<Vec<Source>> {
-        let (axis, shape, inputs) = (site.axis(self.axis, 0)?, site.output_sizes(0)?, inputs.present());
+        let axis = site.axis(self.axis, 0)?;
+        let shape = site.output_sizes(0)?;
+        let inputs = inputs.present();
         let dtypes = dtypes(site, 0..inputs.len());
         // The results that nothing reads are never stored.
         let mut results: Vec<Source> =

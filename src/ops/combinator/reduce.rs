@@ -33,7 +33,9 @@ impl Reduce {
         at: usize,
         g: Operand,
     ) -> Result<Operand> {
-        let (x, axis, dtype) = (Input(at), site.axis(self.combiner.axis, 0)?, site.dtype(at));
+        let x = Input(at);
+        let axis = site.axis(self.combiner.axis, 0)?;
+        let dtype = site.dtype(at);
         let wide = dtype.accumulator();
         let with_wide =
             |op: &str, other: Operand| f.convert(f.add(op, [f.convert(g, dtype, wide), other]), wide, dtype);
@@ -77,12 +79,14 @@ impl Operator for Reduce {
 
     /// y = l . a . r for each element a, where l and r are the exclusive scans from either end.
     fn gradient(&self, site: &Site, f: &Fragment) -> Result<()> {
-        let (axis, count) = (site.axis(self.combiner.axis, 0)?, site.inputs.len());
+        let axis = site.axis(self.combiner.axis, 0)?;
+        let count = site.inputs.len();
         let seeds: Vec<_> =
             seeds(site).into_iter().map(|seed| seed.map(|g| self.restore(f, axis, g))).collect();
         let gradients = match (self.combiner.special(), &self.combiner.operator) {
             (None, Combine::Body(body)) => {
-                let (dtypes, elements) = (dtypes(site, 0..count), Vec::from_iter((0..count).map(Input)));
+                let dtypes = dtypes(site, 0..count);
+                let elements = Vec::from_iter((0..count).map(Input));
                 let neutral = self.combiner.neutral(&dtypes)?;
                 let [l, r] = [false, true].map(|reverse| {
                     f.add_with_outputs(

@@ -28,7 +28,8 @@ impl AssociativeScan {
         body: &Body,
         tuple: Tuple,
     ) -> Result<Vec<Option<Operand>>> {
-        let (axis, rank) = (site.axis(self.combiner.axis, 0)?, site.rank(0));
+        let axis = site.axis(self.combiner.axis, 0)?;
+        let rank = site.rank(0);
         let count = tuple.dtypes.len();
         ensure!(
             count <= limits::SCAN_OPERANDS,
@@ -49,8 +50,9 @@ impl AssociativeScan {
         at: usize,
         g: Operand,
     ) -> Result<Option<Operand>> {
-        let (axis, dtype, wide) =
-            (site.axis(self.combiner.axis, 0)?, site.dtype(at), site.dtype(at).accumulator());
+        let axis = site.axis(self.combiner.axis, 0)?;
+        let dtype = site.dtype(at);
+        let wide = site.dtype(at).accumulator();
         let name = match reduction {
             Reduction::Max => "Max",
             Reduction::Min => "Min",
@@ -64,7 +66,8 @@ impl AssociativeScan {
             }
         };
         let body = Body::new(&["left"], &["right"], &["result"]).node(name, &["left", "right"], "result");
-        let (x, neutral) = (f.convert(Input(at), dtype, wide), vec![reduction.identity(wide)]);
+        let x = f.convert(Input(at), dtype, wide);
+        let neutral = vec![reduction.identity(wide)];
         let y =
             if dtype == wide { Output(at) } else { f.add(scan_op(axis, &body, &neutral, self.scan), [x]) };
         let seeds = vec![Some(f.convert(g, dtype, wide))];
@@ -81,11 +84,13 @@ impl Operator for AssociativeScan {
     }
 
     fn gradient(&self, site: &Site, f: &Fragment) -> Result<()> {
-        let (count, seeds) = (site.inputs.len(), seeds(site));
+        let count = site.inputs.len();
+        let seeds = seeds(site);
         let gradients = match (self.combiner.special(), &self.combiner.operator) {
             (None, Combine::Body(body)) => {
                 let dtypes = dtypes(site, 0..count);
-                let (elements, results) = ((0..count).map(Input).collect(), (0..count).map(Output).collect());
+                let elements = (0..count).map(Input).collect();
+                let results = (0..count).map(Output).collect();
                 let tuple =
                     Tuple { neutral: self.combiner.neutral(&dtypes)?, dtypes, elements, results, seeds };
                 self.general_rule(site, f, body, tuple)?

@@ -33,7 +33,8 @@ impl Application {
     }
 
     fn through_formula(&self, f: &Fragment, g: Operand) -> Vec<Operand> {
-        let ((y, dtype), a) = (self.result, self.operands[0].0);
+        let (y, dtype) = self.result;
+        let a = self.operands[0].0;
         let (b, b_dtype) = self.operands[self.operands.len() - 1];
         let number = |value: f64| f.number(value, dtype);
         let times = |left: Operand, right: Operand| f.add("Mul", [left, right]);
@@ -104,7 +105,8 @@ impl Application {
 
     /// The input keeps the gradient on a bound, and the upper bound wins where they cross.
     fn through_clip(&self, f: &Fragment, g: Operand) -> Vec<Operand> {
-        let (dtype, x) = (self.result.1, self.operands[0].0);
+        let dtype = self.result.1;
+        let x = self.operands[0].0;
         let bound = |position: usize| {
             self.operands.get(position).map(|bound| bound.0).filter(|&bound| bound != Operand::Absent)
         };

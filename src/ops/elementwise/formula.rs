@@ -8,7 +8,8 @@ impl Function {
     /// `operands` has `None` for an optional input that is left out.
     pub fn formula(self, e: &mut ExprBuilder, operands: &[Option<Term>]) -> Term {
         let terms: Vec<Term> = operands.iter().copied().flatten().collect();
-        let (a, dtype) = (terms[0], e.dtype(terms[0]));
+        let a = terms[0];
+        let dtype = e.dtype(terms[0]);
         let mut fold = |op: Binary| terms[1..].iter().fold(a, |left, &right| e.binary(op, left, right));
         match self {
             Function::Identity => a,
@@ -47,7 +48,8 @@ impl Function {
                     (false, exponent) if exponent.is_integer() => DType::I64,
                     _ => DType::F64,
                 };
-                let (base, exponent) = (e.cast(a, common), e.cast(terms[1], common));
+                let base = e.cast(a, common);
+                let exponent = e.cast(terms[1], common);
                 let power = e.binary(Binary::Pow, base, exponent);
                 e.cast(power, dtype)
             }
@@ -58,7 +60,8 @@ impl Function {
                 })
             }),
             Function::Sigmoid => rounded_once(e, a, |e, x| {
-                let (one, negated) = (e.number(1.0, x), e.unary(Unary::Neg, x));
+                let one = e.number(1.0, x);
+                let negated = e.unary(Unary::Neg, x);
                 let decay = e.unary(Unary::Exp, negated);
                 let denominator = e.binary(Binary::Add, one, decay);
                 e.binary(Binary::Div, one, denominator)
@@ -81,7 +84,9 @@ fn rounded_once(e: &mut ExprBuilder, x: Term, formula: impl FnOnce(&mut ExprBuil
 
 /// `alpha * below` where `x` is negative, else `x`.
 fn scale_negatives(e: &mut ExprBuilder, x: Term, alpha: Scalar, below: Term) -> Term {
-    let (zero, alpha) = (e.number(0.0, x), e.number(alpha.to_f64(), x));
-    let (negative, scaled) = (e.binary(Binary::Less, x, zero), e.binary(Binary::Mul, alpha, below));
+    let zero = e.number(0.0, x);
+    let alpha = e.number(alpha.to_f64(), x);
+    let negative = e.binary(Binary::Less, x, zero);
+    let scaled = e.binary(Binary::Mul, alpha, below);
     e.choose(negative, scaled, x)
 }

@@ -74,7 +74,8 @@ impl Access {
             Addressing::Take { axis } => [&table[..axis], index, &table[axis + 1..]].concat(),
             Addressing::Tuples { batch } => {
                 ensure!(batch < index.len(), Shape, "{}: they need a rank above {batch}", shapes());
-                let (rows, len) = (&index[..index.len() - 1], tuple_len(site, table, index, given, batch)?);
+                let rows = &index[..index.len() - 1];
+                let len = tuple_len(site, table, index, given, batch)?;
                 let addressed = batch.saturating_add(len);
                 ensure!(addressed <= table.len(), Shape, "{}: they address {addressed} axes", shapes());
                 let same = site.unify_shapes(&index[..batch], &table[..batch]).is_some();
@@ -135,7 +136,8 @@ impl Access {
         let axes = self.update_axes(index_rank);
         let sizes = f.slice(shape, 0, axes.start as i64, axes.end as i64);
         let count = f.add("Size", [f.add("Expand", [f.number(0.0, DType::Bool), sizes])]);
-        let (zero, one) = (f.number(0.0, DType::I32), f.number(1.0, DType::I32));
+        let zero = f.number(0.0, DType::I32);
+        let one = f.number(1.0, DType::I32);
         let positions = f.add("Add", [f.add("Range", [zero, f.cast(count, DType::I32), one]), one]);
         f.unsqueeze(f.reshape(positions, sizes), axes.len()..rank - axes.start)
     }
@@ -154,7 +156,8 @@ impl Access {
             _ => axes.start..axes.start + 1,
         };
         let bounds = table[addressed].to_vec();
-        let (outer, inner) = (&updates[..axes.start], &updates[axes.end..]);
+        let outer = &updates[..axes.start];
+        let inner = &updates[axes.end..];
         let corner = [outer, &bounds, inner].concat();
         let extent = Extent {
             groups: count(outer),
@@ -219,7 +222,8 @@ impl Access {
     ) -> Result<Source> {
         let Form { indexing, corner, .. } = self.lower(lowering, &table.shape, index, shape)?;
         let table = lowering.rearrange(table, |view| view.corner(&corner));
-        let (tensor, dtype) = (lowering.store(&table), table.dtype());
+        let tensor = lowering.store(&table);
+        let dtype = table.dtype();
         let Extent { groups, updates, .. } = indexing.extent;
         if streaming
             && groups == 1
@@ -254,7 +258,8 @@ fn tuple_len(
 
 /// Checks the indices as given, so that an error has their own position, then repeats their slots.
 fn broadcast_slots(lowering: &mut Lowering, indices: Indices, given: &[usize], needed: &[usize]) -> Indices {
-    let (bounds, range) = (indices.bounds.clone(), IndexRange { wraps: false, ..indices.range });
+    let bounds = indices.bounds.clone();
+    let range = IndexRange { wraps: false, ..indices.range };
     let slots = lowering.step(StepKind::Slots(indices), DType::U32, given);
     let slots = lowering.broadcast(&slots, needed);
     Indices { tensor: lowering.store(&slots), shape: needed.to_vec(), count: slots.len(), bounds, range }

@@ -96,7 +96,8 @@ impl Rule {
             return Err(fault!(Arity, "the gradient of {} needs input {slot}", self.reduction));
         }
         for slot in [3, 4].into_iter().filter(|&slot| site.has(slot)) {
-            let (shape, expected) = (site.shape(slot), site.shape(0));
+            let shape = site.shape(slot);
+            let expected = site.shape(0);
             let same = site.unify_shapes(shape, expected).is_some();
             ensure!(
                 same,
@@ -129,7 +130,8 @@ pub(crate) struct Backward<'a> {
 impl Backward<'_> {
     /// The gradients of the updates and of the initial values.
     pub fn gradients(mut self) -> [Operand; 2] {
-        let (f, narrow) = (self.f, self.dtype);
+        let f = self.f;
+        let narrow = self.dtype;
         if self.rule.reads_values() || self.rule.reduction.averages() {
             self.dtype = narrow.accumulator();
             let widen = |value| f.convert(value, narrow, narrow.accumulator());
@@ -178,7 +180,8 @@ impl Backward<'_> {
                 )
             }
             Ties::First => {
-                let (positions, never) = (self.positions(), f.number(i32::MAX.into(), DType::I32));
+                let positions = self.positions();
+                let never = f.number(i32::MAX.into(), DType::I32);
                 let first =
                     self.scatter_onto(Reduction::Min, f.add("Where", [hit, positions, never]), i32::MAX);
                 let first =

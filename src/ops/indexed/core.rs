@@ -99,7 +99,8 @@ impl Operator for Scatter {
     }
 
     fn lower(&self, site: &Site, lowering: &mut Lowering, inputs: &Inputs) -> Result<Vec<Source>> {
-        let (dtype, table) = (site.dtype(0), site.output_sizes(0)?);
+        let dtype = site.dtype(0);
+        let table = site.output_sizes(0)?;
         let form = self.access.lower(lowering, &table, &inputs[1], &inputs[0].shape)?;
         let corner = form.corner.clone();
         let updates = if form.row_axes == 0 {
@@ -190,7 +191,8 @@ impl Operator for Gather {
     }
 
     fn streams(&self, site: &Site) -> Streams {
-        let (index, shape) = (site.shape(1), &site.outputs[0].ty.shape);
+        let index = site.shape(1);
+        let shape = &site.outputs[0].ty.shape;
         let single = |dims: &[Dim]| dims.iter().all(|dim| dim.is(1));
         let whole_rows = match self.0.addressing {
             Addressing::Take { axis: 0 } | Addressing::Elements { axis: 0 } => {

@@ -77,7 +77,9 @@ impl Operator for OnnxScatterGrad {
     }
 
     fn expand(&self, site: &Site, f: &Fragment) -> Result<()> {
-        let (rank, index_rank, updates_rank) = (site.rank(0), site.rank(1), site.outputs[0].ty.shape.len());
+        let rank = site.rank(0);
+        let index_rank = site.rank(1);
+        let updates_rank = site.outputs[0].ty.shape.len();
         let updates_shape = match self.0.axis {
             Some(_) => f.shape(Input(1)),
             None => f.concat(
@@ -137,7 +139,8 @@ impl Operator for OnnxGather {
     }
 
     fn gradient(&self, site: &Site, f: &Fragment) -> Result<()> {
-        let (g, indices) = (OutputGrad(0), Input(1));
+        let g = OutputGrad(0);
+        let indices = Input(1);
         f.result(
             0,
             match self {

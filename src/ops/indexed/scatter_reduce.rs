@@ -81,7 +81,8 @@ impl ScatterReduce {
     }
 
     fn setup(&self, site: &Site, data: &[Dim]) -> Result<Setup> {
-        let (rank, index) = (data.len(), site.shape(1));
+        let rank = data.len();
+        let index = site.shape(1);
         let axis = crate::ir::normalize_axis(self.axis.into(), rank).map_err(|error| {
             fault!(Attribute, "{} for data of shape {}", error.message(), list(data)).in_attribute("axis")
         })?;
@@ -105,7 +106,8 @@ impl ScatterReduce {
         };
         if let Some(at) = expanded.iter().zip(data).position(|pair| !fits(pair)) {
             let allowed = if self.broadcast { "1 or" } else { "at most" };
-            let (found, size) = (&expanded[at], &data[at]);
+            let found = &expanded[at];
+            let size = &data[at];
             return Err(fault!(
                 Shape,
                 "{shapes}: they have size {found} on axis {at}, which must be {allowed} {size}"
@@ -167,7 +169,8 @@ impl ScatterReduce {
 
     /// Without broadcast, the start and end of the corner of the data that takes part.
     fn corner(&self, site: &Site, f: &Fragment, setup: &Setup) -> [Operand; 2] {
-        let (rank, given) = (setup.part.len(), index_axes(site.rank(1), setup.axis, self.grouped()));
+        let rank = setup.part.len();
+        let given = index_axes(site.rank(1), setup.axis, self.grouped());
         let expanded = f.unsqueeze(Input(1), (0..rank).filter(|at| !given.contains(at)));
         [f.axes(vec![0; rank]), f.shape(expanded)]
     }
@@ -188,7 +191,8 @@ fn names_an_input(site: &Site, dim: &Dim) -> bool {
 impl Operator for ScatterReduce {
     fn infer(&self, site: &Site) -> Result<Vec<Fact>> {
         site.defer();
-        let (dtype, reduction) = (site.dtype(0), self.rule.reduction);
+        let dtype = site.dtype(0);
+        let reduction = self.rule.reduction;
         let setup = self.setup(site, site.shape(0))?;
         Scatter::check_dtype(reduction, dtype)?;
         self.fill(dtype, site.has(2))?;
@@ -247,7 +251,8 @@ impl Operator for ScatterReduce {
 
     fn check_strict(&self, site: &Site) -> Result<()> {
         let Setup { axis, expanded, .. } = self.setup(site, site.shape(0))?;
-        let (dtype, reduction) = (site.dtype(0), self.rule.reduction);
+        let dtype = site.dtype(0);
+        let reduction = self.rule.reduction;
         let along = |at: usize| at == axis || (at == 0 && self.grouped());
         let is_vector = expanded.iter().enumerate().all(|(at, dim)| dim.is(1) != along(at));
         let has_reduction = reduction.selects() || matches!(reduction, Reduction::Sum | Reduction::Mul);
@@ -281,8 +286,8 @@ pub(crate) struct ScatterReduceGrad {
 
 impl ScatterReduceGrad {
     pub fn new(attributes: &Attributes) -> ScatterReduceGrad {
-        let (backward_shape, has_initial) =
-            (attributes.shape("backward_shape"), attributes.flag("has_initial_values"));
+        let backward_shape = attributes.shape("backward_shape");
+        let has_initial = attributes.flag("has_initial_values");
         ScatterReduceGrad { forward: ScatterReduce::new(attributes), backward_shape, has_initial }
     }
 
@@ -298,7 +303,8 @@ impl ScatterReduceGrad {
 impl Operator for ScatterReduceGrad {
     fn infer(&self, site: &Site) -> Result<Vec<Fact>> {
         site.defer();
-        let (forward, data) = (&self.forward, self.data_shape(site)?);
+        let forward = &self.forward;
+        let data = self.data_shape(site)?;
         forward.check_table(site, &forward.setup(site, &data)?, "output_grad", site.shape(0))?;
         forward.rule.check_slots(site, self.has_initial)?;
         forward.fill(site.dtype(0), self.has_initial)?;
@@ -307,7 +313,8 @@ impl Operator for ScatterReduceGrad {
     }
 
     fn expand(&self, site: &Site, f: &Fragment) -> Result<()> {
-        let (forward, dtype) = (&self.forward, site.dtype(0));
+        let forward = &self.forward;
+        let dtype = site.dtype(0);
         let setup = forward.setup(site, &self.data_shape(site)?)?;
         let from_attribute = || f.concat(0, self.backward_shape.iter().map(|dim| NamedSize::operand(f, dim)));
         let data_shape = if site.has(2) { f.shape(Input(2)) } else { from_attribute() };

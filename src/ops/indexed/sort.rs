@@ -37,7 +37,8 @@ impl Operator for SortIndices {
     }
 
     fn lower(&self, site: &Site, lowering: &mut Lowering, inputs: &Inputs) -> Result<Vec<Source>> {
-        let (size, shape) = (known(site.sizes_in(1)?[0].size())?, &inputs[0].shape);
+        let size = known(site.sizes_in(1)?[0].size())?;
+        let shape = &inputs[0].shape;
         let access = Access {
             addressing: Addressing::Take { axis: 0 },
             range: IndexRange { wraps: false, skips: self.skips },

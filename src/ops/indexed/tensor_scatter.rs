@@ -20,7 +20,8 @@ impl TensorScatter {
 
     /// The position of each element of the update, as ScatterElements takes it.
     fn positions(&self, site: &Site, f: &Fragment, starts: Operand) -> Result<Operand> {
-        let (axis, rank) = (site.axis(self.axis, 0)?, site.rank(0));
+        let axis = site.axis(self.axis, 0)?;
+        let rank = site.rank(0);
         let capacity = f.add("Max", [f.size(Input(0), axis), f.integer(1)]);
         let wrap =
             |position: Operand| if self.circular { f.add("Mod", [position, capacity]) } else { position };
@@ -35,7 +36,9 @@ impl TensorScatter {
 impl Operator for TensorScatter {
     fn infer(&self, site: &Site) -> Result<Vec<Fact>> {
         site.defer();
-        let (axis, cache, update) = (site.axis(self.axis, 0)?, site.shape(0), site.shape(1));
+        let axis = site.axis(self.axis, 0)?;
+        let cache = site.shape(0);
+        let update = site.shape(1);
         ensure!(axis > 0, Attribute, "axis {} is the batch dimension of shape {}", self.axis, list(cache));
         let fits = |at: usize| {
             if at == axis {
@@ -101,7 +104,8 @@ impl Operator for InRange {
 
     fn lower(&self, site: &Site, lowering: &mut Lowering, inputs: &Inputs) -> Result<Vec<Source>> {
         let bounds = vec![known(site.sizes_in(1)?.first().and_then(Dim::size))? + 1];
-        let (shape, range) = (inputs[0].shape.clone(), IndexRange { wraps: false, skips: false });
+        let shape = inputs[0].shape.clone();
+        let range = IndexRange { wraps: false, skips: false };
         let indices =
             Indices { tensor: lowering.store(&inputs[0]), shape, count: inputs[0].len(), bounds, range };
         lowering.step(StepKind::Slots(indices), DType::U32, &inputs[0].shape);

@@ -28,7 +28,8 @@ impl Operator for Concat {
     }
 
     fn gradient(&self, site: &Site, f: &Fragment) -> Result<()> {
-        let (axis, count) = (site.axis(self.axis, 0)?, site.inputs.len());
+        let axis = site.axis(self.axis, 0)?;
+        let count = site.inputs.len();
         let sizes = f.concat(0, (0..count).map(|position| f.dims(Input(position), axis..axis + 1)));
         let pieces = f.add_with_outputs(Op::new("Split").with("axis", axis), [OutputGrad(0), sizes], count);
         pieces.into_iter().enumerate().for_each(|(position, piece)| f.result(position, piece));
@@ -36,8 +37,10 @@ impl Operator for Concat {
     }
 
     fn lower(&self, site: &Site, lowering: &mut Lowering, inputs: &Inputs) -> Result<Vec<Source>> {
-        let (axis, shape) = (site.axis(self.axis, 0)?, site.output_sizes(0)?);
-        let (mut pieces, mut start) = (Vec::new(), 0);
+        let axis = site.axis(self.axis, 0)?;
+        let shape = site.output_sizes(0)?;
+        let mut pieces = Vec::new();
+        let mut start = 0;
         for piece in inputs.present() {
             pieces
                 .push((lowering.store(piece), View::dense(&shape).slice(axis, start, piece.shape[axis], 1)));
@@ -111,7 +114,8 @@ impl Operator for Split {
     }
 
     fn lower(&self, site: &Site, lowering: &mut Lowering, inputs: &Inputs) -> Result<Vec<Source>> {
-        let (axis, mut start) = (site.axis(self.axis, 0)?, 0);
+        let axis = site.axis(self.axis, 0)?;
+        let mut start = 0;
         let piece = |position: usize| {
             let len = site.output_sizes(position)?[axis];
             start += len;

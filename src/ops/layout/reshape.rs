@@ -46,7 +46,8 @@ impl Operator for Reshape {
 }
 
 fn reshaped(site: &Site, allow_zero: bool) -> Result<Vec<Dim>> {
-    let (from, asked) = (site.shape(0), site.vector(1)?);
+    let from = site.shape(0);
+    let asked = site.vector(1)?;
     limits::check_rank(asked.len())?;
     let refuse = |why: &str| fault!(Shape, "shape {} cannot become {}: {why}", list(from), list(&asked));
     let mut shape = Vec::new();

@@ -16,7 +16,8 @@ struct Cut {
 
 /// The cut of each axis of `shape`. `starts`, `ends`, `axes` and `steps` are the inputs from `first` on.
 fn cuts(site: &Site, shape: &[Dim], first: usize) -> Result<Vec<Cut>> {
-    let (starts, ends) = (site.vector(first)?, site.vector(first + 1)?);
+    let starts = site.vector(first)?;
+    let ends = site.vector(first + 1)?;
     let count = starts.len();
     let axes =
         if site.has(first + 2) { site.vector(first + 2)? } else { (0..count).map(Dim::from).collect() };
@@ -38,7 +39,9 @@ fn cuts(site: &Site, shape: &[Dim], first: usize) -> Result<Vec<Cut>> {
     let mut cuts: Vec<Cut> =
         shape.iter().map(|size| Cut { start: 0.into(), len: size.clone(), step: Some(1) }).collect();
     for (position, axis) in normalize_axes(&axes, shape.len())?.into_iter().enumerate() {
-        let (start, end, size) = (&starts[position], &ends[position], &shape[axis]);
+        let start = &starts[position];
+        let end = &ends[position];
+        let size = &shape[axis];
         cuts[axis] = match (start.integer(), end.integer(), steps[position].integer(), size.integer()) {
             (Some(start), Some(end), Some(step), Some(size)) => exact_cut(start, end, step, size),
             (Some(-1), Some(end), Some(-1), _) if end <= i64::MIN.into() => {

@@ -81,7 +81,8 @@ pub(crate) struct Tile;
 
 impl Operator for Tile {
     fn infer(&self, site: &Site) -> Result<Vec<Fact>> {
-        let (shape, repeats) = (site.shape(0), site.sizes_in(1)?);
+        let shape = site.shape(0);
+        let repeats = site.sizes_in(1)?;
         ensure!(
             repeats.len() == shape.len(),
             Shape,

@@ -94,7 +94,8 @@ impl Layout {
         marked: Option<usize>,
         mut visit: impl FnMut(&Batch) -> Result<()>,
     ) -> Result<()> {
-        let (count, last_len) = (self.chunks(), (self.len - 1) % CHUNK + 1);
+        let count = self.chunks();
+        let last_len = (self.len - 1) % CHUNK + 1;
         let mut batches = [Batch::default(), Batch::default()];
         for column in (0..self.inner).step_by(lanes) {
             let width = lanes.min(self.inner - column);
@@ -105,15 +106,17 @@ impl Layout {
                     (runs.steps, runs.width, runs.stride) = (steps, width, self.inner);
                 }
             }
-            let (mut chunk, mut place, mut start) =
-                (chunks.start, chunks.start % count, self.start(chunks.start));
+            let mut chunk = chunks.start;
+            let mut place = chunks.start % count;
+            let mut start = self.start(chunks.start);
             while chunk < chunks.end {
                 let is_short = place + 1 == count && last_len != CHUNK;
                 let batch = &mut batches[usize::from(is_short)];
                 // The chunks from here on that are equally long, and so evenly spaced.
                 let alike =
                     if count == 1 || last_len == CHUNK { usize::MAX } else { (count - 1 - place).max(1) };
-                let (runs, spacing) = (batch.elements.starts.len(), batch.elements.steps * self.inner);
+                let runs = batch.elements.starts.len();
+                let spacing = batch.elements.steps * self.inner;
                 let taken = alike.min(chunks.end - chunk).min(most_runs - runs);
                 batch.elements.extend(start + column, spacing, taken);
                 batch.totals.extend(chunk * self.inner + column, self.inner, taken);

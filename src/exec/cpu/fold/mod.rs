@@ -62,7 +62,9 @@ impl Folder<'_> {
 
     /// Computes a few rows at a time, and reduces them while they are in cache.
     fn reduce_unstored(&self, registers: &Registers, out: &mut [u8]) -> Result<()> {
-        let (source, len, dtype) = (&self.step.inputs[0], self.step.len, self.dtypes[0]);
+        let source = &self.step.inputs[0];
+        let len = self.step.len;
+        let dtype = self.dtypes[0];
         let row_axes = (0..=source.shape.len())
             .rfind(|&axis| source.shape[axis..].iter().product::<usize>() == len)
             .unwrap_or(0);
@@ -75,7 +77,8 @@ impl Folder<'_> {
             tasks,
             prepare,
             |(evaluator, rows), (first, out): (usize, &mut [u8])| {
-                let (outer, rows) = (out.len() / dtype.size(), &mut rows.as_mut_slice()[..out.len() * len]);
+                let outer = out.len() / dtype.size();
+                let rows = &mut rows.as_mut_slice()[..out.len() * len];
                 evaluator.evaluate(&Rows::Run(first..first + outer), 0..len, rows)?;
                 self.reduce(Layout { outer, len, inner: 1 }, &[rows], vec![out])
             },
@@ -87,8 +90,8 @@ impl Folder<'_> {
         if layout.chunks() > 1 {
             let totals = self.totals(layout, inputs)?;
             carries = self.buffers(layout.totals())?;
-            let (totals, out) =
-                (totals.iter().map(Buffer::as_slice), carries.iter_mut().map(Buffer::as_mut_slice));
+            let totals = totals.iter().map(Buffer::as_slice);
+            let out = carries.iter_mut().map(Buffer::as_mut_slice);
             self.scan(
                 layout.totals(),
                 &totals.collect::<Vec<_>>(),
@@ -99,7 +102,9 @@ impl Folder<'_> {
         let carries: Vec<&[u8]> = carries.iter().map(Buffer::as_slice).collect();
         let first_chunk = (!self.step.seeded).then(|| if scan.reverse { layout.chunks() - 1 } else { 0 });
         let work = |plane: &mut Plane, batch: &Batch, outputs: &mut Outputs, base: usize| {
-            let (steps, width, lanes) = (batch.elements.steps, batch.elements.width, batch.elements.lanes());
+            let steps = batch.elements.steps;
+            let width = batch.elements.width;
+            let lanes = batch.elements.lanes();
             // For each element, the rows of itself, of the total with it, and of the total before it.
             let rows = |at: usize| {
                 [0, 1, 2].map(|back| {
@@ -135,7 +140,8 @@ impl Folder<'_> {
 
     fn write_totals(&self, layout: Layout, inputs: &Inputs, seeded: bool, outputs: Outputs) -> Result<()> {
         let work = |plane: &mut Plane, batch: &Batch, outputs: &mut Outputs, base: usize| {
-            let (steps, lanes) = (batch.elements.steps, batch.elements.lanes());
+            let steps = batch.elements.steps;
+            let lanes = batch.elements.lanes();
             plane.load(FIRST_ELEMENT, inputs, &batch.elements);
             match seeded {
                 true => plane.set_neutral(0, lanes),

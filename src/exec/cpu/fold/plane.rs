@@ -54,7 +54,9 @@ impl<'a> Plane<'a> {
 
     /// Writes `left . right` to the row between them.
     pub fn combine(&mut self, left: usize, right: usize, lanes: usize) -> Result<()> {
-        let (count, starts, row_bytes) = (self.dtypes.len(), &self.starts, self.row_bytes());
+        let count = self.dtypes.len();
+        let starts = &self.starts;
+        let row_bytes = self.row_bytes();
         let (before, rest) =
             self.memory.as_mut_slice::<u8>()[left.min(right) * row_bytes..].split_at_mut(row_bytes);
         let (result, after) = rest.split_at_mut(row_bytes);
@@ -67,7 +69,8 @@ impl<'a> Plane<'a> {
     /// Fills a row for each step of `runs`, from `row` on.
     pub fn load(&mut self, row: usize, inputs: &[&[u8]], runs: &Runs) {
         for (at, (&dtype, input)) in self.dtypes.iter().zip(inputs).enumerate() {
-            let (start, row_len) = (self.start(row, at), self.row_bytes() / dtype.size());
+            let start = self.start(row, at);
+            let row_len = self.row_bytes() / dtype.size();
             let rows = &mut self.memory.as_mut_slice::<u8>()[start..];
             with_word!(dtype, W => load::<W>(cast_slice(input), runs, cast_slice_mut(rows), row_len));
         }
@@ -78,8 +81,8 @@ impl<'a> Plane<'a> {
         for (at, (&dtype, out)) in
             self.dtypes.iter().zip(outputs).enumerate().filter(|(_, (_, out))| !out.is_empty())
         {
-            let (rows, row_len) =
-                (&self.memory.as_slice::<u8>()[self.start(row, at)..], self.row_bytes() / dtype.size());
+            let rows = &self.memory.as_slice::<u8>()[self.start(row, at)..];
+            let row_len = self.row_bytes() / dtype.size();
             with_word!(dtype, W => store::<W>(cast_slice(rows), row_len, runs, base, cast_slice_mut(out)));
         }
     }
@@ -114,24 +117,29 @@ fn load<W: Pod>(input: &[W], runs: &Runs, rows: &mut [W], row_len: usize) {
     }
     let squares = in_squares::<W>(runs);
     if !squares.is_empty() {
-        let (input, mut rows) =
-            (cast_slice::<_, u32>(input), cast_slice_mut::<_, Quad>(rows).chunks_mut(row_len / 4));
+        let input = cast_slice::<_, u32>(input);
+        let mut rows = cast_slice_mut::<_, Quad>(rows).chunks_mut(row_len / 4);
         let rows: [&mut [Quad]; Fold::CHUNK] =
             std::array::from_fn(|_| &mut rows.next().unwrap_or_default()[..squares.len()]);
         vectorized!(simd => for (column, starts) in squares.iter().enumerate() {
             starts.iter().for_each(|start| prefetch(input, start + AHEAD));
             let chunk = |lane: usize| input[starts[lane]..][..Fold::CHUNK].as_chunks::<4>().0;
-            let (a, b, c, d) = (chunk(0), chunk(1), chunk(2), chunk(3));
+            let a = chunk(0);
+            let b = chunk(1);
+            let c = chunk(2);
+            let d = chunk(3);
             for quad in 0..Fold::CHUNK / 4 {
                 let square = transpose(simd, [a[quad], b[quad], c[quad], d[quad]]);
                 (0..4).for_each(|step| rows[4 * quad + step][column] = square[step]);
             }
         });
     }
-    let (done, width) = (4 * squares.len(), runs.width);
+    let done = 4 * squares.len();
+    let width = runs.width;
     let steps = if done == runs.starts.len() { 0 } else { runs.steps };
     for (step, row) in rows.chunks_mut(row_len).take(steps).enumerate() {
-        let (input, starts) = (&input[step * runs.stride..], &runs.starts[done..]);
+        let input = &input[step * runs.stride..];
+        let starts = &runs.starts[done..];
         match width {
             1 => row[done..].iter_mut().zip(starts).for_each(|(lane, &start)| *lane = input[start]),
             _ => row
@@ -148,7 +156,8 @@ fn store<W: Pod>(rows: &[W], row_len: usize, runs: &Runs, base: usize, out: &mut
     }
     let squares = in_squares::<W>(runs);
     if !squares.is_empty() {
-        let (out, rows) = (cast_slice_mut::<_, u32>(out), cast_slice::<_, Quad>(rows));
+        let out = cast_slice_mut::<_, u32>(out);
+        let rows = cast_slice::<_, Quad>(rows);
         let rows: [&[Quad]; Fold::CHUNK] =
             std::array::from_fn(|step| &rows[step * row_len / 4..][..squares.len()]);
         vectorized!(simd => for (column, starts) in squares.iter().enumerate() {
@@ -162,7 +171,8 @@ fn store<W: Pod>(rows: &[W], row_len: usize, runs: &Runs, base: usize, out: &mut
             (0..4).for_each(|lane| out[starts[lane] - base..][..Fold::CHUNK].copy_from_slice(chunks[lane].as_flattened()));
         });
     }
-    let (done, width) = (4 * squares.len(), runs.width);
+    let done = 4 * squares.len();
+    let width = runs.width;
     let steps = if done == runs.starts.len() { 0 } else { runs.steps };
     for (step, row) in rows.chunks(row_len).take(steps).enumerate() {
         let starts = runs.starts[done..].iter().map(|start| start - base + step * runs.stride);
@@ -180,6 +190,7 @@ fn store<W: Pod>(rows: &[W], row_len: usize, runs: &Runs, base: usize, out: &mut
 fn transpose<S: Simd>(simd: S, [a, b, c, d]: [Quad; 4]) -> [Quad; 4] {
     let (ac_low, ac_high) = u32x4::simd_from(simd, a).interleave(u32x4::simd_from(simd, c));
     let (bd_low, bd_high) = u32x4::simd_from(simd, b).interleave(u32x4::simd_from(simd, d));
-    let ((first, second), (third, fourth)) = (ac_low.interleave(bd_low), ac_high.interleave(bd_high));
+    let (first, second) = ac_low.interleave(bd_low);
+    let (third, fourth) = ac_high.interleave(bd_high);
     [first.into(), second.into(), third.into(), fourth.into()]
 }

@@ -45,11 +45,13 @@ impl Buckets {
     }
 
     fn new(cpu: &Cpu, reader: SlotReader, slot_cuts: &[usize], column_cuts: &[usize]) -> Result<Buckets> {
-        let (count, column_parts, columns) =
-            (reader.indices.count, column_cuts.len() - 1, column_cuts[column_cuts.len() - 1]);
-        let (buckets, parts) = ((slot_cuts.len() - 1) * column_parts, PartFinder::new(slot_cuts));
-        let (mut entries, mut starts) =
-            (cpu.pool.take(DType::U64, count)?, vec![0; count.div_ceil(CHUNK) * (buckets + 1)]);
+        let count = reader.indices.count;
+        let column_parts = column_cuts.len() - 1;
+        let columns = column_cuts[column_cuts.len() - 1];
+        let buckets = (slot_cuts.len() - 1) * column_parts;
+        let parts = PartFinder::new(slot_cuts);
+        let mut entries = cpu.pool.take(DType::U64, count)?;
+        let mut starts = vec![0; count.div_ceil(CHUNK) * (buckets + 1)];
         let chunks = entries
             .as_mut_slice::<[u32; 2]>()
             .chunks_mut(CHUNK)
@@ -105,7 +107,8 @@ impl Buckets {
         positions: Range<usize>,
     ) -> impl Iterator<Item = (usize, &[[u32; 2]])> {
         (positions.start / CHUNK..positions.end.div_ceil(CHUNK)).map(move |chunk| {
-            let (first, starts) = (chunk * CHUNK, &self.starts[chunk * (self.buckets + 1) + bucket..]);
+            let first = chunk * CHUNK;
+            let starts = &self.starts[chunk * (self.buckets + 1) + bucket..];
             let entries =
                 &self.entries.as_slice::<[u32; 2]>()[first..][starts[0] as usize..starts[1] as usize];
             let before = |end: usize| entries.partition_point(|entry| first + (entry[1] as usize) < end);

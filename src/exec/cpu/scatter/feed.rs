@@ -61,7 +61,8 @@ impl<'a> Feeder<'a> {
         } else {
             step.row_axes
         };
-        let (direct, scratch) = (Direct::new(step, row_axes, registers), Buffer::zeroed(DType::U64, 0)?);
+        let direct = Direct::new(step, row_axes, registers);
+        let scratch = Buffer::zeroed(DType::U64, 0)?;
         Ok(Feeder { step, registers, row_axes, direct, evaluator: None, scratch, gathered: Vec::new() })
     }
 

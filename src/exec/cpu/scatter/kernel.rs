@@ -80,11 +80,13 @@ impl<'a, T: Widen<A>, A: Arithmetic> Call<'a, T, A> {
     fn fold_narrow<const WIDTH: usize>(self, f: impl Fn(A, A) -> A) {
         const ROUND: usize = 8;
         let Call { values, targets, upcoming, feed: &Feed { data, stride, ref rows, .. }, .. } = self;
-        let (values, ahead) = (values.as_chunks_mut::<WIDTH>().0, rows_ahead(size_of::<[A; WIDTH]>()));
+        let values = values.as_chunks_mut::<WIDTH>().0;
+        let ahead = rows_ahead(size_of::<[A; WIDTH]>());
         let fold_row = |row: &mut [A; WIDTH], update: &[T]| {
             *row = std::array::from_fn(|at| f(row[at], update[at].widen()))
         };
-        let (rounds, is_cached) = (targets.as_chunks::<ROUND>().0, size_of_val(values) <= core_cache() / 2);
+        let rounds = targets.as_chunks::<ROUND>().0;
+        let is_cached = size_of_val(values) <= core_cache() / 2;
         let upcoming_step = upcoming.len() / rounds.len().max(1);
         let fetch_values = |values: &[[A; WIDTH]], round: usize| {
             if let (false, Some(later)) = (is_cached, rounds.get(round + ahead / ROUND)) {
@@ -156,13 +158,15 @@ impl<'a, T: Widen<A>, A: Arithmetic> Call<'a, T, A> {
     /// `PIECE` is the length of the piece of a row that one scale applies to, or 0 for any.
     #[inline(never)]
     fn add_scaled_pieces<const PIECE: usize>(self) {
-        let (scales, width) = (self.feed.scales, self.width);
+        let scales = self.feed.scales;
+        let width = self.width;
         let pieces = scales.len() / self.targets.len();
         let piece = width / pieces;
         vectorized!(simd => self.for_each_row(
             #[inline(always)]
             |at, mut row, mut update| for scale in &scales[at * pieces..][..pieces] {
-                let (piece, scale) = (if PIECE == 0 { piece } else { PIECE }, scale.widen());
+                let piece = if PIECE == 0 { piece } else { PIECE };
+                let scale = scale.widen();
                 let (sums, terms);
                 ((sums, row), (terms, update)) = (row.split_at_mut(piece), update.split_at(piece));
                 fold_row(simd, sums, terms, #[inline(always)] |sum, term| sum.add(term.mul(scale)));
@@ -231,7 +235,8 @@ fn fold_pieces<'a, T: Widen<A>, A: Arithmetic, const N: usize>(
     update: &'a [T],
     f: impl Fn(A, A) -> A + Copy,
 ) -> (&'a mut [A], &'a [T]) {
-    let ((pieces, rest), (updates, update_rest)) = (row.as_chunks_mut::<N>(), update.as_chunks::<N>());
+    let (pieces, rest) = row.as_chunks_mut::<N>();
+    let (updates, update_rest) = update.as_chunks::<N>();
     for (piece, update) in pieces.iter_mut().zip(updates) {
         *piece = folded(simd, piece, update, f);
         // Or the compiler would vectorise across the pieces, with gathers, instead of within them.
@@ -248,7 +253,8 @@ fn folded<T: Widen<A>, A: Arithmetic, const N: usize>(
     updates: &[T],
     f: impl Fn(A, A) -> A,
 ) -> [A; N] {
-    let (mut folded, updates) = (values.as_chunks::<N>().0[0], updates.as_chunks::<N>().0[0]);
+    let mut folded = values.as_chunks::<N>().0[0];
+    let updates = updates.as_chunks::<N>().0[0];
     for (value, update) in folded.iter_mut().zip(T::widen_vector(simd, updates)) {
         *value = f(*value, update);
     }
@@ -262,7 +268,9 @@ pub(super) fn fold_with_winners<T: Widen<A>, A: Arithmetic>(
     feed: &Feed<T>,
     indexing: &Indexing,
 ) {
-    let (width, per_update, updates) = (fold.width, indexing.indices_per_update(), indexing.extent.updates);
+    let width = fold.width;
+    let per_update = indexing.indices_per_update();
+    let updates = indexing.extent.updates;
     let winners = &mut *state.winners;
     vectorized!(Call::new(state.values, width, batch, feed).for_each_row(
         #[inline(always)]

@@ -43,7 +43,8 @@ pub(super) fn scatter(
     outputs: &mut [&mut [u8]],
     in_place: bool,
 ) -> Result<()> {
-    let (indices, dtype) = (&step.indexing.indices, step.updates.dtype());
+    let indices = &step.indexing.indices;
+    let dtype = step.updates.dtype();
     let reader = SlotReader::new(indices, &registers[indices.tensor]);
     if outputs[0].is_empty() {
         // There is no slot, so any trail is of skipped updates.
@@ -106,7 +107,8 @@ struct Scratch<'a> {
 impl<'a> Job<'a> {
     /// `T` is an element, and `A` its accumulator.
     fn run<T: Widen<A>, A: Arithmetic>(&'a self, table: &mut [u8], winners: &mut [i64]) -> Result<()> {
-        let (tiling, tiles) = (self.tiling, self.tiling.tiles());
+        let tiling = self.tiling;
+        let tiles = self.tiling.tiles();
         let cuts = [&tiling.groups[..], &tiling.slots, &tiling.columns];
         let mut winners =
             if winners.is_empty() { Vec::new() } else { blocks::split(winners, cuts) }.into_iter();
@@ -114,7 +116,8 @@ impl<'a> Job<'a> {
             tiles.chunks(tiling.parts().updates).zip(blocks::split(cast_slice_mut::<_, T>(table), cuts));
         let mut owners: Vec<Owner<T>> =
             blocks.map(|(tiles, table)| Owner { tiles, table, winners: winners.next() }).collect();
-        let (workers, prepare) = (&self.cpu.workers, || self.scratch());
+        let workers = &self.cpu.workers;
+        let prepare = || self.scratch();
         if tiling.parts().updates == 1 {
             return workers
                 .for_each_with(owners, prepare, |scratch, owner| self.run_whole::<T, A>(scratch, owner));
@@ -136,8 +139,8 @@ impl<'a> Job<'a> {
         workers.for_each(
             owners.into_iter().zip(partials.chunks_mut(tiling.parts().updates)).collect(),
             |(mut owner, runs)| {
-                let (fold, mut runs) =
-                    (Fold::first_run::<T>(self.step, &owner.tiles[0]), runs.iter_mut().flatten());
+                let fold = Fold::first_run::<T>(self.step, &owner.tiles[0]);
+                let mut runs = runs.iter_mut().flatten();
                 if let Some(first) = runs.next() {
                     runs.for_each(|later| first.state().merge(&later.state(), &fold));
                     first.state().store(&fold, &mut owner.table, owner.winners.as_mut());
@@ -220,7 +223,9 @@ impl<'a> Job<'a> {
 
     /// Writes the initial values of a tile's block, from `first_group` on.
     fn seed<T: Number>(&self, tile: &Tile, first_group: usize, table: &mut Block<T>) {
-        let (extent, rows, dtype) = (self.step.indexing.extent, tile.slots.len(), self.step.updates.dtype());
+        let extent = self.step.indexing.extent;
+        let rows = tile.slots.len();
+        let dtype = self.step.updates.dtype();
         match self.step.start {
             _ if self.in_place => {}
             Start::Fill(value) => blocks::for_each_piece(table, |_, piece| {

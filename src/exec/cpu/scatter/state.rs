@@ -54,7 +54,8 @@ impl<A: Arithmetic> Fold<A> {
     #[inline(always)]
     pub fn wins(&self, update: A, value: A, winner: i64) -> bool {
         // Without branches, which random updates would mispredict.
-        let (is_max, is_min) = (self.reduction == Reduction::Max, self.reduction == Reduction::Min);
+        let is_max = self.reduction == Reduction::Max;
+        let is_min = self.reduction == Reduction::Min;
         let is_first = (winner < 0) & !self.start_takes_part;
         is_first | (!is_max | update.above(value)) & (!is_min | update.below(value))
     }
@@ -193,7 +194,8 @@ impl<A: Arithmetic> Partial<A> {
         if fold.reduction == Reduction::AddMean {
             return Partial::filled(cpu, fold, table.len(), A::zeroed());
         }
-        let (mut partial, columns) = (Partial::unset(cpu, fold, table.len())?, table.shape()[2]);
+        let mut partial = Partial::unset(cpu, fold, table.len())?;
+        let columns = table.shape()[2];
         let values = partial.state().values;
         blocks::for_each_piece(table, |row, piece| {
             vectorized!(

@@ -64,11 +64,14 @@ impl Pending {
     /// Keeps the slots that are the tile's, without a branch that could be mispredicted.
     fn keep_own(&mut self, run: &Run, source: u32, Placement { first, count, scale, base }: Placement) {
         vectorized!(simd => {
-            let ((slots, slot_rest), (offsets, offset_rest)) = (run.slots.as_chunks(), run.offsets.as_chunks());
-            let (mut sources, mut len) = (u32x8::simd_from(simd, [0, 1, 2, 3, 4, 5, 6, 7]) + source, self.len);
+            let (slots, slot_rest) = run.slots.as_chunks();
+            let (offsets, offset_rest) = run.offsets.as_chunks();
+            let mut sources = u32x8::simd_from(simd, [0, 1, 2, 3, 4, 5, 6, 7]) + source;
+            let mut len = self.len;
             for (&slots, &offsets) in slots.iter().zip(offsets) {
                 let local = u32x8::simd_from(simd, slots) - first;
-                let (own, targets) = (local.simd_lt(count), local * scale + base + u32x8::simd_from(simd, offsets));
+                let own = local.simd_lt(count);
+                let targets = local * scale + base + u32x8::simd_from(simd, offsets);
                 targets.compress(own).store_slice(&mut self.targets[len..][..8]);
                 sources.compress(own).store_slice(&mut self.sources[len..][..8]);
                 (len, sources) = (len + own.to_bitmask().count_ones() as usize, sources + 8);
@@ -135,8 +138,11 @@ impl<'a> Stream<'a> {
     fn scan(&mut self, tile: &Tile, visit: Visit) -> Result<()> {
         /// A shorter run waits for others.
         const LEAST_BATCH: usize = 64;
-        let (indexing, pending, reader) = (self.indexing, &mut self.pending, self.walker.reader);
-        let (extent, count) = (indexing.extent, tile.slots.len());
+        let indexing = self.indexing;
+        let pending = &mut self.pending;
+        let reader = self.walker.reader;
+        let extent = indexing.extent;
+        let count = tile.slots.len();
         let own = indexing.indices_of(&tile.columns);
         let keeps_all = count == extent.slots && !indexing.indices.range.skips;
         let scanned = BLOCK * extent.slots.div_ceil(count).min(MOST_RESCANS);
@@ -152,8 +158,8 @@ impl<'a> Stream<'a> {
             let upcoming = run.next.map(|next| reader.bytes(next..next + scanned)).unwrap_or_default();
             if keeps_all && run.slots.len() >= LEAST_BATCH {
                 pending.flush_from(1, &[], visit)?;
-                let (targets, sources) =
-                    (pending.place_all(&run, placement), source..source + run.slots.len());
+                let targets = pending.place_all(&run, placement);
+                let sources = source..source + run.slots.len();
                 return visit(&Batch { targets, sources: Rows::Run(sources), upcoming });
             }
             pending.keep_own(&run, source as u32, placement);
@@ -162,8 +168,10 @@ impl<'a> Stream<'a> {
     }
 
     fn take_from_buckets(&mut self, buckets: &Buckets, tile: &Tile, visit: Visit) -> Result<()> {
-        let (indexing, pending) = (self.indexing, &mut self.pending);
-        let (per_update, bucket) = (indexing.indices_per_update(), buckets.bucket_of(self.tiling, tile));
+        let indexing = self.indexing;
+        let pending = &mut self.pending;
+        let per_update = indexing.indices_per_update();
+        let bucket = buckets.bucket_of(self.tiling, tile);
         let width = if per_update == 1 { 1 } else { tile.columns.len() };
         for (local, group) in tile.groups.clone().enumerate() {
             let start = indexing.first_index(group);
