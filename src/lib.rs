@@ -38,6 +38,8 @@ mod program;
 
 mod ir;
 
+mod opset;
+
 mod ops;
 
 mod autodiff;
@@ -67,9 +69,8 @@ pub use exec::Backend;
 pub use format::onnx::OnnxDialect;
 pub use format::{load_tensors, save_tensors};
 pub use ir::{Attribute, Body, Dim, Fragment, Graph, IndexForm, MappedOp, NodeRef, Op, Operand, Site, Type};
-pub use ops::{
-    CustomOp, GraphBuilder, Inference, OpDefinition, ScatterReduce, Ties, ValueHandle, register_op,
-};
+pub use ops::{ScatterReduce, Ties};
+pub use opset::{CustomOp, GraphBuilder, Inference, OpDefinition, ValueHandle, register_op};
 pub use program::Reduction;
 pub use runtime::{Options, Outputs, Profile, Program, StepTime};
 pub use tensor::{DType, Element, Tensor};

@@ -6,7 +6,8 @@ use indexmap::IndexSet;
 use crate::error::{Result, ensure, fault};
 use crate::ir::Operand::{Input, Output, OutputGrad};
 use crate::ir::{Fragment, Graph, MappedOp, Node, NodeRef, Op, Operand, Splice, ValueId, check_assertion};
-use crate::ops::{OpDefinition, Ties, resolve};
+use crate::ops::Ties;
+use crate::opset::{OpDefinition, resolve};
 use crate::tensor::{Scalar, Tensor};
 
 impl Graph {

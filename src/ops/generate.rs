@@ -1,9 +1,9 @@
 //! Ops that make a tensor from attributes, sizes or shapes.
 
-use super::Attributes;
 use crate::error::{Result, ensure, fault};
 use crate::ir::Operand::{Input, OutputGrad};
 use crate::ir::{Dim, Fact, Fragment, Inputs, Op, Operator, Site, known};
+use crate::opset::Attributes;
 use crate::program::{Lowering, Source, StepKind};
 use crate::tensor::{DType, Scalar, Tensor};
 

@@ -1,10 +1,10 @@
 //! MatMul and Gemm.
 
-use super::Attributes;
 use super::reduce::fold_named;
 use crate::error::{Result, ensure, fault, list};
 use crate::ir::Operand::{Input, OutputGrad};
 use crate::ir::{Dim, Fact, Fragment, Inputs, Op, Operand, Operator, Site};
+use crate::opset::Attributes;
 use crate::program::{self, Binary, Lowering, Reduction, Source, StepKind, View};
 use crate::tensor::{DType, Scalar};
 

@@ -1,9 +1,9 @@
 //! ONNX's reductions over axes, and the sum that undoes a broadcast.
 
-use super::Attributes;
 use crate::error::{Result, ensure, fault, list};
 use crate::ir::Operand::{Absent, Input, Output, OutputGrad};
 use crate::ir::{Dim, Fact, Fragment, Inputs, Operand, Operator, Site, known, normalize_axes};
+use crate::opset::Attributes;
 use crate::program::{Binary, ExprBuilder, Fold, Lowering, Reduction, Scan, Source, StepKind};
 use crate::tensor::{DType, Scalar};
 

@@ -1,10 +1,10 @@
 //! Ops that find positions: TopK, ArgMax, ArgMin and NonZero.
 
-use super::Attributes;
 use super::indexed::{Access, Addressing};
 use crate::error::{Result, ensure, list};
 use crate::ir::Operand::{Input, Output, OutputGrad};
 use crate::ir::{Dim, Fact, Fragment, Inputs, Op, Operator, Site};
+use crate::opset::Attributes;
 use crate::program::{Lowering, Select, Source, StepKind};
 use crate::tensor::{DType, Scalar};
 

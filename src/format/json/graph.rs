@@ -4,7 +4,7 @@ use super::tensor::read_tensor;
 use super::tree::{Json, Kind, read};
 use crate::error::{Error, Result, ensure, list};
 use crate::ir::{Attribute, Body, Dim, Graph, NamedNode, Op, Type};
-use crate::ops::Assembler;
+use crate::opset::Assembler;
 use crate::tensor::Tensor;
 
 pub(super) const VERSION: usize = 1;

@@ -4,7 +4,7 @@
 use serde_json::{Value, json};
 
 use crate::error::Code;
-use crate::ops::{AttributeRule, Kind, OpDefinition};
+use crate::opset::{AttributeRule, Kind, OpDefinition};
 use crate::program::Reduction;
 use crate::tensor::DType;
 

@@ -35,5 +35,5 @@ const OUR_OWN: [&str; 13] = [
 ];
 
 fn is_standard(op: &str) -> bool {
-    !OUR_OWN.contains(&op) && crate::ops::is_built_in(op) == Some(true)
+    !OUR_OWN.contains(&op) && crate::opset::is_built_in(op) == Some(true)
 }

@@ -11,7 +11,7 @@ use super::upgrade::{self, NEWEST_OPSET};
 use super::{GRAPHCORE_DOMAIN, is_standard, proto};
 use crate::error::{Result, ensure, fault};
 use crate::ir::{Attribute, Dim, Graph, NamedNode, Op, Origin, Type, ValueId};
-use crate::ops::{Assembler, is_built_in};
+use crate::opset::{Assembler, is_built_in};
 use crate::runtime::Options;
 use crate::tensor::{Scalar, Tensor};
 

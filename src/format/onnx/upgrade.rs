@@ -3,7 +3,7 @@
 use super::GRAPHCORE_MEMORY;
 use crate::error::{Result, ensure, fault};
 use crate::ir::{Attribute, NamedNode};
-use crate::ops::Assembler;
+use crate::opset::Assembler;
 use crate::tensor::{DType, Scalar, Tensor};
 
 pub(super) const NEWEST_OPSET: i64 = 29;

@@ -8,7 +8,7 @@ use crate::error::{Result, ensure, fault};
 use crate::ir::{Attribute, Datum, Fragment, Graph, Node, Op, Operand, Splice, ValueId};
 use crate::ops::combinator::{AssociativeScan, Combine, Combiner, Reduce, ReduceByIndex};
 use crate::ops::generate::NamedSize;
-use crate::ops::{Attributes, DTypes, Kind, OpDefinition};
+use crate::opset::{Attributes, DTypes, Kind, OpDefinition};
 use crate::program::Reduction;
 use crate::tensor::{DType, Scalar, Tensor};
 

@@ -2,8 +2,8 @@
 
 use crate::error::{Error, Result, ensure, fault};
 use crate::ir::{Body, Dim, Fragment, Graph, Node, Operand, Type};
-use crate::ops::Assembler;
 use crate::ops::elementwise::{Application, Elementwise, Function, TieRule};
+use crate::opset::Assembler;
 use crate::program::{Expr, ExprBuilder};
 use crate::tensor::DType;
 

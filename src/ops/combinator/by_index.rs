@@ -5,9 +5,10 @@ use super::{CheckedBody, Combine, Combiner, common_shape, dtypes, scan_op, seeds
 use crate::error::{Result, ensure, fault, list};
 use crate::ir::Operand::{Absent, Input};
 use crate::ir::{Body, Dim, Fact, Fragment, Op, Operand, Operator, Site};
+use crate::ops::Ties;
 use crate::ops::generate::NamedSize;
 use crate::ops::indexed::{Rule, ScatterReduce};
-use crate::ops::{Attributes, Ties};
+use crate::opset::Attributes;
 use crate::program::{Reduction, Scan};
 use crate::tensor::{DType, Scalar};
 

@@ -13,10 +13,10 @@ pub(crate) use reduce::{ProductOfOthers, Reduce};
 pub(crate) use scan::AssociativeScan;
 
 use self::body::CheckedBody;
-use super::Attributes;
 use super::reduce::fold_named;
 use crate::error::{Result, ensure, fault, list};
 use crate::ir::{Body, Dim, Fragment, Inputs, Op, Operand, Site};
+use crate::opset::Attributes;
 use crate::program::{Fold, Lowering, Reduction, Scan, Source, StepKind};
 use crate::tensor::{DType, Scalar};
 

@@ -4,7 +4,8 @@ use super::{CheckedBody, Combine, Combiner, dtypes, scan_op, seeds};
 use crate::error::Result;
 use crate::ir::Operand::{Input, Output};
 use crate::ir::{Fact, Fragment, Inputs, Op, Operand, Operator, Site};
-use crate::ops::{Attributes, Ties};
+use crate::ops::Ties;
+use crate::opset::Attributes;
 use crate::program::{Lowering, Reduction, Scan, Source};
 use crate::tensor::DType;
 

@@ -6,7 +6,7 @@ use crate::error::{Result, ensure};
 use crate::ir::Operand::{Input, Output};
 use crate::ir::{Body, Fact, Fragment, Inputs, Operand, Operator, Site};
 use crate::limits;
-use crate::ops::Attributes;
+use crate::opset::Attributes;
 use crate::program::{Lowering, Reduction, Scan, Source};
 
 #[derive(Debug, PartialEq)]

@@ -7,7 +7,7 @@ use super::{Access, Gather, Initial, Scatter};
 use crate::error::{Error, Result, ensure, fault, list};
 use crate::ir::Operand::{Absent, Input, Output, OutputGrad};
 use crate::ir::{Fact, Fragment, Op, Operand, Operator, Site};
-use crate::ops::Attributes;
+use crate::opset::Attributes;
 use crate::program::{Record, Reduction};
 use crate::tensor::{DType, Scalar};
 

@@ -4,7 +4,7 @@ use super::{Access, Addressing, Backward, Gather, Initial, Rule, Scatter};
 use crate::error::Result;
 use crate::ir::Operand::{Input, OutputGrad};
 use crate::ir::{Fact, Fragment, Operator, Site, normalize_axis};
-use crate::ops::Attributes;
+use crate::opset::Attributes;
 use crate::program::{IndexRange, Reduction};
 
 /// Scatter and ScatterElements, or without an axis ScatterND. Inputs: data, indices, updates.

@@ -5,8 +5,8 @@ use super::{Access, Addressing, Backward, Initial, Rule, Scatter};
 use crate::error::{Result, ensure, fault, list};
 use crate::ir::Operand::{Absent, Input};
 use crate::ir::{Attribute, Dim, Fact, Fragment, IndexForm, Op, Operand, Operator, Site};
-use crate::ops::Attributes;
 use crate::ops::generate::NamedSize;
+use crate::opset::Attributes;
 use crate::program::{IndexRange, Record, Reduction};
 use crate::tensor::{DType, Scalar};
 

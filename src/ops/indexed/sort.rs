@@ -3,7 +3,7 @@
 use super::{Access, Addressing};
 use crate::error::{Result, ensure, list};
 use crate::ir::{Fact, Inputs, Operator, Site, known};
-use crate::ops::Attributes;
+use crate::opset::Attributes;
 use crate::program::{IndexRange, Lowering, Source, StepKind};
 use crate::tensor::DType;
 

@@ -3,7 +3,7 @@
 use crate::error::{Result, ensure, list};
 use crate::ir::Operand::{Input, OutputGrad};
 use crate::ir::{Dim, Fact, Fragment, Inputs, Op, Operand, Operator, Site, known};
-use crate::ops::Attributes;
+use crate::opset::Attributes;
 use crate::program::{IndexRange, Indices, Lowering, Source, StepKind};
 use crate::tensor::DType;
 

@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock, PoisonError, RwLock};
 
 use super::custom::{Custom, CustomOp};
-use super::elementwise::{Elementwise, Function};
-use super::{
-    Attributes, OpDefinition, combinator, generate, indexed, layout, matmul, reduce, select, softmax,
-};
+use super::{Attributes, OpDefinition};
 use crate::error::{Result, ensure, fault};
 use crate::ir::{Op, Operator};
+use crate::ops::elementwise::{Elementwise, Function};
+use crate::ops::{combinator, generate, indexed, layout, matmul, reduce, select, softmax};
 use crate::program::Reduction;
 use crate::tensor::Scalar;
 
