@@ -58,10 +58,15 @@ mod format;
 
 mod testing;
 
+#[cfg(feature = "cli")]
+mod cli;
+
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 struct Readme;
 
+#[cfg(feature = "cli")]
+pub use cli::command_line;
 pub use eager::{EagerGather, EagerScatter, gather, scatter};
 pub use error::{Code, Error, Result};
 pub use exec::Backend;

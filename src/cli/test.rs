@@ -3,11 +3,11 @@
 use std::io::Write;
 use std::path::PathBuf;
 
+use crate::Case;
 use indicatif::ProgressBar;
-use strew::Case;
 
-use crate::arguments::Execution;
-use crate::{Outcome, Stop};
+use super::arguments::Execution;
+use super::outcome::{Outcome, Stop};
 
 #[derive(clap::Args)]
 pub struct Test {
@@ -22,7 +22,7 @@ impl Test {
     pub fn execute(self, out: &mut dyn Write) -> Outcome {
         let options = self.execution.options()?;
         // A fault in the options would otherwise be reported by every case, or pass for an expected one.
-        strew::Graph::default().compile(&options)?;
+        crate::Graph::default().compile(&options)?;
         let mut cases = Vec::new();
         let mut failures = Vec::new();
         for path in &self.paths {

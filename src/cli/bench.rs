@@ -4,11 +4,11 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use crate::{Backend, Graph, Profile};
 use serde_json::json;
-use strew::{Backend, Graph, Profile};
 
-use crate::arguments::{Execution, Inputs};
-use crate::{Outcome, warn};
+use super::arguments::{Execution, Inputs};
+use super::outcome::{Outcome, warn};
 
 /// Steps are timed in runs of their own, so that the clock does not add to the total.
 const MOST_PROFILED_RUNS: u32 = 5;
@@ -38,10 +38,10 @@ impl Bench {
             let start = Instant::now();
             program.run(inputs()).map(|_outputs| start.elapsed())
         };
-        let times = (0..=self.runs).map(time).collect::<strew::Result<Vec<_>>>()?.split_off(1);
+        let times = (0..=self.runs).map(time).collect::<crate::Result<Vec<_>>>()?.split_off(1);
         let profiles = (0..self.runs.min(MOST_PROFILED_RUNS))
             .map(|_| program.profile(inputs()).map(|(_, profile)| profile));
-        let profiles = profiles.collect::<strew::Result<Vec<Profile>>>()?;
+        let profiles = profiles.collect::<crate::Result<Vec<Profile>>>()?;
         warn(&program.warnings());
 
         let over_runs = |time: &dyn Fn(&Profile) -> Duration| median(profiles.iter().map(time).collect());

@@ -3,10 +3,10 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use strew::Graph;
+use crate::Graph;
 
-use crate::arguments::{Dims, Execution, Inputs};
-use crate::{Outcome, warn};
+use super::arguments::{Dims, Execution, Inputs};
+use super::outcome::{Outcome, warn};
 
 #[derive(clap::Args)]
 pub struct Plan {

@@ -2,9 +2,9 @@
 
 use std::io::Write;
 
-use strew::OpDefinition;
+use crate::OpDefinition;
 
-use crate::Outcome;
+use super::outcome::Outcome;
 
 #[derive(clap::Args)]
 pub struct Ops {

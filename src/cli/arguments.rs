@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::{Backend, Graph, OnnxDialect, Options, Order, Program, Target, Tensor};
 use clap::{Args, ValueEnum};
-use strew::{Backend, Graph, OnnxDialect, Options, Order, Program, Target, Tensor};
 
 #[derive(Args)]
 #[command(next_help_heading = "Execution")]
@@ -48,7 +48,7 @@ enum BackendName {
 }
 
 impl Execution {
-    pub fn options(&self) -> strew::Result<Options> {
+    pub fn options(&self) -> crate::Result<Options> {
         let target = match self.target.as_str() {
             "host" => Target::host(),
             "ipu-mk1" => Target::ipu_mk1(),
@@ -77,7 +77,7 @@ pub struct Inputs {
 
 impl Inputs {
     /// A later file overrides an earlier one.
-    pub fn load(&self, program: &Program) -> strew::Result<Vec<(String, Tensor<'static>)>> {
+    pub fn load(&self, program: &Program) -> crate::Result<Vec<(String, Tensor<'static>)>> {
         let mut tensors: Vec<(String, Tensor)> = Vec::new();
         for argument in &self.inputs {
             // Both names and paths may hold an equals sign.
@@ -118,7 +118,7 @@ pub struct Dialect {
 }
 
 impl Dialect {
-    pub fn save(&self, graph: &Graph, path: &Path) -> strew::Result<()> {
+    pub fn save(&self, graph: &Graph, path: &Path) -> crate::Result<()> {
         if self.graphcore && has_extension(path, "onnx") {
             graph.save_onnx(path, OnnxDialect::Graphcore)
         } else {

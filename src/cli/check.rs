@@ -3,11 +3,11 @@
 use std::io::Write;
 use std::path::PathBuf;
 
+use crate::{Error, Graph};
 use serde_json::json;
-use strew::{Error, Graph};
 
-use crate::arguments::Dims;
-use crate::{Outcome, Stop};
+use super::arguments::Dims;
+use super::outcome::{Outcome, Stop};
 
 #[derive(clap::Args)]
 pub struct Check {

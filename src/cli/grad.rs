@@ -3,11 +3,11 @@
 use std::io::Write;
 use std::path::PathBuf;
 
+use crate::{Graph, Ties};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use strew::{Graph, Ties};
 
-use crate::Outcome;
-use crate::arguments::{Dialect, ending_in};
+use super::arguments::{Dialect, ending_in};
+use super::outcome::Outcome;
 
 #[derive(clap::Args)]
 pub struct Grad {

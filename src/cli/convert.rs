@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
-use strew::Graph;
+use crate::Graph;
 
-use crate::Outcome;
-use crate::arguments::{Dialect, ending_in, has_extension};
+use super::arguments::{Dialect, ending_in, has_extension};
+use super::outcome::Outcome;
 
 #[derive(clap::Args)]
 pub struct Convert {
@@ -22,10 +22,10 @@ pub struct Convert {
 impl Convert {
     pub fn execute(self) -> Outcome {
         if !has_extension(&self.input, "onnx") {
-            match strew::load_tensors(&self.input) {
+            match crate::load_tensors(&self.input) {
                 Ok(tensors) => {
                     let tensors = tensors.iter().map(|(name, tensor)| (name.as_str(), tensor));
-                    return Ok(strew::save_tensors(&self.output, tensors)?);
+                    return Ok(crate::save_tensors(&self.output, tensors)?);
                 }
                 // A graph has a list of outputs, which is no tensor.
                 Err(error) if error.faults().any(|fault| fault.json_path() == "$.outputs") => {}

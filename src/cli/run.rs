@@ -3,10 +3,10 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use strew::Graph;
+use crate::Graph;
 
-use crate::arguments::{Execution, Inputs, ending_in};
-use crate::{Outcome, warn};
+use super::arguments::{Execution, Inputs, ending_in};
+use super::outcome::{Outcome, warn};
 
 #[derive(clap::Args)]
 pub struct Run {
@@ -27,7 +27,7 @@ impl Run {
         let outputs = program.run(self.inputs.load(&program)?);
         warn(&program.warnings());
         match &self.output {
-            Some(path) => strew::save_tensors(path, outputs?.iter())?,
+            Some(path) => crate::save_tensors(path, outputs?.iter())?,
             None => outputs?.write_json(out)?,
         }
         Ok(())
