@@ -26,12 +26,18 @@ impl Graph {
         let path = path.as_ref();
         let graph = match extension(path).as_str() {
             #[cfg(feature = "onnx")]
-            "onnx" => onnx::read_model(&files::read_bytes(path)?, path.parent()),
+            "onnx" => onnx::read_model(&files::read_bytes(path)?, Some(path)),
             #[cfg(not(feature = "onnx"))]
             "onnx" => Err(unknown_format(path, "")),
             _ => Graph::from_json(&read_text(path)?),
         };
         graph.map_err(|error| error.in_file(path))
+    }
+
+    /// Reads and checks an ONNX model that is in memory. One with external data needs [`Graph::load`].
+    #[cfg(feature = "onnx")]
+    pub fn from_onnx(bytes: &[u8]) -> Result<Graph> {
+        onnx::read_model(bytes, None)
     }
 
     /// Writes the graph as `.json`, or as `.onnx` in standard ops. A file is written whole or not at all.

@@ -140,7 +140,7 @@ fn load(path: &Path, selection: &Selection) -> Result<Vec<Named>> {
         #[cfg(feature = "safetensors")]
         "safetensors" => super::safetensors::read(&files::read_bytes(path)?, selection),
         #[cfg(feature = "onnx")]
-        "pb" => super::onnx::read_tensor_file(&files::read_bytes(path)?, path.parent())
+        "pb" => super::onnx::read_tensor_file(&files::read_bytes(path)?, path)
             .map(|(name, tensor)| single(&name, tensor)),
         _ => return Err(unknown_format(path, FORMATS)),
     };

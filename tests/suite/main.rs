@@ -13,6 +13,8 @@ mod gpu;
 mod gradients;
 mod graphs;
 mod limits;
+#[cfg(feature = "onnx")]
+mod onnx;
 mod plans;
 mod rewrites;
 mod scatters;

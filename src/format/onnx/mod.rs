@@ -1,5 +1,6 @@
 //! ONNX models and tensors.
 
+mod external;
 mod proto;
 mod read;
 mod standard;

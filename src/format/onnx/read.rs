@@ -15,7 +15,7 @@ use crate::opset::{Assembler, is_built_in};
 use crate::runtime::Options;
 use crate::tensor::{Scalar, Tensor};
 
-pub(in crate::format) fn read_model(bytes: &[u8], folder: Option<&Path>) -> Result<Graph> {
+pub(in crate::format) fn read_model(bytes: &[u8], file: Option<&Path>) -> Result<Graph> {
     let model = proto::Model::decode(bytes).map_err(|cause| fault!(Parse, "not an ONNX model: {cause}"))?;
     let graph = model.graph.as_ref().ok_or_else(|| fault!(Parse, "not an ONNX model: it has no graph"))?;
     let opset = model
@@ -28,7 +28,7 @@ pub(in crate::format) fn read_model(bytes: &[u8], folder: Option<&Path>) -> Resu
         Unsupported,
         "the model has opset {opset}, and strew reads 1 to {NEWEST_OPSET}"
     );
-    let mut reader = Reader { assembler: Assembler::default(), folder, opset, unsupported: IndexMap::new() };
+    let mut reader = Reader { assembler: Assembler::default(), file, opset, unsupported: IndexMap::new() };
 
     // From IR version 4 on, an initializer that is also an input is that input's default.
     let initializers: HashMap<&str, &proto::Tensor> =
@@ -37,7 +37,7 @@ pub(in crate::format) fn read_model(bytes: &[u8], folder: Option<&Path>) -> Resu
         graph.input.iter().filter(|input| model.ir_version >= 4 || !initializers.contains_key(&*input.name));
     let mut defaults = HashSet::new();
     for input in inputs {
-        let default = initializers.get(&*input.name).map(|tensor| read_tensor(tensor, folder)).transpose()?;
+        let default = initializers.get(&*input.name).map(|tensor| read_tensor(tensor, file)).transpose()?;
         let ty = read_type(input).or_else(|error| default.as_ref().map(Type::of).ok_or(error));
         let added = ty.and_then(|ty| reader.assembler.graph.add_input(&input.name, ty, default));
         reader
@@ -103,7 +103,7 @@ impl Scope<'_> {
 
 struct Reader<'a> {
     assembler: Assembler,
-    folder: Option<&'a Path>,
+    file: Option<&'a Path>,
     opset: i64,
     /// For each op, how often it occurs and where first.
     unsupported: IndexMap<String, (usize, String)>,
@@ -114,7 +114,7 @@ impl Reader<'_> {
         ensure!(graph.sparse_initializer.is_empty(), Unsupported, "the model has sparse initializers");
         for tensor in graph.initializer.iter().filter(|tensor| !defaults.contains(&*tensor.name)) {
             let name = scope.define(&tensor.name);
-            let added = read_tensor(tensor, self.folder)
+            let added = read_tensor(tensor, self.file)
                 .and_then(|tensor| self.assembler.graph.add_constant(&name, tensor));
             self.assembler.defined(&name, added);
         }
@@ -167,7 +167,7 @@ impl Reader<'_> {
             (proto::Attribute::FLOAT, _) => proto.f().into(),
             (proto::Attribute::INT, _) => proto.i().into(),
             (proto::Attribute::STRING, _) => (&*String::from_utf8_lossy(proto.s())).into(),
-            (proto::Attribute::TENSOR, Some(tensor)) => read_tensor(tensor, self.folder)?.into(),
+            (proto::Attribute::TENSOR, Some(tensor)) => read_tensor(tensor, self.file)?.into(),
             (proto::Attribute::FLOATS, _) => proto.floats.clone().into(),
             (proto::Attribute::INTS, _) => proto.ints.clone().into(),
             (kind, _) => {
