@@ -1,0 +1,152 @@
+//! `strew.Graph`
+
+use std::path::PathBuf;
+
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+use strew::{OnnxDialect, Ties};
+
+use crate::array::Form;
+use crate::error::Result;
+use crate::options::choice;
+use crate::program::Program;
+use crate::types::Type;
+
+pub const TIES: &[(&str, Ties)] = &[("all", Ties::All), ("split", Ties::Split), ("first", Ties::First)];
+
+/// A checked graph of ops. It never changes: `grad` gives a new graph, and `compile` a program.
+#[pyclass(frozen, module = "strew")]
+pub struct Graph(pub strew::Graph);
+
+#[pymethods]
+impl Graph {
+    /// Reads an `.onnx` model, or a graph in JSON under any other name.
+    #[staticmethod]
+    fn load(py: Python, path: PathBuf) -> Result<Graph> {
+        Ok(Graph(py.detach(|| strew::Graph::load(path))?))
+    }
+
+    /// Reads a graph from JSON text.
+    #[staticmethod]
+    fn from_json(py: Python, text: &str) -> Result<Graph> {
+        Ok(Graph(py.detach(|| strew::Graph::from_json(text))?))
+    }
+
+    /// Reads a graph from a dict in the shape of its JSON. A NumPy array may stand for a tensor.
+    #[staticmethod]
+    fn from_dict(graph: &Bound<PyAny>) -> Result<Graph> {
+        let py = graph.py();
+        let text: String = py.import("strew._json")?.call_method1("dumps", (graph,))?.extract()?;
+        Graph::from_json(py, &text)
+    }
+
+    /// Writes `.json`, or `.onnx` in standard ops, whole or not at all.
+    ///
+    /// With `graphcore`, it writes ONNX in which ScatterReduce stays the op of the domain ai.graphcore.
+    #[pyo3(signature = (path, *, graphcore = false))]
+    fn save(&self, py: Python, path: PathBuf, graphcore: bool) -> Result<()> {
+        if graphcore {
+            py.detach(|| self.0.save_onnx(path, OnnxDialect::Graphcore))?;
+        } else {
+            py.detach(|| self.0.save(path))?;
+        }
+        Ok(())
+    }
+
+    /// The graph as JSON text.
+    fn to_json(&self) -> String {
+        self.0.to_json()
+    }
+
+    /// The graph as a dict in the shape of its JSON.
+    fn to_dict<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        py.import("json")?.call_method1("loads", (self.0.to_json(),))
+    }
+
+    /// The type of each input, by name.
+    #[getter]
+    fn inputs<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        types_by_name(py, self.0.inputs())
+    }
+
+    /// The type of each output, by name.
+    #[getter]
+    fn outputs<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        types_by_name(py, self.0.outputs())
+    }
+
+    /// The type of every value, by name.
+    #[getter]
+    fn types<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        types_by_name(py, self.0.types())
+    }
+
+    /// The type of one value.
+    fn type_of(&self, name: &str) -> Result<Type> {
+        Ok(Type(self.0.type_of(name)?.clone()))
+    }
+
+    /// A copy of a constant, or `None` if no constant has that name.
+    fn constant<'py>(&self, py: Python<'py>, name: &str) -> Result<Option<Bound<'py, PyAny>>> {
+        self.0.constant(name).map(|tensor| Form::NumPy.export(py, tensor.clone())).transpose()
+    }
+
+    /// Raises an error if the graph uses anything that PopART lacks.
+    fn check_strict(&self) -> Result<()> {
+        Ok(self.0.check_strict()?)
+    }
+
+    /// The gradient graph, by the inputs or constants in `wrt`, or by every float input.
+    ///
+    /// It adds an input `Y.grad` for each float output `Y`, and an output `X.grad` for each `X` in `wrt`.
+    /// `ties` is `"all"`, `"split"` or `"first"`, and overrides the rule of every node.
+    #[pyo3(signature = (wrt = None, *, ties = None))]
+    fn grad(&self, wrt: Option<Vec<String>>, ties: Option<&str>) -> Result<Graph> {
+        let wrt: Vec<&str> = wrt.iter().flatten().map(String::as_str).collect();
+        let gradient = match ties {
+            Some(rule) => self.0.with_ties(choice("ties", rule, TIES)?)?.grad(&wrt)?,
+            None => self.0.grad(&wrt)?,
+        };
+        Ok(Graph(gradient))
+    }
+
+    /// Makes a program, which runs on inputs of any sizes that the graph allows.
+    ///
+    /// `target` is `"host"`, `"ipu-mk1"`, `"ipu-mk2"` or a `.json` file. `order` is `"exact"` or `"tiled"`, and
+    /// `backend` is `"cpu"` or `"reference"`. `memory_limit` is in bytes.
+    #[pyo3(
+        signature = (**options),
+        text_signature = "($self, *, target='host', tiles=None, threads=None, order='exact', backend='cpu', \
+            optimize=True, unique_indices=False, memory_limit=None)"
+    )]
+    fn compile(&self, py: Python, options: Option<Bound<PyDict>>) -> Result<Program> {
+        Program::new(self, options.unwrap_or_else(|| PyDict::new(py)))
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<strew.Graph {}>", signature(&self.0))
+    }
+
+    fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyAny>, (String,))> {
+        Ok((py.get_type::<Graph>().getattr("from_json")?, (self.0.to_json(),)))
+    }
+}
+
+/// Such as `(x: f32[N]) -> (y: f32[])`.
+pub fn signature(graph: &strew::Graph) -> String {
+    let describe = |(name, ty): (&str, &strew::Type)| format!("{name}: {ty}");
+    let inputs: Vec<String> = graph.inputs().map(describe).collect();
+    let outputs: Vec<String> = graph.outputs().map(describe).collect();
+    format!("({}) -> ({})", inputs.join(", "), outputs.join(", "))
+}
+
+fn types_by_name<'py, 'a>(
+    py: Python<'py>,
+    types: impl Iterator<Item = (&'a str, &'a strew::Type)>,
+) -> PyResult<Bound<'py, PyDict>> {
+    let by_name = PyDict::new(py);
+    for (name, ty) in types {
+        by_name.set_item(name, Type(ty.clone()))?;
+    }
+    Ok(by_name)
+}

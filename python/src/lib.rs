@@ -1,0 +1,26 @@
+//! `strew._native`: the Python package's view of strew's public API.
+
+mod array;
+mod error;
+mod graph;
+mod options;
+mod plan;
+mod program;
+mod types;
+
+use pyo3::prelude::*;
+
+#[pymodule(name = "_native")]
+mod native {
+    #[pymodule_export]
+    use crate::graph::Graph;
+    #[pymodule_export]
+    use crate::plan::Plan;
+    #[pymodule_export]
+    use crate::program::Program;
+    #[pymodule_export]
+    use crate::types::{Type, infer};
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+}

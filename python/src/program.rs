@@ -1,0 +1,110 @@
+//! `strew.Program`
+
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyMapping, PyTuple};
+use strew::Tensor;
+
+use crate::array::{Array, Form};
+use crate::error::Result;
+use crate::graph::{Graph, signature};
+use crate::options;
+use crate::plan::Plan;
+
+/// A graph that is ready to run, from any number of threads at once. `Graph.compile` makes one.
+#[pyclass(frozen, module = "strew")]
+pub struct Program {
+    program: strew::Program,
+    /// What it was compiled with, to compile it again when it is unpickled.
+    keywords: Py<PyDict>,
+}
+
+#[pymethods]
+impl Program {
+    #[new]
+    pub fn new(graph: &Graph, keywords: Bound<PyDict>) -> Result<Program> {
+        let options = options::from_keywords(&keywords)?;
+        let program = keywords.py().detach(|| graph.0.compile(&options))?;
+        Ok(Program { program, keywords: keywords.unbind() })
+    }
+
+    /// Runs on a dict of named arrays, and gives the outputs as a dict of NumPy arrays.
+    ///
+    /// An input of another dtype is converted if every value survives, or if both are floats.
+    fn run<'py>(&self, inputs: &Bound<'py, PyMapping>) -> Result<Bound<'py, PyDict>> {
+        self.run_as(Form::NumPy, inputs)
+    }
+
+    /// As `run`, but gives DLPack capsules.
+    fn _run_dlpack<'py>(&self, inputs: &Bound<'py, PyMapping>) -> Result<Bound<'py, PyDict>> {
+        self.run_as(Form::DLPack, inputs)
+    }
+
+    /// Plans every step. `dims` gives the named sizes that `inputs` do not.
+    ///
+    /// With inputs, the plan has the updates that each tile really gets.
+    #[pyo3(signature = (dims = None, inputs = None))]
+    fn plan(
+        &self,
+        py: Python,
+        dims: Option<&Bound<PyMapping>>,
+        inputs: Option<&Bound<PyMapping>>,
+    ) -> Result<Plan> {
+        let dims = dims.map(|dims| by_name(dims, options::count)).transpose()?.unwrap_or_default();
+        let dims: Vec<(&str, usize)> = dims.iter().map(|(name, size)| (name.as_str(), *size)).collect();
+        let arrays = inputs.map(|inputs| by_name(inputs, Array::borrow)).transpose()?.unwrap_or_default();
+        let tensors = tensors(&arrays)?;
+        Ok(Plan(py.detach(|| self.program.plan_with_inputs(&dims, tensors))?))
+    }
+
+    /// The graph that it was compiled from.
+    #[getter]
+    fn graph(&self) -> Graph {
+        Graph(self.program.graph().clone())
+    }
+
+    /// What runs and plans have had to warn of so far, such as an input that was rounded.
+    #[getter]
+    fn warnings(&self) -> Vec<String> {
+        self.program.warnings()
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<strew.Program {}>", signature(self.program.graph()))
+    }
+
+    fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        (py.get_type::<Program>(), (self.graph(), &self.keywords)).into_pyobject(py)
+    }
+}
+
+impl Program {
+    fn run_as<'py>(&self, form: Form, inputs: &Bound<'py, PyMapping>) -> Result<Bound<'py, PyDict>> {
+        let py = inputs.py();
+        let arrays = by_name(inputs, Array::borrow)?;
+        let tensors = tensors(&arrays)?;
+        let outputs = py.detach(|| self.program.run(tensors))?;
+        let results = PyDict::new(py);
+        for (name, tensor) in outputs {
+            results.set_item(name, form.export(py, tensor)?)?;
+        }
+        Ok(results)
+    }
+}
+
+/// Converts each value of a mapping whose keys are names.
+pub fn by_name<T>(
+    mapping: &Bound<PyMapping>,
+    convert: impl Fn(&str, &Bound<PyAny>) -> Result<T>,
+) -> Result<Vec<(String, T)>> {
+    let mut converted = Vec::new();
+    for item in mapping.items()? {
+        let (name, value): (String, Bound<PyAny>) = item.extract()?;
+        let value = convert(&name, &value)?;
+        converted.push((name, value));
+    }
+    Ok(converted)
+}
+
+pub fn tensors(arrays: &[(String, Array)]) -> Result<Vec<(&str, Tensor<'_>)>> {
+    arrays.iter().map(|(name, array)| Ok((name.as_str(), array.tensor()?))).collect()
+}

@@ -1,0 +1,123 @@
+//! Types, and their inference for one op.
+
+use pyo3::IntoPyObjectExt;
+use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyDict, PyFloat, PyList, PyString, PyTuple, PyType};
+use strew::{Attribute, DType, Op};
+
+use crate::array::Array;
+use crate::error::Result;
+
+/// The name that NumPy and PyTorch have for a dtype.
+pub fn python_name(dtype: DType) -> &'static str {
+    match dtype {
+        DType::U8 => "uint8",
+        DType::U16 => "uint16",
+        DType::U32 => "uint32",
+        DType::U64 => "uint64",
+        DType::I8 => "int8",
+        DType::I16 => "int16",
+        DType::I32 => "int32",
+        DType::I64 => "int64",
+        DType::F16 => "float16",
+        DType::BF16 => "bfloat16",
+        DType::F32 => "float32",
+        DType::F64 => "float64",
+        other => other.name(),
+    }
+}
+
+/// A dtype and a shape, whose sizes may have names: `Type("f32[edges, 2]")`.
+#[pyclass(frozen, eq, hash, module = "strew")]
+#[derive(PartialEq, Hash)]
+pub struct Type(pub strew::Type);
+
+#[pymethods]
+impl Type {
+    #[new]
+    fn new(text: &str) -> Result<Type> {
+        Ok(Type(text.parse()?))
+    }
+
+    /// The dtype as NumPy spells it, such as `"float32"`.
+    #[getter]
+    fn dtype(&self) -> &'static str {
+        python_name(self.0.dtype())
+    }
+
+    /// An `int` for each size that is known, and a `str` for each other.
+    #[getter]
+    fn shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        let mut sizes = Vec::new();
+        for dim in self.0.shape() {
+            sizes.push(match dim.size() {
+                Some(size) => size.into_bound_py_any(py)?,
+                None => dim.to_string().into_bound_py_any(py)?,
+            });
+        }
+        PyTuple::new(py, sizes)
+    }
+
+    fn __str__(&self) -> String {
+        self.0.to_string()
+    }
+
+    fn __repr__(&self) -> String {
+        format!("Type({:?})", self.0.to_string())
+    }
+
+    fn __reduce__<'py>(&self, py: Python<'py>) -> (Bound<'py, PyType>, (String,)) {
+        (py.get_type::<Type>(), (self.0.to_string(),))
+    }
+}
+
+#[derive(FromPyObject)]
+pub enum TypeOrText {
+    #[pyo3(annotation = "Type")]
+    Type(Py<Type>),
+    #[pyo3(annotation = "str")]
+    Text(String),
+}
+
+/// The types of one op's outputs, from the types of its inputs and from its attributes.
+///
+/// `infer("ScatterReduce", ["f32[E, 8]", "i64[E]"], axis=0, axis_size=4)` is `[Type("f32[4, 8]")]`.
+#[pyfunction]
+#[pyo3(signature = (op, inputs, /, **attributes))]
+pub fn infer(op: &str, inputs: Vec<TypeOrText>, attributes: Option<&Bound<PyDict>>) -> Result<Vec<Type>> {
+    let mut op = Op::new(op);
+    for (name, value) in attributes.into_iter().flatten() {
+        let name: String = name.extract()?;
+        op = op.with(&name, attribute(&name, &value)?);
+    }
+    let mut types = Vec::new();
+    for input in inputs {
+        types.push(match input {
+            TypeOrText::Type(ty) => ty.get().0.clone(),
+            TypeOrText::Text(text) => text.parse()?,
+        });
+    }
+    Ok(op.infer(&types)?.outputs.into_iter().map(Type).collect())
+}
+
+fn attribute(name: &str, value: &Bound<PyAny>) -> Result<Attribute> {
+    if value.is_instance_of::<PyList>() || value.is_instance_of::<PyTuple>() {
+        let items = value.try_iter()?.map(|item| single_attribute(name, &item?));
+        return Ok(items.collect::<Result<Vec<_>>>()?.into());
+    }
+    single_attribute(name, value)
+}
+
+fn single_attribute(name: &str, value: &Bound<PyAny>) -> Result<Attribute> {
+    if value.is_instance_of::<PyBool>() {
+        Ok(value.is_truthy()?.into())
+    } else if value.is_instance_of::<PyString>() {
+        Ok(value.extract::<String>()?.as_str().into())
+    } else if value.is_instance_of::<PyFloat>() {
+        Ok(value.extract::<f64>()?.into())
+    } else if let Ok(integer) = value.extract::<i64>() {
+        Ok(integer.into())
+    } else {
+        Ok(Array::borrow(name, value)?.tensor()?.into_owned()?.into())
+    }
+}

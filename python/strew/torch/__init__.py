@@ -1,0 +1,1 @@
+"""strew's functions on PyTorch's tensors."""
