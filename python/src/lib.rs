@@ -1,6 +1,7 @@
 //! `strew._native`: the Python package's view of strew's public API.
 
 mod array;
+mod command;
 mod error;
 mod graph;
 mod options;
@@ -12,6 +13,8 @@ use pyo3::prelude::*;
 
 #[pymodule(name = "_native")]
 mod native {
+    #[pymodule_export]
+    use crate::command::command_line;
     #[pymodule_export]
     use crate::graph::Graph;
     #[pymodule_export]

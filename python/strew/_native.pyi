@@ -8,6 +8,8 @@ _Path: TypeAlias = str | PathLike[str]
 
 VERSION: str
 
+def command_line(arguments: Sequence[str]) -> int: ...
+
 @final
 class Type:
     def __new__(cls, text: str) -> Type: ...
