@@ -99,6 +99,37 @@ fn elementwise_ops_equal_the_reference() {
 }
 
 #[test]
+fn fused_arithmetic_is_neither_regrouped_nor_simplified() {
+    let mut sketch = Sketch::default();
+    let a = sketch.input(vec![1f32, f32::INFINITY, f32::NAN, 0.0, 1.000_000_1, -0.0].into());
+    let b = sketch.input(vec![1e10f32, 1.0, 2.0, 3e38, 1.000_000_2, 0.0].into());
+    let mut chain = |first: &str, second: &str| {
+        let between = sketch.node(first, &[a, b]);
+        sketch.node(second, &[between, b])
+    };
+    let mut outputs = vec![chain("Add", "Sub"), chain("Sub", "Add"), chain("Mul", "Sub")];
+    outputs.extend(["Sub", "Div"].map(|op| sketch.node(op, &[a, a])));
+    let problem = sketch.finish(&outputs);
+    for output in problem.graph.outputs().map(|(name, _)| name) {
+        let alone = |options: &Options| values(problem.run(options).unwrap().get(output).unwrap());
+        assert_eq!(format!("{:?}", alone(&gpu())), format!("{:?}", alone(&reference())), "{output}");
+    }
+}
+
+#[test]
+fn functions_that_vanish_at_zero_keep_their_digits_near_it() {
+    let magnitudes = (0..400).map(|step| 20.0 * 0.9f32.powi(step));
+    let x: Vec<f32> = magnitudes.flat_map(|magnitude| [magnitude, -magnitude]).collect();
+    for op in ["Tanh", "Elu"] {
+        let problem = Problem::of(op, [x.clone().into()]);
+        let result = |options: &Options| values(problem.run(options).unwrap().iter().next().unwrap().1);
+        for (found, expected) in result(&gpu()).into_iter().zip(result(&reference())) {
+            assert!((found - expected).abs() <= 1e-6 * expected.abs(), "{op}: {found} is not {expected}");
+        }
+    }
+}
+
+#[test]
 fn a_slot_with_200_000_updates_comes_out_right() {
     let mut random = fastrand::Rng::with_seed(0);
     for (reduction, dtype) in [

@@ -1,7 +1,8 @@
 //! All that touches wgpu: buffers of words, and shaders run over a range.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, PoisonError};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use pollster::block_on;
 use wgpu::{Buffer, BufferUsages};
@@ -9,11 +10,17 @@ use wgpu::{Buffer, BufferUsages};
 use super::shader::{Shader, WORKGROUP};
 use crate::error::{Error, Result, ensure, fault};
 
+/// Tells a device from the lost one that it replaces, whose buffers it cannot use.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct DeviceId(u64);
+
 pub(super) struct Device {
+    pub id: DeviceId,
     pub name: String,
     pub most_bindings: usize,
     device: wgpu::Device,
     queue: wgpu::Queue,
+    lost: Arc<AtomicBool>,
     most_bytes: u64,
     most_workgroups: usize,
     /// By their source. Sizes are parameters, so one pipeline serves many shapes.
@@ -38,7 +45,14 @@ impl Device {
         let request = wgpu::DeviceDescriptor { required_limits: limits.clone(), ..Default::default() };
         let (device, queue) =
             block_on(adapter.request_device(&request)).map_err(|cause| unavailable(&cause))?;
+
+        let lost = Arc::new(AtomicBool::new(false));
+        let flag = lost.clone();
+        device.set_device_lost_callback(move |_, _| flag.store(true, Ordering::Relaxed));
+        static OPENED: AtomicU64 = AtomicU64::new(0);
         Ok(Device {
+            id: DeviceId(OPENED.fetch_add(1, Ordering::Relaxed)),
+            lost,
             name: adapter.get_info().name,
             most_bindings: limits.max_storage_buffers_per_shader_stage as usize,
             device,
@@ -53,6 +67,10 @@ impl Device {
         })
     }
 
+    pub fn is_lost(&self) -> bool {
+        self.lost.load(Ordering::Relaxed)
+    }
+
     /// Turns what wgpu would otherwise panic on into an error.
     pub fn guarded<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         use wgpu::ErrorFilter::{Internal, OutOfMemory, Validation};
@@ -61,6 +79,10 @@ impl Device {
         let errors: Vec<wgpu::Error> =
             scopes.into_iter().rev().filter_map(|scope| block_on(scope.pop())).collect();
         match errors.first() {
+            // A lost device reports no errors, and computes nothing.
+            _ if self.is_lost() => {
+                Err(fault!(Unsupported, "{} was lost during the run", self.name).with_help("run again"))
+            }
             Some(wgpu::Error::OutOfMemory { .. }) => {
                 Err(fault!(Limit, "the memory of {} is full", self.name))
             }
@@ -69,11 +91,15 @@ impl Device {
         }
     }
 
+    pub fn can_bind(&self, words: usize) -> bool {
+        buffer_size(words) <= self.most_bytes
+    }
+
     pub fn zeroed(&self, words: usize) -> Result<Buffer> {
-        let size = (words.max(1) as u64).saturating_mul(4);
+        let size = buffer_size(words);
         let most = self.most_bytes;
         ensure!(
-            size <= most,
+            self.can_bind(words),
             Limit,
             "a tensor takes {size} bytes on the GPU, and {} binds at most {most}",
             self.name
@@ -91,9 +117,15 @@ impl Device {
         let (sender, receiver) = std::sync::mpsc::channel();
         staging.map_async(wgpu::MapMode::Read, .., move |outcome| _ = sender.send(outcome));
         self.finish()?;
-        receiver.recv().map_err(|cause| self.failed(&cause))?.map_err(|cause| self.failed(&cause))?;
+        let mapping = receiver.recv().map_err(|cause| self.failed(&cause))?;
+        mapping.map_err(|cause| self.failed(&cause))?;
         let mapped = staging.get_mapped_range(..).map_err(|cause| self.failed(&cause))?;
         Ok(bytemuck::pod_collect_to_vec(&mapped[..4 * words]))
+    }
+
+    /// Whether a shader has raised this one-word buffer above 0.
+    pub fn is_raised(&self, flag: &Buffer) -> Result<bool> {
+        Ok(self.read(flag, 1)? != [0])
     }
 
     pub fn copy(&self, from: &Buffer, to: &Buffer) {
@@ -173,5 +205,22 @@ impl Device {
 
     fn failed(&self, cause: &dyn std::fmt::Display) -> Error {
         fault!(Unsupported, "{} cannot run this step: {cause}", self.name).with_help("use the back end `cpu`")
+    }
+}
+
+/// wgpu binds no empty buffer.
+fn buffer_size(words: usize) -> u64 {
+    (words.max(1) as u64).saturating_mul(4)
+}
+
+#[cfg(test)]
+impl Device {
+    pub fn binding_at_most(self, words: u64) -> Device {
+        Device { most_bytes: 4 * words, ..self }
+    }
+
+    pub fn lose(&self) {
+        self.device.destroy();
+        _ = self.finish();
     }
 }

@@ -1,12 +1,16 @@
 // Values travel as their bits. WGSL lets a driver assume that there is no NaN and flush subnormals, so
 // floats are classified and compared as integers.
 
-const SKIPPED = 0xffffffffu;
+const ALL_ONES = 0xffffffffu;
+const SKIPPED = ALL_ONES;
 const SIGN = 0x80000000u;
 const INFINITY = 0x7f800000u;
 const NAN = 0x7fc00000u;
 
-fn float(a: u32) -> f32 { return bitcast<f32>(a); }
+// A compiler may also regroup and fuse float arithmetic, and take `x - x` for 0. The first two parameters are
+// zeros, but it cannot know: so it sees neither where an operand came from, nor that two are the same.
+fn float(a: u32) -> f32 { return bitcast<f32>(a ^ parameters[0]); }
+fn second(a: u32) -> f32 { return bitcast<f32>(a ^ parameters[1]); }
 fn bits(a: f32) -> u32 { return bitcast<u32>(a); }
 fn is_nan(a: u32) -> bool { return (a & ~SIGN) > INFINITY; }
 
@@ -18,15 +22,14 @@ fn less_f32(a: u32, b: u32) -> bool { return !is_nan(a) && !is_nan(b) && ordinal
 // Whether `a` replaces `best` in a maximum, and in a minimum.
 fn above_f32(a: u32, best: u32) -> bool { return less_f32(best, a) || (is_nan(a) && !is_nan(best)); }
 fn below_f32(a: u32, best: u32) -> bool { return less_f32(a, best) || (is_nan(a) && !is_nan(best)); }
-fn add_f32(a: u32, b: u32) -> u32 { return bits(float(a) + float(b)); }
-fn sub_f32(a: u32, b: u32) -> u32 { return bits(float(a) - float(b)); }
-fn mul_f32(a: u32, b: u32) -> u32 { return bits(float(a) * float(b)); }
-fn div_f32(a: u32, b: u32) -> u32 { return bits(float(a) / float(b)); }
+fn add_f32(a: u32, b: u32) -> u32 { return bits(float(a) + second(b)); }
+fn sub_f32(a: u32, b: u32) -> u32 { return bits(float(a) - second(b)); }
+fn mul_f32(a: u32, b: u32) -> u32 { return bits(float(a) * second(b)); }
+fn div_f32(a: u32, b: u32) -> u32 { return bits(float(a) / second(b)); }
 fn neg_f32(a: u32) -> u32 { return a ^ SIGN; }
 fn abs_f32(a: u32) -> u32 { return a & ~SIGN; }
 fn exp_f32(a: u32) -> u32 { return select(bits(exp(float(a))), a, is_nan(a)); }
 fn sqrt_f32(a: u32) -> u32 { return select(bits(sqrt(float(a))), NAN, a > SIGN); }
-fn tanh_f32(a: u32) -> u32 { return select(bits(tanh(clamp(float(a), -10.0, 10.0))), a, is_nan(a)); }
 
 fn log_f32(a: u32) -> u32 {
     if (a & ~SIGN) == 0u { return SIGN | INFINITY; }
@@ -35,9 +38,19 @@ fn log_f32(a: u32) -> u32 {
 }
 
 fn expm1_f32(a: u32) -> u32 {
+    if abs_f32(a) >= bits(0.5) { return bits(float(exp_f32(a)) - 1.0); }
+    // Taylor's series. A loop would count against the iterations that a driver allows a fold.
     let x = float(a);
-    if (a & ~SIGN) < bits(0.03) { return bits(x * (1.0 + x * (0.5 + x * (1.0 / 6.0 + x / 24.0)))); }
-    return bits(float(exp_f32(a)) - 1.0);
+    let tail = 1.0 + x / 5.0 * (1.0 + x / 6.0 * (1.0 + x / 7.0 * (1.0 + x / 8.0)));
+    return bits(x * (1.0 + x / 2.0 * (1.0 + x / 3.0 * (1.0 + x / 4.0 * tail))));
+}
+
+// WGSL's own takes a difference of exponentials, which cancels near 0.
+fn tanh_f32(a: u32) -> u32 {
+    if is_nan(a) || abs_f32(a) < bits(1e-4) { return a; }
+    if abs_f32(a) > bits(10.0) { return (a & SIGN) | bits(1.0); }
+    let grown = float(expm1_f32(bits(2.0 * float(abs_f32(a)))));
+    return (a & SIGN) | bits(grown / (grown + 2.0));
 }
 
 // WGSL's own has no result for a base that is not positive.
@@ -99,12 +112,12 @@ fn f32_to_i32(a: u32) -> u32 {
 
 fn f32_to_u32(a: u32) -> u32 {
     if a > INFINITY { return 0u; }
-    return select(u32(float(a)), 0xffffffffu, a >= bits(4294967296.0));
+    return select(u32(float(a)), ALL_ONES, a >= bits(4294967296.0));
 }
 
 // The signed 64-bit sum (high, low) over `count`, rounded down. A mean of words fits a word.
 fn divide_wide(high: u32, low: u32, count: u32) -> u32 {
-    let flip = select(0u, 0xffffffffu, high >= SIGN);
+    let flip = select(0u, ALL_ONES, high >= SIGN);
     var rest = high ^ flip;
     var quotient = 0u;
     for (var bit = 32u; bit > 0u; bit--) {

@@ -12,12 +12,18 @@ enum Access {
 }
 
 /// Each method returns the WGSL that stands for its argument.
-#[derive(Default)]
 pub(super) struct Shader {
     bindings: Vec<(Buffer, Access)>,
     pub parameters: Vec<u32>,
     /// Functions that the body calls.
-    pub functions: String,
+    functions: String,
+}
+
+impl Default for Shader {
+    fn default() -> Shader {
+        // The library hides every float behind two zeros that the compiler cannot see.
+        Shader { bindings: Vec::new(), parameters: vec![0, 0], functions: String::new() }
+    }
 }
 
 impl Shader {
@@ -44,6 +50,11 @@ impl Shader {
         self.word(size as u32)
     }
 
+    pub fn define(&mut self, function: &str) {
+        self.functions += function;
+        self.functions.push('\n');
+    }
+
     pub fn buffers(&self) -> impl Iterator<Item = &Buffer> {
         self.bindings.iter().map(|(buffer, _)| buffer)
     }
@@ -53,11 +64,8 @@ impl Shader {
         let mut declarations = String::new();
         let mut uses = String::new();
         for (number, (_, access)) in (1..).zip(&self.bindings) {
-            let (mode, element) = match access {
-                Access::Read => ("read", "u32"),
-                Access::Write => ("read_write", "u32"),
-                Access::Atomic => ("read_write", "atomic<u32>"),
-            };
+            let mode = if *access == Access::Read { "read" } else { "read_write" };
+            let element = if *access == Access::Atomic { "atomic<u32>" } else { "u32" };
             declarations += &format!(
                 "@group(0) @binding({number}) var<storage, {mode}> buffer{number}: array<{element}>;\n"
             );
@@ -80,7 +88,11 @@ impl Shader {
 
     fn bind(&mut self, buffer: &Buffer, access: Access) -> String {
         let known = self.bindings.iter().position(|(bound, _)| bound == buffer);
-        self.bindings.extend(known.is_none().then(|| (buffer.clone(), access)));
-        format!("buffer{}", known.map_or(self.bindings.len(), |position| position + 1))
+        let position = known.unwrap_or(self.bindings.len());
+        if known.is_none() {
+            self.bindings.push((buffer.clone(), access));
+        }
+        // Binding 0 holds the parameters.
+        format!("buffer{}", position + 1)
     }
 }
