@@ -1,0 +1,118 @@
+"""A graph as one node of autograd."""
+
+import pytest
+import torch
+from torch.autograd import gradcheck
+
+from strew.torch._graph_function import GraphFunction, make_carrier
+
+NODES, EDGES, WIDTH = 4, 7, 9
+SOURCE = torch.tensor([0, 1, 2, 3, 3, 1, 0])
+TARGET = torch.tensor([1, 1, 0, 2, 0, 1, 2])
+
+
+def node(op, inputs, output, **attributes):
+    return {"op": op, "inputs": inputs, "outputs": [output], "attributes": attributes}
+
+
+def declare(dtype, *shape):
+    return {"dtype": dtype, "shape": list(shape)}
+
+
+def attention(reduction="sum"):
+    """Scores from gathered rows, then the weighed rows into their targets, then a curve."""
+    return GraphFunction(
+        {
+            "inputs": {
+                "x": declare("f64", "nodes", WIDTH),
+                "bias": declare("f64", "edges", 1),
+                "source": declare("i64", "edges"),
+                "target": declare("i64", "edges"),
+            },
+            "nodes": [
+                node("Gather", ["x", "source"], "rows"),
+                node("Constant", [], "axes", value_ints=[1]),
+                node("ReduceMean", ["rows", "axes"], "mean"),
+                node("Add", ["mean", "bias"], "score"),
+                node("Sigmoid", ["score"], "weight"),
+                node("Mul", ["rows", "weight"], "messages"),
+                node("ScatterReduce", ["messages", "target"], "sums", axis=0, axis_size="nodes", reduction=reduction),
+                node("Tanh", ["sums"], "y"),
+            ],
+            "outputs": ["y", "score"],
+        }
+    )
+
+
+def floats():
+    generator = torch.Generator().manual_seed(0)
+    shapes = [(NODES, WIDTH), (EDGES, 1)]
+    return [torch.randn(shape, generator=generator, dtype=torch.float64, requires_grad=True) for shape in shapes]
+
+
+def plain_attention(x, bias):
+    score = x[SOURCE].mean(1, keepdim=True) + bias
+    return torch.zeros_like(x).index_add(0, TARGET, x[SOURCE] * score.sigmoid()).tanh(), score
+
+
+def saved_shapes(function, *inputs):
+    shapes = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda tensor: shapes.append(tuple(tensor.shape)), lambda _: None):
+        function(*inputs)
+    return shapes
+
+
+@pytest.mark.parametrize("reduction", ["sum", "mean", "max"])
+def test_first_derivatives(reduction):
+    function = attention(reduction)
+    assert gradcheck(lambda x, bias: function(x, bias, SOURCE, TARGET), floats())
+
+
+def test_values():
+    torch.testing.assert_close(attention()(*floats(), SOURCE, TARGET), plain_attention(*floats()))
+
+
+def test_no_row_for_each_edge_is_kept():
+    shapes = saved_shapes(attention(), *floats(), SOURCE, TARGET)
+    assert (EDGES, WIDTH) not in shapes
+    assert (EDGES, 1) in shapes
+
+
+def test_an_input_is_not_kept_for_its_shape():
+    function = GraphFunction(
+        {
+            "inputs": {"data": declare("f64", "n", WIDTH), "index": declare("i64", "n"), "size": declare("u8", "m", 0)},
+            "nodes": [node("ScatterReduce", ["data", "index"], "y", axis=0, axis_size="m", reduction="mean")],
+            "outputs": ["y"],
+        }
+    )
+    data = torch.ones(EDGES, WIDTH, dtype=torch.float64, requires_grad=True)
+    assert saved_shapes(function, data, TARGET, make_carrier(NODES)) == [(EDGES,)]
+
+
+def test_only_what_is_connected_has_a_gradient():
+    function = GraphFunction(
+        {
+            "inputs": {"a": declare("f32", 2), "b": declare("f32", 2), "c": declare("f32", 2)},
+            "nodes": [node("Exp", [name], f"exp {name}") for name in "abc"],
+            "outputs": ["exp a", "exp b", "exp c"],
+        }
+    )
+    a, b = torch.zeros(2, requires_grad=True), torch.zeros(2, requires_grad=True)
+    outputs = function(a, b, torch.zeros(2))
+    assert [output.requires_grad for output in outputs] == [True, True, False]
+    outputs[0].mul_(3).sum().backward()
+    assert a.grad.tolist() == [3, 3]
+    assert b.grad is None
+
+
+def test_a_shortcut_to_a_constant_stops_the_gradient():
+    graph = {
+        "inputs": {"x": declare("f32")},
+        "nodes": [node("Constant", [], "fixed", value_float=0), node("Mul", ["x", "fixed"], "y")],
+        "outputs": ["y"],
+    }
+    x = torch.tensor(3.0, requires_grad=True)
+    (y,) = GraphFunction(graph, shortcuts={"fixed": "x"})(x)
+    y.backward()
+    assert (y.item(), x.grad.item()) == (9, 3)
