@@ -75,7 +75,7 @@ pub use format::onnx::OnnxDialect;
 pub use format::{load_tensors, save_tensors};
 pub use ir::{Attribute, Body, Dim, Fragment, Graph, IndexForm, MappedOp, NodeRef, Op, Operand, Site, Type};
 pub use ops::{ScatterReduce, Ties};
-pub use opset::{CustomOp, GraphBuilder, Inference, OpDefinition, ValueHandle, register_op};
+pub use opset::{CustomOp, GraphBuilder, Inference, OpDefinition, Registry, ValueHandle, register_op};
 pub use program::Reduction;
 pub use runtime::{Options, Outputs, Profile, Program, StepTime};
 pub use tensor::{DType, Element, Tensor};

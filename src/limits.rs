@@ -12,6 +12,14 @@ pub(crate) const SCAN_OPERANDS: usize = 36;
 pub(crate) const TILES: usize = 1 << 16;
 pub(crate) const THREADS: usize = 1 << 10;
 
+/// Far more than built-in ops nest. It stops a custom op that lowers to itself.
+const EXPANSION_DEPTH: usize = 64;
+
+pub(crate) fn check_expansion_depth(op: &str, depth: usize) -> Result<()> {
+    ensure!(depth < EXPANSION_DEPTH, Limit, "{op} lowers through more than {EXPANSION_DEPTH} levels of ops");
+    Ok(())
+}
+
 pub(crate) fn check_rank(rank: usize) -> Result<()> {
     ensure!(rank <= RANK, Limit, "rank {rank} is above the limit of {RANK}");
     Ok(())

@@ -4,7 +4,7 @@ use super::{Dim, Sizes, Type};
 use crate::error::{Result, ensure};
 
 /// Fails if `actual` cannot be the `asserted` type.
-pub(crate) fn check_assertion(what: &str, actual: &Type, asserted: &Type) -> Result<()> {
+pub(crate) fn check_assertion(what: impl std::fmt::Display, actual: &Type, asserted: &Type) -> Result<()> {
     let differs = |(a, b): (&Dim, &Dim)| (a - b).integer().is_some_and(|difference| difference != 0);
     let fits =
         actual.shape.len() == asserted.shape.len() && !actual.shape.iter().zip(&asserted.shape).any(differs);

@@ -105,6 +105,36 @@ impl Fragment {
         self.result(position, self.add("Identity", [value]));
     }
 
+    /// Adds the ops of another fragment, whose operands from outside are `outside`'s. Returns its results,
+    /// each with its position.
+    pub(crate) fn include(
+        &self,
+        ops: Vec<MappedOp>,
+        outside: impl Fn(Operand) -> Operand,
+    ) -> Vec<(usize, Operand)> {
+        let first = self.0.borrow().len();
+        let translate = |operand: Operand| match operand {
+            Operand::Local { op, output } => Operand::Local { op: first + op, output },
+            Operand::Absent => Operand::Absent,
+            _ => outside(operand),
+        };
+        let mut results = Vec::new();
+        for MappedOp { op, inputs, outputs } in ops {
+            let added = self.add_with_outputs(op, inputs.into_iter().map(translate), outputs.len());
+            results.extend(
+                outputs.into_iter().zip(added).filter_map(|(position, value)| Some((position?, value))),
+            );
+        }
+        results
+    }
+
+    /// Replaces each op with what `change` makes of it.
+    pub(crate) fn change_ops(&self, change: impl Fn(Op) -> Op) {
+        for mapped in self.0.borrow_mut().iter_mut() {
+            mapped.op = change(mapped.op.clone());
+        }
+    }
+
     pub(crate) fn finish(self) -> Vec<MappedOp> {
         self.0.into_inner()
     }

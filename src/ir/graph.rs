@@ -65,6 +65,10 @@ impl Node {
         self.inputs.iter().copied().flatten()
     }
 
+    pub fn wants(&self, output: usize) -> bool {
+        self.wanted.get(output) == Some(&true)
+    }
+
     pub fn wanted_outputs(&self) -> impl Iterator<Item = ValueId> {
         self.outputs.iter().zip(&self.wanted).filter(|(_, wanted)| **wanted).map(|(value, _)| *value)
     }
@@ -141,7 +145,9 @@ impl Graph {
 
     /// The name and type of every value.
     pub fn types(&self) -> impl Iterator<Item = (&str, &Type)> {
-        let given = (0..self.values.len()).map(ValueId).filter(|&value| self.producer(value).is_none());
+        let is_given =
+            |value: &ValueId| matches!(self.values[value.0].origin, Origin::Input | Origin::Constant);
+        let given = (0..self.values.len()).map(ValueId).filter(is_given);
         given.chain(self.nodes.iter().flat_map(Node::wanted_outputs)).map(|value| self.describe(value))
     }
 
@@ -235,6 +241,45 @@ impl Graph {
         let mut site = Site::new(&node.op, self.facts(&node.inputs), &node.wanted, &self.sizes);
         site.outputs = node.outputs.iter().map(|&value| self.fact(value)).collect();
         site
+    }
+
+    /// The site of a node that is not yet in the graph, whose outputs are `facts`.
+    pub(crate) fn site_with<'a>(&'a self, node: &'a Node, facts: &'a [Fact]) -> Site<'a> {
+        let mut site = Site::new(&node.op, self.facts(&node.inputs), &node.wanted, &self.sizes);
+        site.outputs = facts.iter().collect();
+        site
+    }
+
+    /// Removes the nodes that are not `kept`, whose outputs nothing may read.
+    pub(crate) fn retain_nodes(&mut self, kept: &[bool]) {
+        for (node, kept) in std::mem::take(&mut self.nodes).into_iter().zip(kept) {
+            for output in &node.outputs {
+                let value = &mut self.values[output.0];
+                if *kept {
+                    value.origin = Origin::Node(self.nodes.len());
+                } else {
+                    value.origin = Origin::Removed;
+                    self.names.remove(&value.name);
+                }
+            }
+            if *kept {
+                self.nodes.push(node);
+            }
+        }
+    }
+
+    /// For each node, whether one of `results` needs it.
+    pub(crate) fn needed_nodes(&self, results: impl IntoIterator<Item = ValueId>) -> Vec<bool> {
+        let mut read = vec![false; self.values.len()];
+        results.into_iter().for_each(|result| read[result.0] = true);
+        let mut needed = vec![false; self.nodes.len()];
+        for (node, needed) in self.nodes.iter().zip(&mut needed).rev() {
+            *needed = node.outputs.iter().any(|output| read[output.0]);
+            if *needed {
+                node.present_inputs().for_each(|input| read[input.0] = true);
+            }
+        }
+        needed
     }
 
     pub(crate) fn facts(&self, values: &[Option<ValueId>]) -> Vec<Option<&Fact>> {

@@ -25,7 +25,7 @@ pub(crate) use graph::{Input, Node, Origin, Value, ValueId};
 pub(crate) use op::NamedNode;
 pub use op::Op;
 pub use operator::IndexForm;
-pub(crate) use operator::{Inputs, Operator, Streams, no_gradient};
+pub(crate) use operator::{Inputs, OpClass, Operator, Streams, no_gradient};
 pub(crate) use order::topological_order;
 pub use site::Site;
 pub(crate) use site::{Sizes, known, normalize_axes, normalize_axis};

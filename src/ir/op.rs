@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use super::{Attribute, Operator};
+use super::{Attribute, OpClass, Operator};
 
 /// An op's name and attributes, not yet checked.
 ///
@@ -16,6 +16,8 @@ use super::{Attribute, Operator};
 pub struct Op {
     pub(crate) name: Arc<str>,
     pub(crate) attributes: IndexMap<String, Attribute>,
+    /// The definition that the name stands for, once that is settled. No op registered later can shadow it.
+    pub(crate) class: Option<Arc<dyn OpClass>>,
     /// Set for the ops that only strew's own expansions make, which have no definition.
     pub(crate) internal: Option<Arc<dyn Operator>>,
 }
@@ -23,7 +25,7 @@ pub struct Op {
 impl Op {
     /// The op of this name, with every attribute at its default.
     pub fn new(name: &str) -> Op {
-        Op { name: name.into(), attributes: IndexMap::new(), internal: None }
+        Op { name: name.into(), attributes: IndexMap::new(), class: None, internal: None }
     }
 
     /// Sets an attribute.
@@ -53,7 +55,11 @@ impl Op {
 
     /// Another op with the same attributes.
     pub(crate) fn renamed(&self, name: &str) -> Op {
-        Op { name: name.into(), ..self.clone() }
+        Op { name: name.into(), class: None, ..self.clone() }
+    }
+
+    pub(crate) fn of_class(self, class: Arc<dyn OpClass>) -> Op {
+        Op { class: Some(class), ..self }
     }
 }
 

@@ -2,10 +2,21 @@
 
 use std::any::Any;
 use std::fmt::{self, Debug};
+use std::sync::Arc;
 
-use super::{Fact, Fragment, Site};
+use super::{Fact, Fragment, Op, Site};
 use crate::error::{Error, Result, fault};
 use crate::program::{Lowering, Source};
+
+/// What an op's name stands for: a definition, and a way to make its rules.
+pub(crate) trait OpClass: Debug + Send + Sync {
+    /// Makes the checks that need no types. `inputs` and `outputs` say which positions the node fills.
+    fn instantiate(&self, op: &Op, inputs: &[bool], outputs: &[bool]) -> Result<Arc<dyn Operator>>;
+
+    fn check_dtypes(&self, inputs: &[Option<&Fact>]) -> Result<()>;
+
+    fn has_attribute(&self, name: &str) -> bool;
+}
 
 /// An op with its attributes parsed. It either lowers to steps, or expands into ops that do.
 pub(crate) trait Operator: Any + Debug + SameOperator + Send + Sync {
@@ -15,6 +26,11 @@ pub(crate) trait Operator: Any + Debug + SameOperator + Send + Sync {
     /// Adds grad ops to `f`, with a result for each input that has a gradient.
     fn gradient(&self, site: &Site, _f: &Fragment) -> Result<()> {
         Err(no_gradient(site))
+    }
+
+    /// Whether the gradient is that of the expansion, so that [`Operator::gradient`] is never called.
+    fn derives_gradient(&self) -> bool {
+        false
     }
 
     /// Adds simpler ops to `f`, with a result for each output. An op that lowers itself adds none.

@@ -149,6 +149,17 @@ impl Operator for Size {
     }
 }
 
+/// A vector of the sizes that the graph's inputs give these dimensions.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Sizes(pub Vec<Dim>);
+
+impl Operator for Sizes {
+    fn infer(&self, site: &Site) -> Result<Vec<Fact>> {
+        let sizes: Result<Vec<Dim>> = self.0.iter().map(|size| NamedSize::resolve(site, size)).collect();
+        Ok(vec![Fact::new(DType::I64, [self.0.len().into()]).with_elements(Some(sizes?))])
+    }
+}
+
 /// A one-element vector with the size that the graph's inputs give this name.
 #[derive(Debug, PartialEq)]
 pub(crate) struct NamedSize(pub String);

@@ -9,6 +9,7 @@ pub(crate) mod layout;
 pub(crate) mod matmul;
 pub(crate) mod reduce;
 pub(crate) mod select;
-pub(crate) mod softmax;
+mod table;
 
 pub use indexed::{Ties, builder::ScatterReduce};
+pub(crate) use table::primitive;

@@ -1,9 +1,10 @@
 //! ONNX's reductions over axes, and the sum that undoes a broadcast.
 
+use super::layout::Transpose;
 use crate::error::{Result, ensure, fault, list};
 use crate::ir::Operand::{Absent, Input, Output, OutputGrad};
 use crate::ir::{Dim, Fact, Fragment, Inputs, Operand, Operator, Site, known, normalize_axes};
-use crate::opset::Attributes;
+use crate::opset::{Attributes, BuiltIn, Wire, Wires};
 use crate::program::{Binary, ExprBuilder, Fold, Lowering, Reduction, Scan, Source, StepKind};
 use crate::tensor::{DType, Scalar};
 
@@ -132,6 +133,14 @@ impl Operator for ReduceAxes {
                 let results = f.add("Max", [f.add("Size", [OutputGrad(0)]), f.integer(1)]);
                 f.expand_like(share(f.add("Div", [f.add("Size", [Input(0)]), results])), Input(0))
             }
+            Reduction::Mul => {
+                let axes = self
+                    .axes(site)?
+                    .ok_or_else(|| fault!(Unsupported, "the gradient of a product needs constant axes"))?;
+                let w = Wires::new(site, f);
+                let others = product_of_others(w.input(0).widen(), site.rank(0), &axes);
+                (w.wire(g, dtype).widen().absorbing_mul(others)).cast(dtype).operand
+            }
             _ => {
                 let hit = f.attains(Input(0), restore(Output(0)));
                 let count = site.op.renamed("ReduceSum").with("keepdims", true);
@@ -200,4 +209,18 @@ impl Operator for SumToShape {
     fn absorbs(&self, _: &Site, input: usize) -> bool {
         input == 0
     }
+}
+
+/// For each element of `x`, the product of the others along `axes`, which are first made one last axis.
+fn product_of_others<'a>(x: Wire<'a>, rank: usize, axes: &[usize]) -> Wire<'a> {
+    if let [axis] = *axes {
+        return x.apply(BuiltIn::ProductOfOthers.with("axis", axis), []);
+    }
+    let kept = rank - axes.len();
+    let mut order: Vec<usize> = (0..rank).collect();
+    order.sort_by_key(|axis| axes.contains(axis));
+    let moved = x.transpose(order.clone());
+    let rows = moved.apply(BuiltIn::Flatten.with("axis", kept), []);
+    let others = rows.apply(BuiltIn::ProductOfOthers.with("axis", 1), []);
+    others.reshape(moved.shape()).transpose(Transpose::inverse(&order))
 }

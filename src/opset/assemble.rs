@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use super::Registry;
 use super::setup::resolve;
 use crate::error::{Error, Result};
 use crate::ir::{Graph, NamedNode, Type, ValueId, topological_order};
@@ -9,6 +10,8 @@ use crate::ir::{Graph, NamedNode, Type, ValueId, topological_order};
 #[derive(Default)]
 pub(crate) struct Assembler {
     pub graph: Graph,
+    /// Where ops are looked for first.
+    pub registry: Registry,
     /// Values whose definition failed. Whatever reads one is not at fault itself.
     broken: HashSet<String>,
     faults: Vec<Error>,
@@ -96,11 +99,12 @@ impl Assembler {
                 Err(error) => faults.push(error.under(position).under("inputs")),
             }
         }
+        let op = self.registry.bind(node.op.clone());
         if complete {
-            return self.graph.add_node(node.name(), &node.op, inputs, &node.outputs).map(|_| true);
+            return self.graph.add_node(node.name(), &op, inputs, &node.outputs).map(|_| true);
         }
         let filled = |names: &[String]| names.iter().map(|name| !name.is_empty()).collect::<Vec<_>>();
-        faults.extend(resolve(&node.op, &filled(&node.inputs), &filled(&node.outputs)).err());
+        faults.extend(resolve(&op, &filled(&node.inputs), &filled(&node.outputs)).err());
         Error::gather(faults).map(|()| false)
     }
 }

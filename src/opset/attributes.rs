@@ -139,6 +139,7 @@ fn from_json(json: &serde_json::Value) -> Option<Attribute> {
 }
 
 /// Attributes that have passed their definition's checks, with the defaults filled in.
+#[derive(Debug, PartialEq)]
 pub(crate) struct Attributes(pub IndexMap<String, Attribute>);
 
 impl Attributes {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use super::Attributes;
+use super::{Attributes, Registry};
 use crate::error::Result;
 use crate::ir::{Attribute, Fact, Fragment, Op, Operator, Site, Type, no_gradient};
 
@@ -29,16 +29,23 @@ pub trait CustomOp: Send + Sync + 'static {
         let _ = fragment;
         Err(no_gradient(site))
     }
+
+    /// Whether the gradient is derived from what [`lower`](CustomOp::lower) adds, in place of
+    /// [`gradient`](CustomOp::gradient). By default it is not.
+    fn derives_gradient(&self) -> bool {
+        false
+    }
 }
 
 pub(crate) struct Custom {
     rules: Arc<dyn CustomOp>,
     attributes: IndexMap<String, Attribute>,
+    registry: Registry,
 }
 
 impl Custom {
-    pub fn new(rules: Arc<dyn CustomOp>, attributes: Attributes) -> Custom {
-        Custom { rules, attributes: attributes.0 }
+    pub fn new(rules: Arc<dyn CustomOp>, attributes: Attributes, registry: Registry) -> Custom {
+        Custom { rules, attributes: attributes.0, registry }
     }
 
     /// The node's op with its attributes checked and completed.
@@ -55,11 +62,19 @@ impl Operator for Custom {
     }
 
     fn gradient(&self, site: &Site, f: &Fragment) -> Result<()> {
-        self.rules.gradient(&site.with_op(&self.completed(site)), f)
+        self.rules.gradient(&site.with_op(&self.completed(site)), f)?;
+        f.change_ops(|op| self.registry.bind(op));
+        Ok(())
+    }
+
+    fn derives_gradient(&self) -> bool {
+        self.rules.derives_gradient()
     }
 
     fn expand(&self, site: &Site, f: &Fragment) -> Result<()> {
-        self.rules.lower(&site.with_op(&self.completed(site)), f)
+        self.rules.lower(&site.with_op(&self.completed(site)), f)?;
+        f.change_ops(|op| self.registry.bind(op));
+        Ok(())
     }
 }
 

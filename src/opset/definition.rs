@@ -16,10 +16,20 @@ pub struct OpDefinition {
     _schema: serde::de::IgnoredAny,
     pub(crate) name: String,
     pub(crate) doc: String,
+    /// Whether the op is strew's own, which ONNX lacks.
+    #[serde(default)]
+    #[cfg_attr(not(feature = "onnx"), expect(dead_code))]
+    pub(crate) own: bool,
     pub(crate) inputs: Vec<Port>,
     pub(crate) outputs: Vec<Port>,
     #[serde(default)]
     pub(crate) attributes: IndexMap<String, AttributeRule>,
+    /// The statements that compute the outputs, unless the op is a primitive.
+    #[serde(default)]
+    pub(crate) formula: Vec<String>,
+    /// The statements that compute the inputs' gradients, where the derived ones would be unstable or slow.
+    #[serde(default)]
+    pub(crate) gradient: Vec<String>,
     pub(crate) example: Option<Example>,
 }
 
@@ -91,6 +101,10 @@ impl OpDefinition {
     /// One line on what it computes.
     pub fn doc(&self) -> &str {
         &self.doc
+    }
+
+    pub(crate) fn input(&self, position: usize) -> Option<&Port> {
+        port_at(&self.inputs, position)
     }
 
     pub(crate) fn parse(json: &str) -> Result<OpDefinition> {

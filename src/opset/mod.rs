@@ -3,12 +3,17 @@
 mod assemble;
 mod attributes;
 mod builder;
+mod built_in;
 mod custom;
 mod definition;
+mod formula;
 mod inference;
+mod inline;
 mod reference;
 mod registry;
 mod setup;
+#[allow(dead_code)]
+mod wire;
 
 pub(crate) use assemble::Assembler;
 #[cfg(test)]
@@ -17,10 +22,13 @@ pub(crate) use attributes::Attributes;
 #[cfg(any(test, feature = "onnx"))]
 pub(crate) use attributes::Kind;
 pub use builder::{GraphBuilder, ValueHandle};
+pub(crate) use built_in::BuiltIn;
 pub use custom::CustomOp;
 pub use definition::OpDefinition;
 pub use inference::Inference;
-pub use registry::register_op;
+pub(crate) use registry::Constructor;
+pub use registry::{Registry, register_op};
 pub(crate) use setup::resolve;
+pub(crate) use wire::{Wire, Wires};
 #[cfg(feature = "onnx")]
 pub(crate) use {definition::DTypes, registry::is_built_in};

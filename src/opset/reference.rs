@@ -18,6 +18,9 @@ impl fmt::Display for OpDefinition {
             };
             writeln!(f, "- `{name}` ({}{default}): {}", rule.describe(), rule.doc)?;
         }
+        if !self.formula.is_empty() {
+            writeln!(f, "- Formula: `{}`", self.formula.join("`; `"))?;
+        }
         let Some(example) = &self.example else { return Ok(()) };
         writeln!(f, "\n```text")?;
         for (name, value) in &example.attributes {

@@ -1,184 +1,191 @@
-//! Every op by name.
+//! Finds an op by its name: among the caller's own ops, then the process's, then the built-in ones.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, LazyLock, PoisonError, RwLock};
+use std::fmt;
+use std::sync::{Arc, OnceLock, PoisonError, RwLock, RwLockReadGuard};
 
 use super::custom::{Custom, CustomOp};
-use super::{Attributes, OpDefinition};
-use crate::error::{Result, ensure, fault};
-use crate::ir::{Op, Operator};
-use crate::ops::elementwise::{Elementwise, Function};
-use crate::ops::{combinator, generate, indexed, layout, matmul, reduce, select, softmax};
-use crate::program::Reduction;
-use crate::tensor::Scalar;
+use super::formula::{Formula, FormulaOp};
+use super::{Attributes, BuiltIn, OpDefinition};
+use crate::error::{Error, Result, ensure, fault};
+use crate::ir::{Attribute, Fact, Op, OpClass, Operator};
 
-type Constructor = dyn Fn(Attributes) -> Arc<dyn Operator> + Send + Sync;
+/// Makes a primitive's rules from its checked attributes.
+pub(crate) type Constructor = fn(&Attributes) -> Result<Arc<dyn Operator>>;
 
+/// A definition, and where its rules come from.
 pub(crate) struct Entry {
     pub definition: OpDefinition,
-    construct: Box<Constructor>,
-    #[cfg_attr(not(feature = "onnx"), expect(dead_code))]
-    built_in: bool,
+    origin: Origin,
 }
 
-impl Entry {
-    pub fn construct(&self, op: &Op) -> Result<Arc<dyn Operator>> {
-        Attributes::check(op, &self.definition).map(&self.construct)
+enum Origin {
+    Primitive(Constructor),
+    Formula(Arc<Formula>),
+    /// With the registry in which its expansion finds ops.
+    Custom(Arc<dyn CustomOp>, Registry),
+}
+
+impl OpClass for Entry {
+    fn instantiate(&self, op: &Op, inputs: &[bool], outputs: &[bool]) -> Result<Arc<dyn Operator>> {
+        let arity = self.definition.check_arity(inputs, outputs);
+        let attributes = Attributes::check(op, &self.definition);
+        let faults = arity.err().into_iter().chain(attributes.as_ref().err().cloned());
+        Error::gather(faults.collect())?;
+        let attributes = attributes?;
+        match &self.origin {
+            Origin::Primitive(construct) => construct(&attributes),
+            Origin::Formula(formula) => Ok(Arc::new(FormulaOp::new(formula.clone(), attributes))),
+            Origin::Custom(rules, registry) => {
+                Ok(Arc::new(Custom::new(rules.clone(), attributes, registry.clone())))
+            }
+        }
+    }
+
+    fn check_dtypes(&self, inputs: &[Option<&Fact>]) -> Result<()> {
+        self.definition.check_dtypes(inputs)
+    }
+
+    fn has_attribute(&self, name: &str) -> bool {
+        self.definition.attributes.contains_key(name)
     }
 }
 
-fn built_in<T: Operator>(json: &str, construct: fn(&Attributes) -> T) -> Entry {
-    let definition = OpDefinition::parse(json).expect("the tests parse every built-in definition");
-    Entry {
-        definition,
-        construct: Box::new(move |attributes| Arc::new(construct(&attributes))),
-        built_in: true,
+impl fmt::Debug for Entry {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.definition.name)
     }
 }
 
-macro_rules! built_ins {
-    ($($name:ident: $construct:expr,)*) => {
-        vec![$(built_in(include_str!(concat!("../../ops/", stringify!($name), ".json")), $construct)),*]
-    };
+impl BuiltIn {
+    /// The op with one attribute set.
+    pub fn with(self, name: &str, value: impl Into<Attribute>) -> Op {
+        Op::from(self).with(name, value)
+    }
+
+    pub fn definition(self) -> &'static OpDefinition {
+        &self.entry().definition
+    }
+
+    /// A definition is parsed when it is first used, so that a short command does not pay for all.
+    fn entry(self) -> &'static Arc<Entry> {
+        static ENTRIES: [OnceLock<Arc<Entry>>; BuiltIn::COUNT] = [const { OnceLock::new() }; BuiltIn::COUNT];
+        ENTRIES[self as usize].get_or_init(|| match self.parse() {
+            Ok(entry) => Arc::new(entry),
+            Err(error) => panic!("ops/{}.json is faulty: {error}", self.name()),
+        })
+    }
+
+    fn parse(self) -> Result<Entry> {
+        let definition = OpDefinition::parse(self.json())?;
+        ensure!(definition.name == self.name(), Parse, "it defines `{}`", definition.name);
+        let origin = match (crate::ops::primitive(self), Formula::parse(&definition)?) {
+            (Some(construct), None) => Origin::Primitive(construct),
+            (None, Some(formula)) => Origin::Formula(Arc::new(formula)),
+            _ => return Err(fault!(Parse, "it needs either a formula or a line in the table of primitives")),
+        };
+        Ok(Entry { definition, origin })
+    }
 }
 
-fn built_ins() -> Vec<Entry> {
-    built_ins! {
-        ScatterReduce: indexed::ScatterReduce::new,
-        ScatterReduceGrad: indexed::ScatterReduceGrad::new,
-        Scatter: indexed::OnnxScatter::elements,
-        ScatterElements: indexed::OnnxScatter::elements,
-        ScatterElementsGrad: |a| indexed::OnnxScatterGrad(indexed::OnnxScatter::elements(a)),
-        ScatterND: indexed::OnnxScatter::tuples,
-        ScatterNDGrad: |a| indexed::OnnxScatterGrad(indexed::OnnxScatter::tuples(a)),
-        TensorScatter: indexed::TensorScatter::new,
-        Gather: |a| indexed::OnnxGather::Take(a.int("axis")),
-        GatherGrad: |a| indexed::OnnxGatherGrad(indexed::OnnxGather::Take(a.int("axis"))),
-        GatherElements: |a| indexed::OnnxGather::Elements(a.int("axis")),
-        GatherND: |a| indexed::OnnxGather::Tuples(a.int("batch_dims")),
-        GatherNDGrad: |a| indexed::OnnxGatherGrad(indexed::OnnxGather::Tuples(a.int("batch_dims"))),
-        SortIndices: indexed::SortIndices::new,
-
-        Reduce: combinator::Reduce::new,
-        AssociativeScan: combinator::AssociativeScan::new,
-        ReduceByIndex: combinator::ReduceByIndex::new,
-        ProductOfOthers: |a| combinator::ProductOfOthers { axis: a.int("axis") },
-
-        Identity: |_| Elementwise(Function::Identity),
-        Cast: |a| Elementwise(Function::Cast(a.parsed("to"))),
-        Add: |_| Elementwise(Function::Add),
-        Sub: |_| Elementwise(Function::Sub),
-        Mul: |_| Elementwise(Function::Mul),
-        Div: |_| Elementwise(Function::Div),
-        Mod: |_| Elementwise(Function::Mod),
-        Pow: |_| Elementwise(Function::Pow),
-        Sum: |_| Elementwise(Function::Sum),
-        Max: |_| Elementwise(Function::Max),
-        Min: |_| Elementwise(Function::Min),
-        Clip: |_| Elementwise(Function::Clip),
-        Neg: |_| Elementwise(Function::Neg),
-        Abs: |_| Elementwise(Function::Abs),
-        Exp: |_| Elementwise(Function::Exp),
-        Log: |_| Elementwise(Function::Log),
-        Sqrt: |_| Elementwise(Function::Sqrt),
-        Tanh: |_| Elementwise(Function::Tanh),
-        Sigmoid: |_| Elementwise(Function::Sigmoid),
-        Relu: |_| Elementwise(Function::Relu),
-        LeakyRelu: |a| Elementwise(Function::LeakyRelu(Scalar::Float(a.float("alpha")))),
-        Elu: |a| Elementwise(Function::Elu(Scalar::Float(a.float("alpha")))),
-        Equal: |_| Elementwise(Function::Equal),
-        Less: |_| Elementwise(Function::Less),
-        LessOrEqual: |_| Elementwise(Function::LessOrEqual),
-        Greater: |_| Elementwise(Function::Greater),
-        GreaterOrEqual: |_| Elementwise(Function::GreaterOrEqual),
-        And: |_| Elementwise(Function::And),
-        Or: |_| Elementwise(Function::Or),
-        Not: |_| Elementwise(Function::Not),
-        Where: |_| Elementwise(Function::Where),
-
-        Reshape: |a| layout::Reshape::To { allow_zero: a.flag("allowzero") },
-        Flatten: |a| layout::Reshape::Flatten { axis: a.int("axis") },
-        Squeeze: |_| layout::Reshape::Squeeze,
-        Unsqueeze: |_| layout::Reshape::Unsqueeze,
-        Transpose: |a| layout::Transpose { perm: a.ints("perm") },
-        Expand: |_| layout::Expand,
-        Tile: |_| layout::Tile,
-        Slice: |_| layout::Slice,
-        SliceGrad: |_| layout::SliceGrad,
-        Concat: |a| layout::Concat { axis: a.int("axis") },
-        Split: |a| layout::Split { axis: a.int("axis"), count: a.optional_int("num_outputs") },
-
-        Constant: generate::Constant::new,
-        ConstantOfShape: generate::ConstantOfShape::new,
-        Range: |_| generate::Range,
-        Shape: |a| generate::Shape { start: a.int("start"), end: a.optional_int("end") },
-        Size: |_| generate::Size,
-
-        ReduceSum: |a| reduce::ReduceAxes::new(Reduction::Sum, a),
-        ReduceMean: |a| reduce::ReduceAxes::new(Reduction::Mean, a),
-        ReduceMax: |a| reduce::ReduceAxes::new(Reduction::Max, a),
-        ReduceMin: |a| reduce::ReduceAxes::new(Reduction::Min, a),
-        SumToShape: |_| reduce::SumToShape,
-        Softmax: |a| softmax::Softmax { axis: a.int("axis"), log: false },
-        LogSoftmax: |a| softmax::Softmax { axis: a.int("axis"), log: true },
-        MatMul: |_| matmul::MatMul,
-        Gemm: matmul::Gemm::new,
-        TopK: |a| select::TopK { axis: a.int("axis"), largest: a.flag("largest") },
-        ArgMax: |a| select::ArgBest::new(true, a),
-        ArgMin: |a| select::ArgBest::new(false, a),
-        NonZero: |_| select::NonZero,
+/// The built-in op, whatever custom op has its name.
+impl From<BuiltIn> for Op {
+    fn from(op: BuiltIn) -> Op {
+        Op::new(op.name()).of_class(op.entry().clone())
     }
+}
+
+/// Ops of your own that only the graphs built with this value know, unlike those of [`register_op`].
+///
+/// They shadow the process's ops and the built-in ones. An op's expansion may use those registered before it.
+#[derive(Clone, Debug, Default)]
+pub struct Registry {
+    entries: BTreeMap<String, Arc<Entry>>,
+}
+
+impl Registry {
+    /// A registry that adds no op yet.
+    pub fn new() -> Registry {
+        Registry::default()
+    }
+
+    /// Adds an op. It is a `graph` error if this registry already has one of that name.
+    pub fn register(&mut self, op: impl CustomOp) -> Result<()> {
+        let entry = custom_entry(op, self.clone())?;
+        let name = entry.definition.name.clone();
+        ensure!(!self.entries.contains_key(&name), Graph, "op `{name}` is already registered");
+        self.entries.insert(name, entry);
+        Ok(())
+    }
+
+    /// The op of this name, which every graph and [`Op::infer`] then take without the registry.
+    pub fn op(&self, name: &str) -> Op {
+        self.bind(Op::new(name))
+    }
+
+    /// Ties an op to this registry's definition, if it has one and the op has none yet.
+    pub(crate) fn bind(&self, op: Op) -> Op {
+        match self.entries.get(op.name()) {
+            Some(entry) if op.class.is_none() => op.of_class(entry.clone()),
+            _ => op,
+        }
+    }
+}
+
+fn custom_entry(op: impl CustomOp, registry: Registry) -> Result<Arc<Entry>> {
+    let definition = OpDefinition::parse(op.definition())?;
+    Ok(Arc::new(Entry { definition, origin: Origin::Custom(Arc::new(op), registry) }))
 }
 
 /// Entries are never removed, so they are leaked and handed out as `'static`.
-static REGISTRY: LazyLock<RwLock<BTreeMap<&str, &Entry>>> =
-    LazyLock::new(|| RwLock::new(built_ins().into_iter().map(leak).collect()));
+type Shared = BTreeMap<&'static str, &'static Arc<Entry>>;
 
-fn leak(entry: Entry) -> (&'static str, &'static Entry) {
-    let entry: &Entry = Box::leak(Box::new(entry));
-    (&entry.definition.name, entry)
+static SHARED: RwLock<Shared> = RwLock::new(BTreeMap::new());
+
+fn shared() -> RwLockReadGuard<'static, Shared> {
+    SHARED.read().unwrap_or_else(PoisonError::into_inner)
 }
 
-pub(crate) fn find(name: &str) -> Result<&'static Entry> {
-    let registry = REGISTRY.read().unwrap_or_else(PoisonError::into_inner);
-    let unknown = || fault!(UnknownOp, "unknown op `{name}`").suggest(name, registry.keys().copied());
-    registry.get(name).copied().ok_or_else(unknown)
+/// Makes an op of your own known to every graph that this process builds or loads from now on.
+///
+/// It shadows a built-in op of the same name, so it keeps working if a later release gains one. It is a
+/// `graph` error if an op of your own already has the name.
+pub fn register_op(op: impl CustomOp) -> Result<()> {
+    let entry = custom_entry(op, Registry::default())?;
+    let mut shared = SHARED.write().unwrap_or_else(PoisonError::into_inner);
+    let name = entry.definition.name();
+    ensure!(!shared.contains_key(name), Graph, "op `{name}` is already registered");
+    let entry: &'static Arc<Entry> = Box::leak(Box::new(entry));
+    shared.insert(entry.definition.name(), entry);
+    Ok(())
+}
+
+pub(super) fn find(name: &str) -> Result<&'static Arc<Entry>> {
+    let shared = shared();
+    if let Some(entry) = shared.get(name) {
+        return Ok(entry);
+    }
+    match BuiltIn::named(name) {
+        Some(op) => Ok(op.entry()),
+        None => {
+            let known = shared.keys().copied().chain(BuiltIn::all().map(BuiltIn::name));
+            Err(fault!(UnknownOp, "unknown op `{name}`").suggest(name, known))
+        }
+    }
 }
 
 /// `None` if there is no such op.
 #[cfg(feature = "onnx")]
 pub(crate) fn is_built_in(name: &str) -> Option<bool> {
-    REGISTRY.read().unwrap_or_else(PoisonError::into_inner).get(name).map(|entry| entry.built_in)
-}
-
-/// Makes an op of your own known to every graph that this process builds or loads from now on.
-///
-/// It is a `graph` error if the name is taken. Releases add ops under ONNX's names, so give yours a prefix.
-pub fn register_op(op: impl CustomOp) -> Result<()> {
-    let definition = OpDefinition::parse(op.definition())?;
-    let mut registry = REGISTRY.write().unwrap_or_else(PoisonError::into_inner);
-    ensure!(
-        !registry.contains_key(definition.name()),
-        Graph,
-        "op `{}` is already registered",
-        definition.name
-    );
-    let rules: Arc<dyn CustomOp> = Arc::new(op);
-    let construct =
-        Box::new(move |attributes| Arc::new(Custom::new(rules.clone(), attributes)) as Arc<dyn Operator>);
-    registry.extend([leak(Entry { definition, construct, built_in: false })]);
-    Ok(())
+    if shared().contains_key(name) { Some(false) } else { BuiltIn::named(name).map(|_| true) }
 }
 
 impl OpDefinition {
     /// The definitions of all registered ops, by name.
     pub fn all() -> Vec<&'static OpDefinition> {
-        REGISTRY
-            .read()
-            .unwrap_or_else(PoisonError::into_inner)
-            .values()
-            .map(|entry| &entry.definition)
-            .collect()
+        let mut entries: Shared = BuiltIn::all().map(|op| (op.name(), op.entry())).collect();
+        entries.extend(shared().iter());
+        entries.into_values().map(|entry| &entry.definition).collect()
     }
 
     /// The definition of one op. It is an `unknown_op` error if there is none.

@@ -4,18 +4,60 @@ use std::sync::Arc;
 
 use super::{Assembler, registry};
 use crate::error::{Result, ensure};
-use crate::ir::{Dim, Fact, Graph, Node, Op, Operator, Origin, Site, ValueId};
+use crate::ir::{Dim, Fact, Graph, Node, Op, OpClass, Operator, Origin, Site, Sizes, ValueId};
 
 /// The checks that need no types. They give the op's rules.
 pub(crate) fn resolve(op: &Op, inputs: &[bool], outputs: &[bool]) -> Result<Arc<dyn Operator>> {
-    if let Some(operator) = &op.internal {
-        return Ok(operator.clone());
+    match &op.internal {
+        Some(operator) => Ok(operator.clone()),
+        None => class_of(op)?.instantiate(op, inputs, outputs),
     }
-    let entry = registry::find(op.name()).map_err(|error| error.under("op"))?;
-    let arity = entry.definition.check_arity(inputs, outputs);
-    let operator = entry.construct(op);
-    crate::error::Error::gather(arity.err().into_iter().chain(operator.as_ref().err().cloned()).collect())?;
-    operator
+}
+
+fn class_of(op: &Op) -> Result<Arc<dyn OpClass>> {
+    match &op.class {
+        Some(class) => Ok(class.clone()),
+        None => Ok(registry::find(op.name()).map_err(|error| error.under("op"))?.clone()),
+    }
+}
+
+/// What setup finds of one op.
+pub(super) struct Inferred {
+    pub operator: Arc<dyn Operator>,
+    pub outputs: Vec<Fact>,
+    pub may_fail: bool,
+    pub guesses_rank: bool,
+}
+
+/// Checks an op against its definition and its inputs. `resolved` is its rules, if they are at hand.
+pub(super) fn infer(
+    op: &Op,
+    resolved: Option<Arc<dyn Operator>>,
+    inputs: Vec<Option<&Fact>>,
+    wanted: &[bool],
+    sizes: &Sizes,
+) -> Result<Inferred> {
+    let present: Vec<bool> = inputs.iter().map(Option::is_some).collect();
+    let operator = match resolved {
+        Some(operator) => operator,
+        None => resolve(op, &present, wanted)?,
+    };
+    if op.internal.is_none() {
+        class_of(op)?.check_dtypes(&inputs)?;
+    }
+    let site = Site::new(op, inputs, wanted, sizes);
+    let outputs = operator.infer(&site)?;
+    let names_too_many = wanted.iter().skip(outputs.len()).any(|&wanted| wanted);
+    ensure!(
+        !names_too_many,
+        Arity,
+        "{} gives {} outputs here, but the node names {}",
+        op.name(),
+        outputs.len(),
+        wanted.len()
+    );
+    outputs.iter().try_for_each(|fact| fact.ty.check_limits())?;
+    Ok(Inferred { operator, outputs, may_fail: site.is_deferred(), guesses_rank: site.guesses_rank.get() })
 }
 
 impl Graph {
@@ -77,29 +119,14 @@ impl Graph {
         inputs: Vec<Option<ValueId>>,
         mut wanted: Vec<bool>,
     ) -> Result<(Node, Vec<Fact>)> {
-        let site = Site::new(op, self.facts(&inputs), &wanted, &self.sizes);
-        let infer = || {
-            let present: Vec<bool> = inputs.iter().map(Option::is_some).collect();
-            let operator = resolved.map_or_else(|| resolve(op, &present, &wanted), Ok)?;
-            if op.internal.is_none() {
-                registry::find(op.name())?.definition.check_dtypes(&site.inputs)?;
-            }
-            let facts = operator.infer(&site)?;
-            let given = facts.len();
-            let named = wanted.len();
-            let surplus = wanted.iter().skip(given).any(|&wanted| wanted);
-            ensure!(!surplus, Arity, "{} gives {given} outputs here, but the node names {named}", op.name());
-            facts.iter().try_for_each(|fact| fact.ty.check_limits())?;
-            Ok((operator, facts))
-        };
-        let (operator, facts) = infer().map_err(|error| error.in_node(name))?;
-        let may_fail = site.is_deferred();
-        let guesses_rank = site.guesses_rank.get();
+        let inferred = infer(op, resolved, self.facts(&inputs), &wanted, &self.sizes);
+        let Inferred { operator, outputs: facts, may_fail, guesses_rank } =
+            inferred.map_err(|error| error.in_node(name))?;
         wanted.resize(facts.len().max(wanted.len()), false);
         Ok((
             Node {
                 name: name.into(),
-                op: op.clone(),
+                op: Op { class: class_of(op).ok(), ..op.clone() },
                 operator,
                 inputs,
                 outputs: Vec::new(),

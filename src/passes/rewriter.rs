@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::{Log, RULES, SHAPE_FOLDING, Settings};
-use crate::error::{Result, ensure, fault};
+use crate::error::{Result, fault};
 use crate::ir::{
     Dim, Fact, Fragment, FreeSizes, Graph, Node, Op, Operand, Operator, Site, Sizes, Splice, Type, ValueId,
     check_assertion,
@@ -54,9 +54,6 @@ pub(super) struct Rewriter<'a> {
 }
 
 impl<'a> Rewriter<'a> {
-    /// Far more than built-in ops and rules nest. It stops a custom op that lowers to itself.
-    const DEEPEST: usize = 64;
-
     pub fn new(sizes: Sizes, settings: &'a Settings) -> Rewriter<'a> {
         Rewriter {
             graph: Graph { sizes, ..Graph::default() },
@@ -122,13 +119,7 @@ impl<'a> Rewriter<'a> {
         inputs: Vec<Option<ValueId>>,
         wanted: Vec<bool>,
     ) -> Result<Vec<ValueId>> {
-        ensure!(
-            self.depth < Self::DEEPEST,
-            Limit,
-            "{} lowers through more than {} levels of ops",
-            op.name(),
-            Self::DEEPEST
-        );
+        crate::limits::check_expansion_depth(op.name(), self.depth)?;
         let (node, outputs) = self.graph.set_up(name, op, operator, inputs, wanted)?;
         self.depth += 1;
         let placed = self.place(Candidate { node, outputs });

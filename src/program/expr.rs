@@ -11,11 +11,53 @@ pub(crate) type Term = usize;
 pub(crate) enum Unary {
     Neg,
     Abs,
+    Floor,
+    Ceil,
+    /// A half goes to the even neighbour.
+    Round,
+    Sqrt,
     Exp,
     Expm1,
     Log,
-    Sqrt,
+    Log1p,
+    Sin,
+    Cos,
+    Tan,
+    Asin,
+    Acos,
+    Atan,
+    Sinh,
+    Cosh,
     Tanh,
+    Erf,
+}
+
+impl Unary {
+    /// The function on `f64`. An `f32` gets this result, rounded.
+    pub fn on_f64(self) -> fn(f64) -> f64 {
+        match self {
+            Unary::Neg => std::ops::Neg::neg,
+            Unary::Abs => f64::abs,
+            Unary::Floor => f64::floor,
+            Unary::Ceil => f64::ceil,
+            Unary::Round => f64::round_ties_even,
+            Unary::Sqrt => f64::sqrt,
+            Unary::Exp => f64::exp,
+            Unary::Expm1 => f64::exp_m1,
+            Unary::Log => f64::ln,
+            Unary::Log1p => f64::ln_1p,
+            Unary::Sin => f64::sin,
+            Unary::Cos => f64::cos,
+            Unary::Tan => f64::tan,
+            Unary::Asin => f64::asin,
+            Unary::Acos => f64::acos,
+            Unary::Atan => f64::atan,
+            Unary::Sinh => f64::sinh,
+            Unary::Cosh => f64::cosh,
+            Unary::Tanh => f64::tanh,
+            Unary::Erf => libm::erf,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -23,10 +65,14 @@ pub(crate) enum Binary {
     Add,
     Sub,
     Mul,
+    /// As `Mul`, except that 0 times an infinity is 0.
+    AbsorbingMul,
     /// Integers round toward zero.
     Div,
-    /// The remainder with the sign of the divisor. Integers only.
+    /// The remainder with the sign of the divisor.
     Mod,
+    /// The remainder with the sign of the dividend.
+    Rem,
     Pow,
     /// The left operand, unless the right one is greater or is the only NaN.
     Max,
@@ -81,8 +127,10 @@ impl Expr {
     /// Whether an input can make it fail.
     pub fn divides_integers(&self) -> bool {
         self.instructions.iter().any(|(instruction, dtype)| {
-            matches!(instruction, Instruction::Binary(Binary::Div | Binary::Mod | Binary::Pow, ..))
-                && dtype.is_integer()
+            matches!(
+                instruction,
+                Instruction::Binary(Binary::Div | Binary::Mod | Binary::Rem | Binary::Pow, ..)
+            ) && dtype.is_integer()
         })
     }
 }

@@ -16,6 +16,9 @@ pub(super) trait Arithmetic: Pod + PartialOrd + Send + Sync {
     fn mul(self, other: Self) -> Self;
     /// An integer divided by zero is 0: callers look for that first.
     fn div(self, other: Self) -> Self;
+    /// With the sign of `other`.
+    fn modulo(self, other: Self) -> Self;
+    /// With the sign of `self`.
     fn rem(self, other: Self) -> Self;
     fn pow(self, exponent: Self) -> Self;
     fn neg(self) -> Self;
@@ -26,6 +29,13 @@ pub(super) trait Arithmetic: Pod + PartialOrd + Send + Sync {
     #[inline(always)]
     fn is_nan(self) -> bool {
         self.partial_cmp(&self).is_none()
+    }
+
+    /// As `mul`, except that 0 times an infinity is 0.
+    #[inline(always)]
+    fn absorbing_mul(self, other: Self) -> Self {
+        let product = self.mul(other);
+        if product.is_nan() & !self.is_nan() & !other.is_nan() { Self::zeroed() } else { product }
     }
 
     /// Whether `self` replaces `best` in a maximum: it is greater, or the first NaN.
@@ -73,6 +83,10 @@ implement!(f32, f64 => true, {
     sub(a, b: Self) { a - b }
     mul(a, b: Self) { a * b }
     div(a, b: Self) { a / b }
+    modulo(a, b: Self) {
+        let rest = a % b;
+        if rest != 0.0 && (rest < 0.0) != (b < 0.0) { rest + b } else { rest.copysign(b) }
+    }
     rem(a, b: Self) { a % b }
     pow(a, b: Self) { (a as f64).powf(b as f64) as Self }
     neg(a) { -a }
@@ -85,7 +99,8 @@ implement!(u8, u16, u32, u64, i8, i16, i32, i64, i128 => false, {
     sub(a, b: Self) { a.wrapping_sub(b) }
     mul(a, b: Self) { a.wrapping_mul(b) }
     div(a, b: Self) { if b == 0 { 0 } else { a.wrapping_div(b) } }
-    rem(a, b: Self) {
+    rem(a, b: Self) { a.checked_rem(b).unwrap_or(0) }
+    modulo(a, b: Self) {
         let rest = a.checked_rem(b).unwrap_or(0);
         if rest != 0 && (rest > 0) != (b > 0) { rest + b } else { rest }
     }

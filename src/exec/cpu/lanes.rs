@@ -172,10 +172,7 @@ fn unary(op: Unary, a: &[u8], out: &mut [u8], dtype: DType) {
         (Unary::Sqrt, DType::F32) => return each(a, out, f32::sqrt),
         (Unary::Sqrt, _) => return each(a, out, f64::sqrt),
         (Unary::Exp, DType::F32) => return each(a, out, exp),
-        (Unary::Exp, _) => f64::exp,
-        (Unary::Expm1, _) => f64::exp_m1,
-        (Unary::Log, _) => f64::ln,
-        (Unary::Tanh, _) => f64::tanh,
+        _ => op.on_f64(),
     };
     if dtype == DType::F32 {
         each(a, out, |a: f32| function(a.into()) as f32)
@@ -190,7 +187,7 @@ fn binary<T: Arithmetic>(op: Binary, a: &[u8], b: &[u8], out: &mut [u8]) -> Resu
     let zero = T::zeroed();
     let divides_by_zero = match op {
         _ if T::FLOAT => false,
-        Binary::Div | Binary::Mod => right.contains(&zero),
+        Binary::Div | Binary::Mod | Binary::Rem => right.contains(&zero),
         Binary::Pow => left.iter().zip(right).any(|(&base, &exponent)| base == zero && exponent < zero),
         _ => false,
     };
@@ -207,11 +204,17 @@ fn binary<T: Arithmetic>(op: Binary, a: &[u8], b: &[u8], out: &mut [u8]) -> Resu
         Binary::Equal => each_pair(a, b, out, |a: T, b: T| u8::from(a == b)),
         Binary::Less => each_pair(a, b, out, |a: T, b: T| u8::from(a < b)),
         Binary::LessOrEqual => each_pair(a, b, out, |a: T, b: T| u8::from(a <= b)),
-        Binary::Mod | Binary::Pow => {
-            for ((out, &a), &b) in cast_slice_mut::<_, T>(out).iter_mut().zip(left).zip(right) {
-                *out = if op == Binary::Mod { a.rem(b) } else { a.pow(b) };
-            }
-        }
+        Binary::AbsorbingMul => each_pair(a, b, out, T::absorbing_mul),
+        Binary::Mod => one_at_a_time(left, right, out, T::modulo),
+        Binary::Rem => one_at_a_time(left, right, out, T::rem),
+        Binary::Pow => one_at_a_time(left, right, out, T::pow),
     }
     Ok(())
+}
+
+/// For functions that no SIMD instruction has.
+fn one_at_a_time<T: Pod>(left: &[T], right: &[T], out: &mut [u8], f: fn(T, T) -> T) {
+    for ((out, &a), &b) in cast_slice_mut::<_, T>(out).iter_mut().zip(left).zip(right) {
+        *out = f(a, b);
+    }
 }

@@ -23,16 +23,10 @@ pub(super) fn evaluate(expr: &Expr, inputs: &[Scalar]) -> Result<Vec<Scalar>> {
 }
 
 fn unary(op: Unary, a: Scalar) -> Scalar {
-    match (op, a, a.to_f64()) {
-        (Unary::Neg, Int(a), _) => Int(-a),
-        (Unary::Abs, Int(a), _) => Int(a.abs()),
-        (Unary::Neg, _, x) => Float(-x),
-        (Unary::Abs, _, x) => Float(x.abs()),
-        (Unary::Exp, _, x) => Float(x.exp()),
-        (Unary::Expm1, _, x) => Float(x.exp_m1()),
-        (Unary::Log, _, x) => Float(x.ln()),
-        (Unary::Sqrt, _, x) => Float(x.sqrt()),
-        (Unary::Tanh, _, x) => Float(x.tanh()),
+    match (op, a) {
+        (Unary::Neg, Int(a)) => Int(-a),
+        (Unary::Abs, Int(a)) => Int(a.abs()),
+        _ => Float(op.on_f64()(a.to_f64())),
     }
 }
 
@@ -59,23 +53,42 @@ pub(super) fn binary(op: Binary, a: Scalar, b: Scalar, dtype: DType) -> Result<S
         (Binary::Equal, ..) => Int(equal.into()),
         (Binary::Less, ..) => Int(less(a, b).into()),
         (Binary::LessOrEqual, ..) => Int((less(a, b) || equal).into()),
-        (Binary::Div | Binary::Mod, Int(_), Int(0)) | (Binary::Pow, Int(0), Int(..0)) => {
+        (Binary::Div | Binary::Mod | Binary::Rem, Int(_), Int(0)) | (Binary::Pow, Int(0), Int(..0)) => {
             return Err(division_by_zero());
         }
         (Binary::Add, Int(a), Int(b)) => Int(a + b),
         (Binary::Sub, Int(a), Int(b)) => Int(a - b),
-        (Binary::Mul, Int(a), Int(b)) => Int(a.wrapping_mul(b)),
+        (Binary::Mul | Binary::AbsorbingMul, Int(a), Int(b)) => Int(a.wrapping_mul(b)),
         (Binary::Div, Int(a), Int(b)) => Int(a / b),
         (Binary::Mod, Int(a), Int(b)) => Int((a % b + b) % b),
+        (Binary::Rem, Int(a), Int(b)) => Int(a % b),
         (Binary::Pow, Int(a), Int(b)) => Int(power(a, b)),
         (Binary::Add, ..) => Float(a.to_f64() + b.to_f64()),
         (Binary::Sub, ..) => Float(a.to_f64() - b.to_f64()),
         (Binary::Mul, ..) => Float(a.to_f64() * b.to_f64()),
         (Binary::Div, ..) => Float(a.to_f64() / b.to_f64()),
-        (Binary::Mod, ..) => Float(a.to_f64() % b.to_f64()),
+        (Binary::AbsorbingMul, ..) => Float(absorbing_product(a.to_f64(), b.to_f64())),
+        (Binary::Mod, ..) => Float(floored_remainder(a.to_f64(), b.to_f64())),
+        (Binary::Rem, ..) => Float(a.to_f64() % b.to_f64()),
         (Binary::Pow, ..) => Float(a.to_f64().powf(b.to_f64())),
     };
     Ok(exact.cast(dtype))
+}
+
+fn absorbing_product(a: f64, b: f64) -> f64 {
+    let absorbs = (a == 0.0 && b.is_infinite()) || (b == 0.0 && a.is_infinite());
+    if absorbs { 0.0 } else { a * b }
+}
+
+fn floored_remainder(a: f64, b: f64) -> f64 {
+    let rest = a % b;
+    if rest == 0.0 {
+        0f64.copysign(b)
+    } else if (rest < 0.0) != (b < 0.0) {
+        rest + b
+    } else {
+        rest
+    }
 }
 
 fn power(base: i128, exponent: i128) -> i128 {

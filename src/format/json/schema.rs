@@ -178,6 +178,7 @@ fn op() -> Value {
     let example = json!({"attributes": of_type("object"), "inputs": map(reference("tensor")), "outputs": map(reference("tensor"))});
     let fields = json!({
         "$schema": text, "name": text, "doc": text, "inputs": ports, "outputs": ports,
+        "own": flag, "formula": array(text.clone()), "gradient": array(text.clone()),
         "attributes": map(object(rule, &["type", "doc"])), "example": object(example, &["inputs", "outputs"]),
     });
     object(fields, &["name", "doc", "inputs", "outputs"])

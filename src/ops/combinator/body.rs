@@ -2,13 +2,14 @@
 
 use crate::error::{Error, Result, ensure, fault};
 use crate::ir::{Body, Dim, Fragment, Graph, Node, Operand, Type};
-use crate::ops::elementwise::{Application, Elementwise, Function, TieRule};
+use crate::ops::elementwise::{Application, Elementwise, TieRule};
 use crate::opset::Assembler;
 use crate::program::{Expr, ExprBuilder};
 use crate::tensor::DType;
 
-/// A graph whose inputs are the left operands and then the right ones.
-pub(super) struct CheckedBody(Graph);
+/// A graph whose inputs are the left operands and then the right ones. Each node is an elementwise
+/// primitive, or has a gradient rule of its own and expands to such.
+pub(super) struct CheckedBody(Graph, Expr);
 
 impl CheckedBody {
     pub fn new(body: &Body, dtypes: &[DType]) -> Result<CheckedBody> {
@@ -24,27 +25,11 @@ impl CheckedBody {
                 dtypes.len()
             )),
         };
-        checked.map(CheckedBody).map_err(|error| error.inside_body().in_attribute("operator"))
+        checked.map_err(|error| error.inside_body().in_attribute("operator"))
     }
 
     pub fn expr(&self) -> Expr {
-        let graph = &self.0;
-        let mut builder = ExprBuilder::default();
-        let mut terms = vec![0; graph.values.len()];
-        for (position, input) in graph.inputs.iter().enumerate() {
-            terms[input.value.0] = builder.input(position, graph.ty(input.value).dtype);
-        }
-        for (term, value) in terms.iter_mut().zip(&graph.values) {
-            if let Some(constant) = &value.fact.constant {
-                *term = builder.constant(constant.get(0), constant.dtype());
-            }
-        }
-        for (node, function) in self.functions() {
-            let operands: Vec<_> =
-                node.inputs.iter().map(|input| input.map(|value| terms[value.0])).collect();
-            terms[node.outputs[0].0] = function.formula(&mut builder, &operands);
-        }
-        builder.finish(graph.outputs.iter().map(|value| terms[value.0]).collect())
+        self.1.clone()
     }
 
     /// Adds the body's ops to `f`, on tensors that broadcast against each other.
@@ -56,7 +41,7 @@ impl CheckedBody {
         for (input, &operand) in self.0.inputs.iter().zip(left.iter().chain(right)) {
             values[input.value.0] = operand;
         }
-        for (node, _) in self.functions() {
+        for node in self.computing_nodes() {
             let inputs =
                 node.inputs.iter().map(|input| input.map_or(Operand::Absent, |value| values[value.0]));
             values[node.outputs[0].0] = f.add(node.op.clone(), inputs);
@@ -64,12 +49,32 @@ impl CheckedBody {
         Applied { body: self, f, values }
     }
 
-    fn functions(&self) -> impl DoubleEndedIterator<Item = (&Node, Function)> {
-        self.0.nodes.iter().filter_map(|node| Some((node, node.operator_as::<Elementwise>()?.0)))
+    fn computing_nodes(&self) -> impl DoubleEndedIterator<Item = &Node> {
+        self.0.nodes.iter().filter(|node| self.0.fact(node.outputs[0]).constant.is_none())
     }
 }
 
-fn check(body: &Body, dtypes: &[DType]) -> Result<Graph> {
+/// A graph of elementwise primitives as one expression.
+fn compile(graph: &Graph) -> Expr {
+    let mut builder = ExprBuilder::default();
+    let mut terms = vec![0; graph.values.len()];
+    for (position, input) in graph.inputs.iter().enumerate() {
+        terms[input.value.0] = builder.input(position, graph.ty(input.value).dtype);
+    }
+    for (term, value) in terms.iter_mut().zip(&graph.values) {
+        if let Some(constant) = &value.fact.constant {
+            *term = builder.constant(constant.get(0), constant.dtype());
+        }
+    }
+    for node in &graph.nodes {
+        let Some(Elementwise(function)) = node.operator_as() else { continue };
+        let operands: Vec<_> = node.inputs.iter().map(|input| input.map(|value| terms[value.0])).collect();
+        terms[node.outputs[0].0] = function.formula(&mut builder, &operands);
+    }
+    builder.finish(graph.outputs.iter().map(|value| terms[value.0]).collect())
+}
+
+fn check(body: &Body, dtypes: &[DType]) -> Result<CheckedBody> {
     let mut assembler = Assembler::default();
     for (side, names) in [("left", &body.left), ("right", &body.right)] {
         for (position, (name, &dtype)) in names.iter().zip(dtypes).enumerate() {
@@ -94,7 +99,8 @@ fn check(body: &Body, dtypes: &[DType]) -> Result<Graph> {
             assembler.report(error.under(position).under("outputs"));
         }
     }
-    let graph = assembler.finish()?;
+    let written = assembler.finish()?;
+    let graph = written.inlined(&|_| true)?;
     let is_foreign = |node: &&Node| {
         node.operator_as::<Elementwise>().is_none() && graph.fact(node.outputs[0]).constant.is_none()
     };
@@ -105,7 +111,7 @@ fn check(body: &Body, dtypes: &[DType]) -> Result<Graph> {
     if let Some((name, ty)) = graph.types().find(|(_, ty)| !ty.shape.is_empty()) {
         return Err(fault!(Shape, "`{name}` is {ty}, but must be a scalar"));
     }
-    Ok(graph)
+    Ok(CheckedBody(written.inlined(&|node| node.operator.derives_gradient())?, compile(&graph)))
 }
 
 /// A body applied to tensors.
@@ -117,6 +123,36 @@ pub(super) struct Applied<'a> {
 }
 
 impl Applied<'_> {
+    /// The gradients of one node's inputs, each with its position.
+    fn through(&self, node: &Node, g: Operand) -> Vec<(usize, Operand)> {
+        let graph = &self.body.0;
+        let mut site = graph.site(node);
+        site.seeded = &[true];
+        let output = node.outputs[0];
+        let Some(&Elementwise(function)) = node.operator_as() else {
+            let rule = Fragment::default();
+            let _ = node.operator.gradient(&site, &rule);
+            return self.f.include(rule.finish(), |operand| match operand {
+                Operand::Input(position) => {
+                    node.input(position).map_or(Operand::Absent, |input| self.values[input.0])
+                }
+                Operand::Output(_) => self.values[output.0],
+                _ => g,
+            });
+        };
+        let wires = crate::opset::Wires::new(&site, self.f);
+        let wire = |value: crate::ir::ValueId| wires.wire(self.values[value.0], graph.ty(value).dtype);
+        let operands = node.inputs.iter().map(|input| input.map(wire)).collect();
+        let application = Application { wires, function, operands, result: wire(output) };
+        // Equal shares at a tie would depend on the grouping.
+        let gradients = application.pull_back(wires.wire(g, graph.ty(output).dtype), TieRule::Leftmost);
+        gradients
+            .into_iter()
+            .enumerate()
+            .filter_map(|(position, term)| Some((position, term?.operand)))
+            .collect()
+    }
+
     pub fn results(&self) -> Vec<Operand> {
         self.body.0.outputs.iter().map(|value| self.values[value.0]).collect()
     }
@@ -132,14 +168,9 @@ impl Applied<'_> {
         for (output, seed) in graph.outputs.iter().zip(seeds) {
             seed.iter().for_each(|&seed| accumulate(&mut gradients[output.0], seed));
         }
-        for (node, function) in self.body.functions().rev() {
+        for node in self.body.computing_nodes().rev() {
             let Some(g) = gradients[node.outputs[0].0] else { continue };
-            let typed = |value: crate::ir::ValueId| (self.values[value.0], graph.ty(value).dtype);
-            let operands =
-                node.inputs.iter().map(|input| input.map_or((Operand::Absent, DType::Bool), typed)).collect();
-            let application = Application { function, operands, result: typed(node.outputs[0]) };
-            // Equal shares at a tie would depend on the grouping.
-            for (position, term) in application.pull_back(f, g, TieRule::Leftmost) {
+            for (position, term) in self.through(node, g) {
                 node.input(position).iter().for_each(|input| accumulate(&mut gradients[input.0], term));
             }
         }

@@ -3,12 +3,14 @@
 mod adjoint;
 mod body;
 mod by_index;
+mod cumulative;
 mod reduce;
 mod scan;
 
 use std::sync::Arc;
 
 pub(crate) use by_index::ReduceByIndex;
+pub(crate) use cumulative::Cumulative;
 pub(crate) use reduce::{ProductOfOthers, Reduce};
 pub(crate) use scan::AssociativeScan;
 
@@ -16,7 +18,7 @@ use self::body::CheckedBody;
 use super::reduce::fold_named;
 use crate::error::{Result, ensure, fault, list};
 use crate::ir::{Body, Dim, Fragment, Inputs, Op, Operand, Site};
-use crate::opset::Attributes;
+use crate::opset::{Attributes, BuiltIn};
 use crate::program::{Fold, Lowering, Reduction, Scan, Source, StepKind};
 use crate::tensor::{DType, Scalar};
 
@@ -164,6 +166,11 @@ fn common_shape(site: &Site, mut inputs: std::ops::Range<usize>) -> Result<Vec<D
             fault!(Shape, "input {input} has shape {}, unlike the {} before it", list(other), list(&shape))
         })
     })
+}
+
+fn named_scan(axis: usize, reduction: Reduction, scan: Scan) -> Op {
+    let op = BuiltIn::AssociativeScan.with("axis", axis).with("operator", reduction);
+    op.with("exclusive", scan.exclusive).with("reverse", scan.reverse)
 }
 
 /// A scan by a body, with its neutral element.

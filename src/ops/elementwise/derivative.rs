@@ -1,8 +1,10 @@
-//! The derivative of each elementwise op. Graphs and bodies both use these rules.
+//! The derivative of each elementwise primitive. Graphs and bodies both use these rules.
+
+use std::f64::consts::FRAC_2_SQRT_PI;
 
 use super::Function;
-use crate::ir::{Fragment, Operand};
-use crate::tensor::DType;
+use crate::opset::{BuiltIn, Wire, Wires};
+use crate::program::Unary;
 
 /// Who gets the gradient of `Max` or `Min` at a tie.
 #[derive(Clone, Copy, PartialEq)]
@@ -12,111 +14,130 @@ pub(crate) enum TieRule {
 }
 
 /// A function with its operands and its result.
-pub(crate) struct Application {
+pub(crate) struct Application<'a> {
+    pub wires: Wires<'a>,
     pub function: Function,
-    pub operands: Vec<(Operand, DType)>,
-    pub result: (Operand, DType),
+    /// `None` for an optional one that is left out.
+    pub operands: Vec<Option<Wire<'a>>>,
+    pub result: Wire<'a>,
 }
 
-impl Application {
-    /// The gradient of each float operand, by position, before any broadcast is undone.
-    pub fn pull_back(&self, f: &Fragment, g: Operand, ties: TieRule) -> Vec<(usize, Operand)> {
-        let gradients = match self.function {
-            _ if !self.result.1.is_float() => Vec::new(),
-            Function::Max | Function::Min => self.through_extremum(f, g, ties),
-            Function::Clip => self.through_clip(f, g),
-            _ => self.through_formula(f, g),
-        };
-        let is_float =
-            |position: usize| self.operands.get(position).is_some_and(|operand| operand.1.is_float());
-        gradients.into_iter().enumerate().filter(|(position, _)| is_float(*position)).collect()
+/// For each operand its gradient, or `None` if that is zero.
+type Gradients<'a> = Vec<Option<Wire<'a>>>;
+
+impl<'a> Application<'a> {
+    /// The gradients before any broadcast is undone.
+    pub fn pull_back(&self, g: Wire<'a>, ties: TieRule) -> Gradients<'a> {
+        if !self.result.dtype.is_float() {
+            return Vec::new();
+        }
+        let is_float = |operand: &Option<Wire>| operand.is_some_and(|operand| operand.dtype.is_float());
+        let gradients = self.by_function(g, ties).into_iter().zip(&self.operands);
+        gradients.map(|(gradient, operand)| gradient.filter(|_| is_float(operand))).collect()
     }
 
-    fn through_formula(&self, f: &Fragment, g: Operand) -> Vec<Operand> {
-        let (y, dtype) = self.result;
-        let a = self.operands[0].0;
-        let (b, b_dtype) = self.operands[self.operands.len() - 1];
-        let number = |value: f64| f.number(value, dtype);
-        let times = |left: Operand, right: Operand| f.add("Mul", [left, right]);
-        let positive = || f.add("Greater", [a, number(0.0)]);
-        let negated = |value: Operand| f.add("Neg", [value]);
+    fn by_function(&self, g: Wire<'a>, ties: TieRule) -> Gradients<'a> {
+        let present: Vec<Wire> = self.operands.iter().copied().flatten().collect();
+        let a = present[0];
+        let b = present[present.len() - 1];
+        let y = self.result;
         match self.function {
-            Function::Identity | Function::Add | Function::Sum => vec![g; self.operands.len()],
-            Function::Cast(_) => vec![f.convert(g, dtype, b_dtype)],
-            Function::Sub => vec![g, negated(g)],
-            Function::Neg => vec![negated(g)],
-            Function::Mul => vec![times(g, b), times(g, a)],
+            Function::Identity | Function::Add | Function::Sum => vec![Some(g); present.len()],
+            Function::Cast(_) => vec![Some(g.cast(a.dtype))],
+            Function::Unary(function) => vec![through_unary(function, a, y, g)],
+            Function::Sub => vec![Some(g), Some(-g)],
+            Function::Mul => vec![Some(g * b), Some(g * a)],
+            Function::AbsorbingMul => vec![Some(g.absorbing_mul(b)), Some(g.absorbing_mul(a))],
             Function::Div => {
-                let share = f.add("Div", [g, b]);
-                vec![share, negated(times(share, y))]
+                let share = g / b;
+                vec![Some(share), Some(-(share * y))]
             }
-            Function::Pow => {
-                // b a^(b - 1) and y log a, each with its limit 0 where it reads 0 * inf.
-                let exponent = f.convert(b, b_dtype, dtype);
-                let slope = times(exponent, f.add("Pow", [a, f.add("Sub", [exponent, number(1.0)])]));
-                let unless_zero =
-                    |test, value| f.add("Where", [f.add("Equal", [test, number(0.0)]), number(0.0), value]);
-                let growth = times(g, times(y, unless_zero(a, f.add("Log", [a]))));
-                vec![times(g, unless_zero(exponent, slope)), f.convert(growth, dtype, b_dtype)]
+            Function::Mod | Function::Rem => {
+                let quotient = ((a - y) / b).apply(BuiltIn::Round, []);
+                vec![Some(g), Some(-(g * quotient))]
             }
-            Function::Abs => {
-                let below = f.keep(f.add("Less", [a, number(0.0)]), negated(g), dtype);
-                vec![f.add("Where", [positive(), g, below])]
-            }
-            Function::Exp => vec![times(g, y)],
-            Function::Log => vec![f.add("Div", [g, a])],
-            Function::Sqrt => vec![f.add("Div", [g, times(number(2.0), y)])],
-            Function::Tanh => vec![times(g, f.add("Sub", [number(1.0), times(y, y)]))],
-            Function::Sigmoid => vec![times(g, times(y, f.add("Sub", [number(1.0), y])))],
-            Function::Relu => vec![f.keep(f.add("Greater", [y, number(0.0)]), g, dtype)],
-            Function::LeakyRelu(alpha) => {
-                vec![f.add("Where", [positive(), g, times(g, number(alpha.to_f64()))])]
-            }
-            Function::Elu(alpha) => {
-                vec![f.add("Where", [positive(), g, times(g, f.add("Add", [y, number(alpha.to_f64())]))])]
-            }
-            Function::Where => {
-                vec![Operand::Absent, f.keep(a, g, dtype), f.add("Where", [a, number(0.0), g])]
-            }
-            // These give no float, or have their own method.
-            Function::Max | Function::Min | Function::Clip | Function::Mod => Vec::new(),
-            Function::Equal | Function::Less | Function::LessOrEqual | Function::Greater => Vec::new(),
-            Function::GreaterOrEqual | Function::And | Function::Or | Function::Not => Vec::new(),
+            Function::Pow => through_power(a, b, y, g),
+            Function::Max | Function::Min => self.through_extremum(&present, g, ties),
+            Function::Clip => self.through_clip(a, g),
+            Function::Relu => vec![Some(g.only_where(y.greater(0.0)))],
+            Function::Where => vec![None, Some(g.only_where(a)), Some(g.except_where(a))],
+            Function::Equal
+            | Function::Less
+            | Function::LessOrEqual
+            | Function::Greater
+            | Function::GreaterOrEqual
+            | Function::And
+            | Function::Or
+            | Function::Not => Vec::new(),
         }
     }
 
-    fn through_extremum(&self, f: &Fragment, g: Operand, ties: TieRule) -> Vec<Operand> {
-        let (y, dtype) = self.result;
-        let hits = self.operands.iter().map(|&(operand, _)| f.attains(operand, y));
-        if ties == TieRule::Split {
-            let hits: Vec<Operand> = hits.collect();
-            let count = f.add("Sum", hits.iter().map(|&hit| f.cast(hit, dtype)));
-            let share = f.add("Div", [g, count]);
-            return hits.into_iter().map(|hit| f.keep(hit, share, dtype)).collect();
+    fn through_extremum(&self, candidates: &[Wire<'a>], g: Wire<'a>, ties: TieRule) -> Gradients<'a> {
+        let hits: Vec<Wire> = candidates.iter().map(|candidate| candidate.attains(self.result)).collect();
+        match ties {
+            TieRule::Split => {
+                let share = g / self.wires.total(hits.iter().map(|hit| hit.cast(g.dtype)));
+                hits.into_iter().map(|hit| Some(share.only_where(hit))).collect()
+            }
+            TieRule::Leftmost => {
+                let mut gradients = Vec::new();
+                let mut unclaimed = g;
+                for hit in hits {
+                    gradients.push(Some(unclaimed.only_where(hit)));
+                    unclaimed = unclaimed.except_where(hit);
+                }
+                gradients
+            }
         }
-        let mut unclaimed = g;
-        let claim = |hit: Operand| {
-            let claimed = f.keep(hit, unclaimed, dtype);
-            unclaimed = f.add("Where", [hit, f.number(0.0, dtype), unclaimed]);
-            claimed
-        };
-        hits.map(claim).collect()
     }
 
     /// The input keeps the gradient on a bound, and the upper bound wins where they cross.
-    fn through_clip(&self, f: &Fragment, g: Operand) -> Vec<Operand> {
-        let dtype = self.result.1;
-        let x = self.operands[0].0;
-        let bound = |position: usize| {
-            self.operands.get(position).map(|bound| bound.0).filter(|&bound| bound != Operand::Absent)
+    fn through_clip(&self, x: Wire<'a>, mut g: Wire<'a>) -> Gradients<'a> {
+        let low = self.operands.get(1).copied().flatten();
+        let high = self.operands.get(2).copied().flatten();
+        let raised = low.map_or(x, |low| x.max(low));
+        let mut claim = |clipped: Wire<'a>| {
+            let claimed = g.only_where(clipped);
+            g = g.except_where(clipped);
+            claimed
         };
-        let divide = |g: Operand, clipped: Option<Operand>| match clipped {
-            Some(clipped) => (f.add("Where", [clipped, f.number(0.0, dtype), g]), f.keep(clipped, g, dtype)),
-            None => (g, Operand::Absent),
-        };
-        let raised = bound(1).map_or(x, |low| f.add("Max", [x, low]));
-        let (g, to_high) = divide(g, bound(2).map(|high| f.add("Greater", [raised, high])));
-        let (g, to_low) = divide(g, bound(1).map(|low| f.add("Less", [x, low])));
-        vec![g, to_low, to_high]
+        let to_high = high.map(|high| claim(raised.greater(high)));
+        let to_low = low.map(|low| claim(x.less(low)));
+        vec![Some(g), to_low, to_high]
     }
+}
+
+fn through_unary<'a>(function: Unary, x: Wire<'a>, y: Wire<'a>, g: Wire<'a>) -> Option<Wire<'a>> {
+    let of_x = |op: BuiltIn| x.apply(op, []);
+    let cosine_of_arc = || ((1.0 - x) * (1.0 + x)).apply(BuiltIn::Sqrt, []);
+    Some(match function {
+        Unary::Floor | Unary::Ceil | Unary::Round => return None,
+        Unary::Neg => -g,
+        Unary::Abs => x.greater(0.0).choose(g, (-g).only_where(x.less(0.0))),
+        Unary::Sqrt => g / (2.0 * y),
+        Unary::Exp => g * y,
+        Unary::Expm1 => g * of_x(BuiltIn::Exp),
+        Unary::Log => g / x,
+        Unary::Log1p => g / (1.0 + x),
+        Unary::Sin => g * of_x(BuiltIn::Cos),
+        Unary::Cos => -(g * of_x(BuiltIn::Sin)),
+        Unary::Tan => g * (1.0 + y * y),
+        Unary::Asin => g / cosine_of_arc(),
+        Unary::Acos => -(g / cosine_of_arc()),
+        Unary::Atan => g / (1.0 + x * x),
+        Unary::Sinh => g * of_x(BuiltIn::Cosh),
+        Unary::Cosh => g * of_x(BuiltIn::Sinh),
+        Unary::Tanh => g * (1.0 - y * y),
+        Unary::Erf => g * (FRAC_2_SQRT_PI * (-(x * x)).apply(BuiltIn::Exp, [])),
+    })
+}
+
+/// b a^(b - 1) and y log a, each with its limit 0 where it reads 0 times infinity. The operands are replaced
+/// there, not the results, so that no infinity reaches a derivative of these.
+fn through_power<'a>(a: Wire<'a>, b: Wire<'a>, y: Wire<'a>, g: Wire<'a>) -> Gradients<'a> {
+    let exponent = b.cast(a.dtype);
+    let is_constant = exponent.equals(0.0) & (a.equals(0.0) | a.is_nan());
+    let slope = exponent.absorbing_mul(is_constant.choose(a.like(1.0), a).pow(exponent - 1.0));
+    let logarithm = a.equals(0.0).choose(a.like(1.0), a).apply(BuiltIn::Log, []);
+    vec![Some(g * slope), Some((g * (y * logarithm)).cast(b.dtype))]
 }

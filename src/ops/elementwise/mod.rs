@@ -7,10 +7,10 @@ mod symbolic;
 pub(crate) use derivative::{Application, TieRule};
 
 use crate::error::{Result, ensure};
-use crate::ir::Operand::{Absent, Input, Output, OutputGrad};
 use crate::ir::{Fact, Fragment, Inputs, Operator, Site, Streams};
-use crate::program::{Lowering, Source};
-use crate::tensor::{DType, Scalar};
+use crate::opset::Wires;
+use crate::program::{Lowering, Source, Unary};
+use crate::tensor::DType;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Function {
@@ -19,23 +19,17 @@ pub(crate) enum Function {
     Add,
     Sub,
     Mul,
+    AbsorbingMul,
     Div,
     Mod,
+    Rem,
     Pow,
     Sum,
     Max,
     Min,
     Clip,
-    Neg,
-    Abs,
-    Exp,
-    Log,
-    Sqrt,
-    Tanh,
-    Sigmoid,
     Relu,
-    LeakyRelu(Scalar),
-    Elu(Scalar),
+    Unary(Unary),
     Equal,
     Less,
     LessOrEqual,
@@ -51,6 +45,10 @@ pub(crate) enum Function {
 pub(crate) struct Elementwise(pub Function);
 
 impl Elementwise {
+    pub fn unary(function: Unary) -> Elementwise {
+        Elementwise(Function::Unary(function))
+    }
+
     fn dtype(&self, site: &Site) -> DType {
         use Function::*;
         match self.0 {
@@ -65,7 +63,9 @@ impl Elementwise {
         let surely =
             |test: fn(&i128) -> bool| site.fact(1).integers().is_some_and(|all| all.iter().all(test));
         match self.0 {
-            Function::Div | Function::Mod => site.dtype(0).is_integer() && !surely(|&divisor| divisor != 0),
+            Function::Div | Function::Mod | Function::Rem => {
+                site.dtype(0).is_integer() && !surely(|&divisor| divisor != 0)
+            }
             Function::Pow => site.dtype(0).is_integer() && !surely(|&exponent| exponent >= 0),
             _ => false,
         }
@@ -91,16 +91,15 @@ impl Operator for Elementwise {
     }
 
     fn gradient(&self, site: &Site, f: &Fragment) -> Result<()> {
-        let operand = |(position, fact): (usize, &Option<&Fact>)| {
-            fact.map_or((Absent, DType::Bool), |fact| (Input(position), fact.ty.dtype))
-        };
-        let operands: Vec<_> = site.inputs.iter().enumerate().map(operand).collect();
-        let result = &site.outputs[0].ty;
-        let application = Application { function: self.0, operands, result: (Output(0), result.dtype) };
-        for (position, gradient) in application.pull_back(f, OutputGrad(0), TieRule::Split) {
-            let broadcast = site.shape(position) != result.shape;
-            let summed = || f.add("SumToShape", [gradient, f.shape(Input(position))]);
-            f.result(position, if broadcast { summed() } else { gradient });
+        let w = Wires::new(site, f);
+        let application =
+            Application { wires: w, function: self.0, operands: w.inputs_from(0), result: w.output(0) };
+        for (position, gradient) in
+            application.pull_back(w.output_grad(0), TieRule::Split).into_iter().enumerate()
+        {
+            let Some(gradient) = gradient else { continue };
+            let is_broadcast = site.shape(position) != site.outputs[0].ty.shape;
+            w.give(position, if is_broadcast { gradient.sum_like(w.input(position)) } else { gradient });
         }
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 use super::Function;
 use crate::ir::{Dim, Fact, Site, Type};
+use crate::program::Unary;
 use crate::tensor::DType;
 
 /// The elements of a result of type `ty`, as far as they follow from what is known of the inputs.
@@ -30,7 +31,7 @@ fn apply(function: Function, operands: &[&Dim]) -> Option<Dim> {
     Some(match (function, operands) {
         (Function::Cast(DType::Bool), [a]) => flag(a.integer()? != 0),
         (Function::Identity | Function::Cast(_) | Function::Max | Function::Min, [a]) => (*a).clone(),
-        (Function::Neg, [a]) => &Dim::from(0) - a,
+        (Function::Unary(Unary::Neg), [a]) => &Dim::from(0) - a,
         (Function::Not, [a]) => flag(a.integer()? == 0),
         (Function::Add, [a, b]) => *a + b,
         (Function::Sub, [a, b]) => *a - b,

@@ -1,0 +1,129 @@
+//! The primitives: the built-in ops whose rules are Rust. Every other file of `ops/` holds a formula.
+
+use std::sync::Arc;
+
+use super::combinator::{AssociativeScan, Cumulative, ProductOfOthers, Reduce, ReduceByIndex};
+use super::elementwise::{Elementwise, Function};
+use super::generate::{Constant, ConstantOfShape, Range, Shape, Size, Sizes};
+use super::indexed::{
+    OnnxGather, OnnxGatherGrad, OnnxScatter, OnnxScatterGrad, ScatterReduce, ScatterReduceGrad, SortIndices,
+    TensorScatter,
+};
+use super::layout::{Concat, Expand, Reshape, Slice, SliceGrad, Split, Tile, Transpose};
+use super::matmul::{Gemm, MatMul};
+use super::reduce::{ReduceAxes, SumToShape};
+use super::select::{ArgBest, NonZero, TopK};
+use crate::opset::{BuiltIn, Constructor};
+use crate::program::{Reduction, Unary};
+
+/// Each line makes an op's rules from its checked attributes.
+macro_rules! primitives {
+    ($($name:ident: |$attributes:tt| $operator:expr,)*) => {
+        pub(crate) fn primitive(op: BuiltIn) -> Option<Constructor> {
+            match op {
+                $(BuiltIn::$name => Some(|$attributes| Ok(Arc::new($operator))),)*
+                _ => None,
+            }
+        }
+    };
+}
+
+primitives! {
+    ScatterReduce: |a| ScatterReduce::new(a),
+    ScatterReduceGrad: |a| ScatterReduceGrad::new(a),
+    Scatter: |a| OnnxScatter::elements(a),
+    ScatterElements: |a| OnnxScatter::elements(a),
+    ScatterElementsGrad: |a| OnnxScatterGrad(OnnxScatter::elements(a)),
+    ScatterND: |a| OnnxScatter::tuples(a),
+    ScatterNDGrad: |a| OnnxScatterGrad(OnnxScatter::tuples(a)),
+    TensorScatter: |a| TensorScatter::new(a),
+    Gather: |a| OnnxGather::Take(a.int("axis")),
+    GatherGrad: |a| OnnxGatherGrad(OnnxGather::Take(a.int("axis"))),
+    GatherElements: |a| OnnxGather::Elements(a.int("axis")),
+    GatherND: |a| OnnxGather::Tuples(a.int("batch_dims")),
+    GatherNDGrad: |a| OnnxGatherGrad(OnnxGather::Tuples(a.int("batch_dims"))),
+    SortIndices: |a| SortIndices::new(a),
+
+    Reduce: |a| Reduce::new(a),
+    AssociativeScan: |a| AssociativeScan::new(a),
+    ReduceByIndex: |a| ReduceByIndex::new(a),
+    CumSum: |a| Cumulative::new(Reduction::Sum, a),
+    CumProd: |a| Cumulative::new(Reduction::Mul, a),
+    ProductOfOthers: |a| ProductOfOthers { axis: a.int("axis") },
+
+    Identity: |_| Elementwise(Function::Identity),
+    Cast: |a| Elementwise(Function::Cast(a.parsed("to"))),
+    Add: |_| Elementwise(Function::Add),
+    Sub: |_| Elementwise(Function::Sub),
+    Mul: |_| Elementwise(Function::Mul),
+    AbsorbingMul: |_| Elementwise(Function::AbsorbingMul),
+    Div: |_| Elementwise(Function::Div),
+    Mod: |a| Elementwise(if a.flag("fmod") { Function::Rem } else { Function::Mod }),
+    Pow: |_| Elementwise(Function::Pow),
+    Sum: |_| Elementwise(Function::Sum),
+    Max: |_| Elementwise(Function::Max),
+    Min: |_| Elementwise(Function::Min),
+    Clip: |_| Elementwise(Function::Clip),
+    Relu: |_| Elementwise(Function::Relu),
+    Neg: |_| Elementwise::unary(Unary::Neg),
+    Abs: |_| Elementwise::unary(Unary::Abs),
+    Floor: |_| Elementwise::unary(Unary::Floor),
+    Ceil: |_| Elementwise::unary(Unary::Ceil),
+    Round: |_| Elementwise::unary(Unary::Round),
+    Sqrt: |_| Elementwise::unary(Unary::Sqrt),
+    Exp: |_| Elementwise::unary(Unary::Exp),
+    Expm1: |_| Elementwise::unary(Unary::Expm1),
+    Log: |_| Elementwise::unary(Unary::Log),
+    Log1p: |_| Elementwise::unary(Unary::Log1p),
+    Sin: |_| Elementwise::unary(Unary::Sin),
+    Cos: |_| Elementwise::unary(Unary::Cos),
+    Tan: |_| Elementwise::unary(Unary::Tan),
+    Asin: |_| Elementwise::unary(Unary::Asin),
+    Acos: |_| Elementwise::unary(Unary::Acos),
+    Atan: |_| Elementwise::unary(Unary::Atan),
+    Sinh: |_| Elementwise::unary(Unary::Sinh),
+    Cosh: |_| Elementwise::unary(Unary::Cosh),
+    Tanh: |_| Elementwise::unary(Unary::Tanh),
+    Erf: |_| Elementwise::unary(Unary::Erf),
+    Equal: |_| Elementwise(Function::Equal),
+    Less: |_| Elementwise(Function::Less),
+    LessOrEqual: |_| Elementwise(Function::LessOrEqual),
+    Greater: |_| Elementwise(Function::Greater),
+    GreaterOrEqual: |_| Elementwise(Function::GreaterOrEqual),
+    And: |_| Elementwise(Function::And),
+    Or: |_| Elementwise(Function::Or),
+    Not: |_| Elementwise(Function::Not),
+    Where: |_| Elementwise(Function::Where),
+
+    Reshape: |a| Reshape::To { allow_zero: a.flag("allowzero") },
+    Flatten: |a| Reshape::Flatten { axis: a.int("axis") },
+    Squeeze: |_| Reshape::Squeeze,
+    Unsqueeze: |_| Reshape::Unsqueeze,
+    Transpose: |a| Transpose { perm: a.ints("perm") },
+    Expand: |_| Expand,
+    Tile: |_| Tile,
+    Slice: |_| Slice,
+    SliceGrad: |_| SliceGrad,
+    Concat: |a| Concat { axis: a.int("axis") },
+    Split: |a| Split { axis: a.int("axis"), count: a.optional_int("num_outputs") },
+
+    Constant: |a| Constant::new(a),
+    ConstantOfShape: |a| ConstantOfShape::new(a),
+    Range: |_| Range,
+    Shape: |a| Shape { start: a.int("start"), end: a.optional_int("end") },
+    Size: |_| Size,
+    Sizes: |a| Sizes(a.shape("sizes")),
+
+    ReduceSum: |a| ReduceAxes::new(Reduction::Sum, a),
+    ReduceMean: |a| ReduceAxes::new(Reduction::Mean, a),
+    ReduceProd: |a| ReduceAxes::new(Reduction::Mul, a),
+    ReduceMax: |a| ReduceAxes::new(Reduction::Max, a),
+    ReduceMin: |a| ReduceAxes::new(Reduction::Min, a),
+    SumToShape: |_| SumToShape,
+    MatMul: |_| MatMul,
+    Gemm: |a| Gemm::new(a),
+    TopK: |a| TopK { axis: a.int("axis"), largest: a.flag("largest") },
+    ArgMax: |a| ArgBest::new(true, a),
+    ArgMin: |a| ArgBest::new(false, a),
+    NonZero: |_| NonZero,
+}

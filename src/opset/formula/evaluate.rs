@@ -1,0 +1,203 @@
+//! Runs a formula at one node: each op in it is checked, and added to a fragment.
+
+use std::collections::HashMap;
+
+use super::fixed;
+use super::syntax::{Expression, Statement};
+use crate::error::{Error, Result, fault};
+use crate::ir::{Attribute, Fact, Fragment, Op, Operand, Site};
+use crate::opset::definition::DTypes;
+use crate::opset::{BuiltIn, setup};
+use crate::tensor::{DType, Scalar, Tensor};
+
+/// What a name or an expression stands for.
+#[derive(Clone)]
+pub(super) enum Meaning {
+    /// A tensor of the fragment.
+    Tensor(Operand, Fact),
+    /// Known before the run: an attribute, a literal, or what follows from those and from types.
+    Fixed(Attribute),
+    /// An optional input or attribute that is left out, or `none`.
+    Absent,
+}
+
+pub(super) struct Evaluator<'a> {
+    site: &'a Site<'a>,
+    fragment: &'a Fragment,
+    names: HashMap<&'a str, Meaning>,
+}
+
+impl<'a> Evaluator<'a> {
+    pub fn new(site: &'a Site<'a>, fragment: &'a Fragment) -> Evaluator<'a> {
+        Evaluator { site, fragment, names: HashMap::from([("none", Meaning::Absent)]) }
+    }
+
+    pub fn define(&mut self, name: &'a str, meaning: Meaning) {
+        self.names.insert(name, meaning);
+    }
+
+    /// The tensor that a name stands for, if it does.
+    pub fn tensor(&self, name: &str) -> Option<(Operand, &Fact)> {
+        match self.names.get(name) {
+            Some(Meaning::Tensor(operand, fact)) => Some((*operand, fact)),
+            _ => None,
+        }
+    }
+
+    pub fn run(&mut self, statements: &'a [Statement]) -> Result<()> {
+        for Statement { names, value } in statements {
+            let meanings = match value {
+                Expression::Op { op, inputs, attributes } if names.len() > 1 => {
+                    self.call(*op, inputs, attributes, names.len())?
+                }
+                _ => vec![self.evaluate(value)?],
+            };
+            self.names.extend(names.iter().map(String::as_str).zip(meanings));
+        }
+        Ok(())
+    }
+
+    fn evaluate(&self, expression: &Expression) -> Result<Meaning> {
+        match expression {
+            Expression::Literal(value) => Ok(Meaning::Fixed(value.clone())),
+            Expression::Name(name) => {
+                self.names.get(name.as_str()).cloned().ok_or_else(|| misuse(format!("`{name}` is undefined")))
+            }
+            Expression::List(items) => {
+                let items: Result<Vec<Attribute>> = items.iter().map(|item| self.fixed(item)).collect();
+                Ok(Meaning::Fixed(items?.into()))
+            }
+            Expression::Op { op, inputs, attributes } => Ok(self.call(*op, inputs, attributes, 1)?.remove(0)),
+            Expression::Function { name, arguments } => self.function(name, &self.evaluate_all(arguments)?),
+            Expression::Conditional { condition, then, otherwise } => {
+                self.evaluate(if fixed::holds(&self.fixed(condition)?) { then } else { otherwise })
+            }
+        }
+    }
+
+    fn evaluate_all(&self, expressions: &[Expression]) -> Result<Vec<Meaning>> {
+        expressions.iter().map(|expression| self.evaluate(expression)).collect()
+    }
+
+    fn fixed(&self, expression: &Expression) -> Result<Attribute> {
+        match self.evaluate(expression)? {
+            Meaning::Fixed(value) => Ok(value),
+            _ => Err(misuse(format!("{expression:?} must be known before the run"))),
+        }
+    }
+
+    fn function(&self, name: &str, arguments: &[Meaning]) -> Result<Meaning> {
+        use Meaning::{Absent, Fixed, Tensor};
+        match (name, arguments) {
+            ("has", [argument]) => Ok(Fixed((!matches!(argument, Absent)).into())),
+            ("rank", [Tensor(_, fact)]) => Ok(Fixed(fact.ty.shape.len().into())),
+            ("dtype", [Tensor(_, fact)]) => Ok(Fixed(fact.ty.dtype.into())),
+            ("is_float", [Tensor(_, fact)]) => Ok(Fixed(fact.ty.dtype.is_float().into())),
+            ("wide" | "like", [Absent, ..]) => Ok(Absent),
+            ("wide", [value @ Tensor(_, fact)]) => self.cast(value, fact.ty.dtype.accumulator()),
+            ("like", [value, Tensor(_, model)]) => self.cast(value, model.ty.dtype),
+            ("axis_of", [Fixed(axis), Tensor(_, fact)]) => fixed::axis_of(axis, &fact.ty).map(Fixed),
+            ("range", [Fixed(start), Fixed(end)]) => fixed::range(start, end).map(Fixed),
+            ("require", [Fixed(condition), Fixed(code), Fixed(message)]) => {
+                fixed::require(condition, code, message).map(|()| Absent)
+            }
+            _ => Err(misuse(format!("no function `{name}` takes these arguments"))),
+        }
+    }
+
+    fn cast(&self, value: &Meaning, dtype: DType) -> Result<Meaning> {
+        match value {
+            Meaning::Tensor(_, fact) if fact.ty.dtype != dtype => {
+                Ok(self.add(BuiltIn::Cast.with("to", dtype), std::slice::from_ref(value), 1)?.remove(0))
+            }
+            Meaning::Fixed(value) => self.constant(value, dtype),
+            _ => Ok(value.clone()),
+        }
+    }
+
+    fn call(
+        &self,
+        name: BuiltIn,
+        inputs: &[Expression],
+        attributes: &[(String, Expression)],
+        outputs: usize,
+    ) -> Result<Vec<Meaning>> {
+        let inputs = self.evaluate_all(inputs)?;
+        if let Some(value) = fixed::compute(name, &inputs) {
+            return Ok(vec![Meaning::Fixed(value)]);
+        }
+        let mut op = Op::from(name);
+        for (attribute, value) in attributes {
+            match self.evaluate(value)? {
+                Meaning::Fixed(value) => op = op.with(attribute, value),
+                Meaning::Absent => {}
+                Meaning::Tensor(..) => return Err(misuse(format!("attribute `{attribute}` is a tensor"))),
+            }
+        }
+        let as_tensor = |(position, input): (usize, &Meaning)| match input {
+            Meaning::Fixed(value) => self.constant(value, literal_dtype(name, position, value, &inputs)),
+            _ => Ok(input.clone()),
+        };
+        let tensors: Vec<Meaning> = inputs.iter().enumerate().map(as_tensor).collect::<Result<_>>()?;
+        self.add(op, &tensors, outputs)
+    }
+
+    fn constant(&self, value: &Attribute, dtype: DType) -> Result<Meaning> {
+        let number =
+            |item: &Attribute| item.as_scalar().ok_or_else(|| misuse(format!("{item} is no number")));
+        let tensor = match (value.as_tensor(), value.as_list()) {
+            (Some(tensor), _) => tensor.clone(),
+            (_, Some(items)) => {
+                let numbers: Vec<Scalar> = items.iter().map(number).collect::<Result<_>>()?;
+                Tensor::from_scalars(dtype, &[numbers.len()], numbers)?
+            }
+            _ => Tensor::from_scalar(dtype, number(value)?),
+        };
+        let operand = self.fragment.add(BuiltIn::Constant.with("value", tensor.clone()), []);
+        Ok(Meaning::Tensor(operand, Fact::constant(tensor)))
+    }
+
+    fn add(&self, op: Op, inputs: &[Meaning], outputs: usize) -> Result<Vec<Meaning>> {
+        let mut operands = Vec::new();
+        let mut facts = Vec::new();
+        for input in inputs {
+            let (operand, fact) = match input {
+                Meaning::Tensor(operand, fact) => (*operand, Some(fact)),
+                Meaning::Fixed(_) | Meaning::Absent => (Operand::Absent, None),
+            };
+            operands.push(operand);
+            facts.push(fact);
+        }
+        let inferred = setup::infer(&op, None, facts, &vec![true; outputs], self.site.sizes)?;
+        if inferred.may_fail {
+            self.site.defer();
+        }
+        let added = self.fragment.add_with_outputs(op, operands, outputs);
+        Ok(added
+            .into_iter()
+            .zip(inferred.outputs)
+            .map(|(operand, fact)| Meaning::Tensor(operand, fact))
+            .collect())
+    }
+}
+
+/// A number takes the dtype that its port asks for, or else that of the tensors beside it.
+fn literal_dtype(op: BuiltIn, position: usize, value: &Attribute, inputs: &[Meaning]) -> DType {
+    let class = |position: usize| op.definition().input(position).map(|port| port.dtypes);
+    let data_dtype = |(position, input): (usize, &Meaning)| match (input, class(position)) {
+        (_, Some(DTypes::Integer | DTypes::Bool)) => None,
+        (Meaning::Tensor(_, fact), _) => Some(fact.ty.dtype),
+        _ => None,
+    };
+    let own = if matches!(value.as_scalar(), Some(Scalar::Float(_))) { DType::F32 } else { DType::I64 };
+    match class(position) {
+        Some(DTypes::Integer) => DType::I64,
+        Some(DTypes::Bool) => DType::Bool,
+        _ => inputs.iter().enumerate().find_map(data_dtype).unwrap_or(own),
+    }
+}
+
+/// A fault of the formula itself, which the test of its op's example finds.
+pub(super) fn misuse(message: String) -> Error {
+    fault!(Graph, "its formula is faulty: {message}")
+}

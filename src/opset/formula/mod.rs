@@ -1,0 +1,127 @@
+//! Ops that are data. Their inference, expansion and gradient all follow from a formula of other ops.
+
+mod evaluate;
+mod fixed;
+mod syntax;
+
+use std::sync::Arc;
+
+use self::evaluate::{Evaluator, Meaning, misuse};
+use self::syntax::Statement;
+use super::{Attributes, OpDefinition};
+use crate::error::{Result, ensure};
+use crate::ir::{Fact, Fragment, Operand, Operator, Site};
+
+#[derive(Debug)]
+pub(crate) struct Formula {
+    inputs: Vec<PortNames>,
+    outputs: Vec<PortNames>,
+    attributes: Vec<String>,
+    statements: Vec<Statement>,
+    /// Empty if the gradient is derived from the statements.
+    gradient: Vec<Statement>,
+}
+
+#[derive(Debug)]
+struct PortNames {
+    value: String,
+    gradient: String,
+}
+
+impl Formula {
+    pub fn parse(definition: &OpDefinition) -> Result<Option<Formula>> {
+        if definition.formula.is_empty() {
+            return Ok(None);
+        }
+        let parse = |lines: &[String]| lines.iter().map(|line| syntax::parse(line)).collect::<Result<_>>();
+        let names = |name: &String| PortNames { value: name.clone(), gradient: format!("{name}.grad") };
+        Ok(Some(Formula {
+            inputs: definition.inputs.iter().map(|port| names(&port.name)).collect(),
+            outputs: definition.outputs.iter().map(|port| names(&port.name)).collect(),
+            attributes: definition.attributes.keys().cloned().collect(),
+            statements: parse(&definition.formula)?,
+            gradient: parse(&definition.gradient)?,
+        }))
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct FormulaOp {
+    formula: Arc<Formula>,
+    attributes: Attributes,
+}
+
+impl FormulaOp {
+    pub fn new(formula: Arc<Formula>, attributes: Attributes) -> FormulaOp {
+        FormulaOp { formula, attributes }
+    }
+
+    /// An evaluator that knows the node's inputs and attributes.
+    fn evaluator<'a>(&'a self, site: &'a Site, f: &'a Fragment) -> Evaluator<'a> {
+        let mut evaluator = Evaluator::new(site, f);
+        for name in &self.formula.attributes {
+            evaluator
+                .define(name, self.attributes.get(name).cloned().map_or(Meaning::Absent, Meaning::Fixed));
+        }
+        for (position, names) in self.formula.inputs.iter().enumerate() {
+            let tensor = |fact: &Fact| Meaning::Tensor(Operand::Input(position), fact.clone());
+            evaluator.define(&names.value, site.optional(position).map_or(Meaning::Absent, tensor));
+        }
+        evaluator
+    }
+
+    /// Gives `f` the outputs that the formula defines here, and returns what is known of them.
+    fn apply(&self, site: &Site, f: &Fragment) -> Result<Vec<Fact>> {
+        let mut evaluator = self.evaluator(site, f);
+        evaluator.run(&self.formula.statements)?;
+        let mut facts = Vec::new();
+        for (position, names) in self.formula.outputs.iter().enumerate() {
+            let Some((operand, fact)) = evaluator.tensor(&names.value) else { break };
+            f.result(position, operand);
+            facts.push(fact.clone());
+        }
+        if facts.is_empty() { Err(misuse("it defines no output".into())) } else { Ok(facts) }
+    }
+}
+
+impl Operator for FormulaOp {
+    fn infer(&self, site: &Site) -> Result<Vec<Fact>> {
+        self.apply(site, &Fragment::default())
+    }
+
+    fn expand(&self, site: &Site, f: &Fragment) -> Result<()> {
+        self.apply(site, f).map(drop)
+    }
+
+    fn derives_gradient(&self) -> bool {
+        self.formula.gradient.is_empty()
+    }
+
+    fn gradient(&self, site: &Site, f: &Fragment) -> Result<()> {
+        let mut evaluator = self.evaluator(site, f);
+        for (position, (names, &fact)) in self.formula.outputs.iter().zip(&site.outputs).enumerate() {
+            let typed = Fact::from(fact.ty.clone());
+            evaluator.define(&names.value, Meaning::Tensor(Operand::Output(position), typed.clone()));
+            evaluator.define(&names.gradient, Meaning::Tensor(Operand::OutputGrad(position), typed));
+        }
+        evaluator.run(&self.formula.gradient)?;
+        for (position, names) in self.formula.inputs.iter().enumerate() {
+            if let Some((operand, _)) = evaluator.tensor(&names.gradient) {
+                ensure!(
+                    site.has(position),
+                    Graph,
+                    "its formula gives the absent `{}` a gradient",
+                    names.value
+                );
+                f.result(position, operand);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl PartialEq for FormulaOp {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.formula, &other.formula) && self.attributes == other.attributes
+    }
+}
