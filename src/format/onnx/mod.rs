@@ -18,23 +18,7 @@ const GRAPHCORE_DOMAIN: &str = "ai.graphcore";
 /// PopART's name for `available_memory_proportion`.
 const GRAPHCORE_MEMORY: &str = "__available_memory";
 
-/// The built-in ops that ONNX does not have.
-const OUR_OWN: [&str; 13] = [
-    "ScatterReduce",
-    "ScatterReduceGrad",
-    "ScatterElementsGrad",
-    "ScatterNDGrad",
-    "GatherGrad",
-    "GatherNDGrad",
-    "SliceGrad",
-    "SumToShape",
-    "SortIndices",
-    "Reduce",
-    "AssociativeScan",
-    "ReduceByIndex",
-    "ProductOfOthers",
-];
-
 fn is_standard(op: &str) -> bool {
-    !OUR_OWN.contains(&op) && crate::opset::is_built_in(op) == Some(true)
+    crate::opset::is_built_in(op) == Some(true)
+        && crate::opset::OpDefinition::find(op).is_ok_and(|op| !op.own)
 }
