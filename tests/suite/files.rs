@@ -168,12 +168,12 @@ fn edited(model: &str, folder: &Path, replacements: &[(&str, &str)]) -> strew::R
 fn one_error_lists_every_op_that_is_lacking() {
     let folder = tempfile::tempdir().unwrap();
     let error =
-        edited("gat_dynamo", folder.path(), &[("Gemm", "Conv"), ("MatMul", "Einsum"), ("Exp", "Erf")])
+        edited("gat_dynamo", folder.path(), &[("Gemm", "Conv"), ("MatMul", "Einsum"), ("Exp", "Det")])
             .unwrap_err();
     assert!(
         error.faults().count() == 1
             && error.code() == Code::Unsupported
-            && ["Erf ", "Erfand "].iter().all(|op| error.message().contains(op)),
+            && ["Det ", "Detand "].iter().all(|op| error.message().contains(op)),
         "{error}"
     );
 }

@@ -34,6 +34,7 @@ pub(super) fn respell(node: &Node, site: &Site, f: &Fragment) -> Result<bool> {
     }
     let result = match node.op.name() {
         "SumToShape" => sum_to_shape(site, f),
+        "AbsorbingMul" => chain("Mul"),
         "SliceGrad" => {
             // Slices the positions of the elements, and writes to those.
             let flat = |value: Operand| f.add("Reshape", [value, f.integers([-1])]);
