@@ -1,7 +1,26 @@
-"""Scatter, gather and reduce: fast on a CPU, the same bits on any number of threads, and with true gradients."""
+"""Scatter, gather and reduce: fast on a CPU, the same bits on any number of threads, and with true gradients.
+
+This module works on NumPy's arrays. `strew.torch` has the same functions on tensors, and `strew.torch_scatter` has
+torch_scatter's.
+"""
 
 from strew._errors import Error
+from strew._functions import gather, propagate, scatter, segment_reduce, softmax
+from strew._index import Index
 from strew._native import VERSION, Graph, Plan, Program, Type, infer
 
 __version__ = VERSION
-__all__ = ["Error", "Graph", "Plan", "Program", "Type", "infer"]
+__all__ = [
+    "Error",
+    "Graph",
+    "Index",
+    "Plan",
+    "Program",
+    "Type",
+    "gather",
+    "infer",
+    "propagate",
+    "scatter",
+    "segment_reduce",
+    "softmax",
+]

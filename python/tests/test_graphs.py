@@ -1,0 +1,91 @@
+"""Graphs, programs and plans."""
+
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import strew
+
+NEIGHBOURS = Path(__file__).parents[2] / "examples" / "neighbours" / "graph.json"
+INPUTS = {"messages": np.array([[1, 10], [2, 20], [3, 30]], np.float32), "targets": np.array([0, 0, 3])}
+NODES = [[3, 30], [0, 0], [0, 0], [3, 30]]
+
+
+@pytest.fixture
+def graph():
+    return strew.Graph.load(NEIGHBOURS)
+
+
+def test_a_graph_tells_its_types(graph):
+    assert str(graph.type_of("nodes")) == "f32[4, 2]"
+    assert graph.inputs == {"messages": strew.Type("f32[edges, 2]"), "targets": strew.Type("i64[edges]")}
+    assert (graph.types["messages"].dtype, graph.types["messages"].shape) == ("float32", ("edges", 2))
+
+
+def test_one_op_is_inferred_alone():
+    assert strew.infer("ScatterReduce", ["f32[E, 8]", strew.Type("i64[E]")], axis=0, axis_size=4) == [strew.Type("f32[4, 8]")]
+    assert strew.infer("Transpose", ["f32[2, 3, 4]"], perm=(2, 0, 1)) == [strew.Type("f32[4, 2, 3]")]
+
+
+def test_a_graph_survives_every_format(graph, tmp_path):
+    graph.save(tmp_path / "graph.json")
+    graph.save(tmp_path / "graph.onnx")
+    copies = [
+        strew.Graph.load(tmp_path / "graph.json"),
+        strew.Graph.load(str(tmp_path / "graph.onnx")),
+        strew.Graph.from_json(graph.to_json()),
+        strew.Graph.from_dict(graph.to_dict()),
+        pickle.loads(pickle.dumps(graph)),
+    ]
+    for copy in copies:
+        assert copy.compile().run(INPUTS)["nodes"].tolist() == NODES
+
+
+def test_a_program_pickles_with_its_options(graph):
+    program = pickle.loads(pickle.dumps(graph.compile(target="ipu-mk2", threads=2)))
+    assert program.run(INPUTS)["nodes"].tolist() == NODES
+    assert "ipu-mk2" in repr(program.plan({"edges": 3}))
+
+
+def test_a_gradient_graph_runs(graph):
+    outputs = graph.grad(["messages"]).compile().run({**INPUTS, "nodes.grad": np.arange(8.0).reshape(4, 2)})
+    assert outputs["messages.grad"].tolist() == [[0, 1], [0, 1], [6, 7]]
+
+
+def test_results_share_no_memory_with_inputs_or_constants():
+    parts = {
+        "inputs": {"x": {"dtype": np.dtype("f4"), "shape": (2,)}},
+        "constants": {"c": np.array([1, 2], np.float32)},
+        "nodes": [{"op": "Identity", "inputs": ["x"], "outputs": ["y"]}],
+        "outputs": ["x", "y", "c"],
+    }
+    program = strew.Graph.from_dict(parts).compile()
+    x = np.zeros(2, np.float32)
+    for result in program.run({"x": x}).values():
+        result += 10
+        assert result.max() < 20
+    assert x.tolist() == [0, 0]
+    assert program.run({"x": x})["c"].tolist() == [1, 2]
+
+
+def test_a_plan_draws_itself(graph):
+    plan = graph.compile(target="ipu-mk2").plan(inputs=INPUTS)
+    assert "<svg" in plan._repr_svg_()
+    assert plan.to_dict()["steps"][0]["kind"] == "scatter"
+
+
+def test_a_fault_names_its_node(graph):
+    with pytest.raises(IndexError) as caught:
+        graph.compile().run({**INPUTS, "targets": [0, 0, 4]})
+    assert caught.value.node == "aggregate"
+
+
+def test_wrong_options_are_refused(graph):
+    with pytest.raises(strew.Error, match="`order`.*exact"):
+        graph.compile(order="any")
+    with pytest.raises(strew.Error, match="`threads` is -1"):
+        graph.compile(threads=-1)
+    with pytest.raises(TypeError, match="thread"):
+        graph.compile(thread=1)
