@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.utils.dlpack import from_dlpack, to_dlpack
 
 import strew
+from strew._kernels import Kernels
 
 
 def compile_graph(graph: strew.Graph) -> strew.Program:
@@ -18,3 +19,6 @@ def run(program: strew.Program, inputs: Mapping[str, Tensor]) -> dict[str, Tenso
     """Runs a program on plain CPU tensors, unseen by autograd. Only inputs that are not dense are copied."""
     outputs = program._run_dlpack({name: to_dlpack(tensor.resolve_neg()) for name, tensor in inputs.items()})
     return {name: from_dlpack(capsule) for name, capsule in outputs.items()}
+
+
+KERNELS = Kernels(lambda values: torch.as_tensor(values).detach(), compile_graph, run)
