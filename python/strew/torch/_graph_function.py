@@ -195,6 +195,7 @@ class _Node(torch.autograd.Function):
         ctx.save_for_backward(*tape.to_save(inputs, outputs))
 
     @staticmethod
+    @torch._disable_dynamo  # A compiled training step would try to compile this too.
     def backward(ctx: FunctionCtx, *seeds: Tensor | None) -> tuple[Tensor | None, ...]:
         tape: Tape = ctx.tape
         seeded = tuple([seed is not None for seed in seeds])

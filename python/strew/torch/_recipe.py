@@ -87,8 +87,10 @@ class Recipe:
         """The graph with the shortcuts taken."""
         nodes = []
         for node in self.nodes:
-            source = self.shortcuts.get(node["outputs"][0])
-            nodes.append(node if source is None else {"op": "Identity", "inputs": [source], "outputs": node["outputs"]})
+            name = node["outputs"][0]
+            if name in self.shortcuts:
+                node = {"op": "Identity", "inputs": [self.shortcuts[name]], "outputs": [name]}
+            nodes.append(node)
         direct = replace(self, nodes=nodes, shortcuts={})
         return replace(direct.cut(), inputs=self.inputs).graph
 

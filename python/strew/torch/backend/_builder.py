@@ -1,0 +1,218 @@
+"""Writes a region's graph, node by node."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import zip_longest
+from typing import TypeAlias
+
+import torch
+from torch import SymFloat, SymInt, Tensor
+from torch.fx import Node
+
+from strew.torch._recipe import Json, Recipe, carrier, shape_nodes
+
+DTYPES = {
+    torch.bool: "bool",
+    torch.uint8: "u8",
+    torch.int8: "i8",
+    torch.int16: "i16",
+    torch.int32: "i32",
+    torch.int64: "i64",
+    torch.float16: "f16",
+    torch.bfloat16: "bf16",
+    torch.float32: "f32",
+    torch.float64: "f64",
+}
+
+Shape: TypeAlias = tuple[int | str, ...]
+Number: TypeAlias = "bool | int | float | SymInt | SymFloat"
+Operand: TypeAlias = "Value | Number"
+
+
+class Untranslatable(Exception):
+    """Its message completes "left to PyTorch, because"."""
+
+
+@dataclass(frozen=True)
+class Type:
+    dtype: torch.dtype
+    shape: Shape
+
+
+@dataclass(frozen=True)
+class Value:
+    """A value of the graph, and how it came about where that lets an op be spelled more directly."""
+
+    name: str
+    dtype: torch.dtype
+    shape: Shape
+    is_zero: bool = False
+    before_expand: Value | None = None
+    before_reshape: Value | None = None
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+
+@dataclass(frozen=True)
+class TensorSource:
+    node: Node
+    repeated_axes: tuple[int, ...]
+    """Axes of stride 0, of which the graph takes only the first position."""
+
+
+@dataclass(frozen=True)
+class SizeSource:
+    size: SymInt
+
+
+@dataclass(frozen=True)
+class NumberSource:
+    number: SymInt | SymFloat
+    dtype: torch.dtype
+
+
+Source: TypeAlias = TensorSource | SizeSource | NumberSource
+
+
+class Builder:
+    """Names depend only on the order of the calls, so layers that do the same get the same graph."""
+
+    def __init__(self) -> None:
+        self.sources: dict[str, Source] = {}
+        self._inputs: dict[str, Json] = {}
+        self._nodes: list[Json] = []
+        self._shortcuts: dict[str, str] = {}
+        self._size_names: dict[object, str] = {}
+        self._sizes: dict[str, SymInt] = {}
+
+    def finish(self, outputs: Sequence[Value]) -> Recipe:
+        # Two results may be one value here, but each needs a tensor of its own.
+        names = [value.name for value in outputs]
+        for position, value in enumerate(outputs):
+            if value.name in self._inputs or value.name in names[:position]:
+                names[position] = self.add("Identity", [value], value).name
+        return Recipe(self._inputs, {}, self._nodes, names, self._shortcuts).cut()
+
+    def type_of(self, tensor: Tensor) -> Type:
+        if tensor.dtype not in DTYPES:
+            raise Untranslatable(f"strew has no dtype {tensor.dtype}")
+        return Type(tensor.dtype, tuple(self.size(size) for size in tensor.shape))
+
+    def size(self, size: int | SymInt) -> int | str:
+        """A number, or a name that stands for PyTorch's whole expression."""
+        if isinstance(size, int):
+            return size
+        expression = size.node.expr
+        if expression.is_number:
+            return int(expression)
+        name = self._size_names.setdefault(expression, f"n{len(self._size_names)}")
+        self._sizes[name] = size
+        return name
+
+    def bind(self, size: int | str) -> int | str:
+        """Makes sure that an input tells this size."""
+        if isinstance(size, str):
+            name, declaration = carrier(size)
+            self._inputs[name] = declaration
+            self.sources[name] = SizeSource(self._sizes[size])
+        return size
+
+    def input(self, node: Node, example: Tensor) -> Value:
+        whole = self.type_of(example)
+        repeated = () if example.is_floating_point() else _repeated_axes(example)
+        shape = tuple(1 if axis in repeated else size for axis, size in enumerate(whole.shape))
+        value = self._declare(TensorSource(node, repeated), Type(whole.dtype, shape))
+        return self.expand(value, whole.shape)
+
+    def add(self, op: str, inputs: Sequence[Value], result: Type | Value, **attributes: object) -> Value:
+        name = self._fresh_name(op)
+        names = [value.name for value in inputs]
+        self._nodes.append({"op": op, "inputs": names, "outputs": [name], "attributes": attributes})
+        return Value(name, result.dtype, result.shape)
+
+    def apply(self, op: str, *operands: Operand, **attributes: object) -> Value:
+        """An elementwise op. Numbers take the dtype of the first value."""
+        dtype = next(operand.dtype for operand in operands if isinstance(operand, Value))
+        values = [self.cast(operand, dtype) for operand in operands]
+        return self.add(op, values, Type(dtype, _broadcast(values)), **attributes)
+
+    def compare(self, op: str, left: Value, right: Operand) -> Value:
+        return replace(self.apply(op, left, right), dtype=torch.bool)
+
+    def where(self, condition: Value, chosen: Operand, otherwise: Value) -> Value:
+        values = [condition, self.cast(chosen, otherwise.dtype), otherwise]
+        return self.add("Where", values, Type(otherwise.dtype, _broadcast(values)))
+
+    def cast(self, operand: Operand, dtype: torch.dtype) -> Value:
+        if not isinstance(operand, Value):
+            return self._number(operand, dtype)
+        if operand.dtype == dtype:
+            return operand
+        return self.add("Cast", [operand], Type(dtype, operand.shape), to=DTYPES[dtype])
+
+    def integers(self, integers: Sequence[int | str]) -> Value:
+        name = self._fresh_name("Shape")
+        self._nodes += shape_nodes(name, [self.bind(integer) for integer in integers])
+        return Value(name, torch.int64, (len(integers),))
+
+    def reshape(self, value: Value, shape: Shape) -> Value:
+        if value.shape == shape:
+            return value
+        value = value.before_reshape or value
+        if value.shape == shape:
+            return value
+        reshaped = self.add("Reshape", [value, self.integers(shape)], Type(value.dtype, shape), allowzero=True)
+        return replace(reshaped, before_reshape=value)
+
+    def expand(self, value: Value, shape: Shape) -> Value:
+        if value.shape == shape:
+            return value
+        value = value.before_expand or value
+        expanded = self.add("Expand", [value, self.integers(shape)], Type(value.dtype, shape))
+        return replace(expanded, is_zero=value.is_zero, before_expand=value)
+
+    def fill(self, number: Number, result: Type | Value) -> Value:
+        return self.expand(self._number(number, result.dtype), result.shape)
+
+    def shortcut(self, value: Value, derivative: Value) -> Value:
+        """What runs as `value`, but is differentiated as `derivative`, which no node may have read yet."""
+        self._shortcuts[derivative.name] = value.name
+        return Value(derivative.name, value.dtype, value.shape)
+
+    def detach(self, value: Value) -> Value:
+        if not value.dtype.is_floating_point:
+            return value
+        return self.shortcut(value, self.fill(0, value))
+
+    def _number(self, number: Number, dtype: torch.dtype) -> Value:
+        if isinstance(number, SymInt | SymFloat):
+            wide = torch.int64 if isinstance(number, SymInt) else torch.float64
+            return self.cast(self._declare(NumberSource(number, wide), Type(wide, ())), dtype)
+        if not isinstance(number, int | float):
+            raise Untranslatable(f"an operand is a {type(number).__name__}")
+        data = bool(number) if dtype == torch.bool else number * 1
+        constant = self.add("Constant", [], Type(dtype, ()), value={"dtype": DTYPES[dtype], "data": data})
+        return replace(constant, is_zero=number == 0)
+
+    def _declare(self, source: Source, declared: Type) -> Value:
+        name = f"input_{len(self._inputs)}"
+        self._inputs[name] = {"dtype": DTYPES[declared.dtype], "shape": list(declared.shape)}
+        self.sources[name] = source
+        return Value(name, declared.dtype, declared.shape)
+
+    def _fresh_name(self, op: str) -> str:
+        return f"{op}_{len(self._nodes)}"
+
+
+def _broadcast(values: Sequence[Value]) -> Shape:
+    axes = zip_longest(*(reversed(value.shape) for value in values), fillvalue=1)
+    return tuple(reversed([next((size for size in sizes if size != 1), 1) for sizes in axes]))
+
+
+def _repeated_axes(tensor: Tensor) -> tuple[int, ...]:
+    known = torch.fx.experimental.symbolic_shapes.statically_known_true
+    return tuple(axis for axis in range(tensor.dim()) if known(tensor.stride(axis) == 0) and known(tensor.size(axis) > 1))

@@ -1,0 +1,213 @@
+"""Rewrites Dynamo's graph so that regions run in strew.
+
+The nodes are visited in order. One that can be translated is put off until a node of PyTorch's needs its result. Then it
+runs with all that was put off before it and that it reads, as one region if that pays, and else as it was written.
+"""
+
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import torch
+from torch.fx import Graph, GraphModule, Node
+from torch.fx.node import Argument
+
+import strew
+from strew.torch._graph_function import make_carrier
+from strew.torch.backend._builder import Builder, NumberSource, SizeSource, Source, TensorSource, Untranslatable, Value
+from strew.torch.backend._region import Region
+from strew.torch.backend._report import Explanation, Left, Taken
+from strew.torch.backend._sizes import Sizes
+from strew.torch.backend._steps import ChangesLayout, Step, example, find_steps, is_size_query, storage
+from strew.torch.backend._table import Kind
+
+
+def partition(module: GraphModule, explanation: Explanation) -> Callable[..., Any]:
+    try:
+        steps = find_steps(module.graph)
+    except ChangesLayout as op:
+        explanation.left.append(Left("a whole graph", [str(op)], "it changes a tensor's shape in place"))
+        return module.forward  # type: ignore[no-any-return]
+    graph = _Partitioner(module, steps, explanation).rewrite()
+    return GraphModule(module, graph).forward  # type: ignore[no-any-return]
+
+
+class _Partitioner:
+    def __init__(self, module: GraphModule, steps: dict[Node, Step], explanation: Explanation) -> None:
+        self._module = module
+        self._steps = steps
+        self._explanation = explanation
+        self._positions = {node: position for position, node in enumerate(steps)}
+        self._graph = Graph()
+        self._sizes = Sizes(self._graph)
+        self._put_off: set[Node] = set()
+        # The nodes that have run or need not, and for those whose results exist, what gives them in the new graph.
+        self._settled: set[Node] = set()
+        self._results: dict[Node, Argument] = {}
+
+    def rewrite(self) -> Graph:
+        useful = self._near_indexed_ops()
+        for node, step in self._steps.items():
+            if is_size_query(node) and node.args[0] not in self._results:
+                self._settle(node, self._sizes.compute(example(node)))
+            elif node in useful:
+                self._put_off.add(node)
+                if not node.users:
+                    self._demand([node])
+            else:
+                if step.is_barrier:
+                    self._demand(earlier for earlier in self._in_order(self._put_off) if self._is_used_later(earlier))
+                self._copy(node, step.refusal)
+        return self._graph
+
+    def _near_indexed_ops(self) -> set[Node]:
+        """The nodes that can be translated and that lead to a gather or scatter, or follow from one, through such nodes."""
+        steps = {node: step for node, step in self._steps.items() if step.refusal is None}
+        found = {node for node, step in steps.items() if step.has(Kind.GATHER, Kind.SCATTER)}
+        for node, step in steps.items():
+            if not found.isdisjoint(step.reads()):
+                found.add(node)
+        for node, step in reversed(steps.items()):
+            if node in found:
+                found.update(operand for operand in step.reads() if operand in steps)
+        return found
+
+    def _demand(self, nodes: Iterable[Node]) -> None:
+        """Makes the results of these nodes exist."""
+        wanted = [node for node in nodes if node in self._put_off]
+        roots = [root for root in map(self._base, wanted) if root in self._put_off and self._pays(self._cone([root]))]
+        reason = "it has no scatter, no gradient and no second gather to be fused with"
+        try:
+            self._take(roots)
+        except (Untranslatable, strew.Error) as error:
+            reason = str(error)
+        self._leave(self._cone(wanted), reason)
+
+    def _base(self, node: Node) -> Node:
+        """What the node is a view of. PyTorch makes the views that it needs, so that they share memory as they should."""
+        while node in self._put_off and self._steps[node].has_only(Kind.VIEW):
+            node = self._steps[node].reads()[0]
+        return node
+
+    def _cone(self, roots: Iterable[Node]) -> list[Node]:
+        """What has been put off of the roots and of all that they read."""
+        cone: set[Node] = set()
+        stack = list(roots)
+        while stack:
+            node = stack.pop()
+            if node in self._put_off and node not in cone:
+                cone.add(node)
+                stack += self._steps[node].reads()
+        return self._in_order(cone)
+
+    def _pays(self, cone: Sequence[Node]) -> bool:
+        """strew gains on scatters, a gather's gradient among them, and where it need not store what was gathered."""
+        gathers = [node for node in cone if self._steps[node].has(Kind.GATHER)]
+        if len(gathers) > 1 or any(example(node).requires_grad for node in gathers):
+            return True
+        return any(self._steps[node].has(Kind.SCATTER) for node in cone)
+
+    def _leave(self, nodes: Iterable[Node], reason: str | None = None) -> None:
+        for node in nodes:
+            if node in self._put_off:
+                self._put_off.remove(node)
+                self._copy(node, reason)
+
+    def _copy(self, node: Node, reason: str | None) -> None:
+        """Lets PyTorch run the node."""
+        step = self._steps[node]
+        self._demand(node.all_input_nodes)
+        if step.overwrites:
+            self._demand(step.overwrites.users)
+        if step.is_indexed and reason:
+            self._explanation.left.append(Left(step.place, [call.name for call in step.calls], reason))
+        self._settle(node, self._graph.node_copy(node, self._results.__getitem__))
+
+    def _take(self, roots: Sequence[Node]) -> None:
+        """Runs the roots as one region."""
+        # A table must be stored anyway, so nothing is gained by computing it here unless it follows from a scatter.
+        for table in (table for node in self._cone(roots) for table in self._steps[node].tables()):
+            before = self._cone([table])
+            if not any(self._steps[node].has(Kind.GATHER, Kind.SCATTER) for node in before):
+                self._leave(before)
+        cone = self._cone(roots)
+        if not cone:
+            return
+        finished, outputs = self._find_outputs(cone, roots)
+
+        b = Builder()
+        values: dict[Node, Value] = {}
+
+        def value_of(node: Node) -> Value:
+            if node not in values:
+                values[node] = b.input(node, example(node))
+            return values[node]
+
+        for node in cone:
+            values[node] = self._steps[node].translate(b, value_of)
+        recipe = b.finish([values[node] for node in outputs])
+        region = Region(recipe)
+        self._report(cone, recipe.to_run())
+
+        name = f"strew_region_{len(self._graph.nodes)}"
+        self._module.add_module(name, region)
+        call = self._graph.call_module(name, tuple(self._argument(b.sources[name], cone) for name in recipe.inputs))
+        self._put_off -= finished
+        self._settled |= finished
+        for position, node in enumerate(outputs):
+            self._settle(node, self._graph.call_function(operator.getitem, (call, position)))
+
+    def _find_outputs(self, cone: Sequence[Node], roots: Sequence[Node]) -> tuple[set[Node], list[Node]]:
+        """The nodes that the region is done with, and those among them whose results are needed outside it."""
+        finished: set[Node] = set()
+        outputs: list[Node] = []
+        for node in reversed(cone):
+            is_needed = self._is_used_outside(node, finished)
+            # These stay put off, since making them again costs less than storing them.
+            if is_needed and node not in roots and self._steps[node].has_only(Kind.FILL, Kind.VIEW, Kind.GATHER):
+                continue
+            finished.add(node)
+            if is_needed or node in roots:
+                outputs.insert(0, node)
+        return finished, outputs
+
+    def _is_used_outside(self, node: Node, inside: set[Node]) -> bool:
+        return any(user not in inside and user not in self._settled and not is_size_query(user) for user in node.users)
+
+    def _is_used_later(self, node: Node) -> bool:
+        return self._is_used_outside(node, self._put_off)
+
+    def _argument(self, source: Source, cone: Sequence[Node]) -> Node:
+        match source:
+            case SizeSource(size):
+                return self._graph.call_function(make_carrier, (self._sizes.compute(size),))
+            case NumberSource(number, dtype):
+                keywords = {"dtype": dtype, "device": "cpu"}
+                return self._graph.call_function(torch.scalar_tensor, (self._sizes.compute(number),), keywords)
+            case TensorSource(node, repeated_axes):
+                argument = self._results[node]
+                for axis in repeated_axes:
+                    argument = self._graph.call_method("narrow", (argument, axis, 0, 1))
+                # The backward pass gathers again from what eager mode would have copied, and `x += y` would spoil that.
+                if self._is_overwritten_later(node, cone) and any(example(member).requires_grad for member in cone):
+                    argument = self._graph.call_method("clone", (argument,))
+                return argument
+
+    def _is_overwritten_later(self, node: Node, cone: Sequence[Node]) -> bool:
+        later = (step for other, step in self._steps.items() if other not in self._settled and other not in cone)
+        return any(storage(example(node)) in step.written_storages for step in later)
+
+    def _report(self, cone: Sequence[Node], graph: strew.Graph) -> None:
+        steps = [self._steps[node] for node in cone]
+        place = next((step for step in steps if step.is_indexed), steps[0]).place
+        ops = [call.name for step in steps if not step.has_only(Kind.FILL, Kind.VIEW) for call in step.calls]
+        self._explanation.taken.append(Taken(place, ops, graph))
+
+    def _settle(self, node: Node, result: Argument) -> None:
+        self._settled.add(node)
+        self._results[node] = result
+        if isinstance(result, Node):
+            self._sizes.note(result, example(node))
+
+    def _in_order(self, nodes: Iterable[Node]) -> list[Node]:
+        return sorted(nodes, key=self._positions.__getitem__)

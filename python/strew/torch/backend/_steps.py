@@ -1,0 +1,289 @@
+"""Finds out what each node of Dynamo's graph does, by calling it once more on Dynamo's fake tensors."""
+
+from __future__ import annotations
+
+import operator
+import re
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import SymBool, SymFloat, SymInt, Tensor
+from torch._ops import HigherOrderOperator, OpOverload
+from torch._prims_common import is_contiguous_or_false
+from torch._subclasses import FakeTensor
+from torch.fx import Graph, Node, map_arg
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from strew.torch.backend import _table
+from strew.torch.backend._builder import Builder, Untranslatable, Value
+from strew.torch.backend._table import Kind
+
+_INDEXED_OPS = re.compile(r"index|scatter|gather|embedding|segment_reduce")
+
+
+class ChangesLayout(Exception):
+    """An op changes a tensor's shape in place. Dynamo's example then shows only the last shape that the tensor had."""
+
+
+@dataclass(frozen=True)
+class Call:
+    """A call of an ATen op, on fake tensors."""
+
+    op: OpOverload
+    arguments: Sequence[Any]
+    keywords: Mapping[str, Any]
+    result: Any
+
+    @property
+    def name(self) -> str:
+        return str(self.op.overloadpacket.__name__)
+
+    def written(self) -> list[Tensor]:
+        schema = self.op._schema.arguments
+        given = {**dict(zip((argument.name for argument in schema), self.arguments, strict=False)), **self.keywords}
+        # Batch normalisation's schema does not admit that it updates these.
+        names = ["running_mean", "running_var", *(argument.name for argument in schema if argument.is_write)]
+        return _tensors([given.get(name) for name in names])
+
+
+@dataclass
+class Step:
+    """A node of Dynamo's graph."""
+
+    node: Node
+    calls: list[Call] = field(default_factory=list)
+    result: Any = None
+    operands: dict[Node, Any] = field(default_factory=dict)
+    """The examples of the nodes that it takes."""
+    refusal: str | None = None
+    """Why no region can take it."""
+    is_barrier: bool = False
+    """Whether it may change what other nodes compute, so that none may move across it."""
+    overwrites: Node | None = None
+    """The operand that it changes in place, if nothing else can see that."""
+
+    def has(self, *kinds: Kind) -> bool:
+        return any(_table.find(call.op).kind in kinds for call in self.calls)
+
+    def has_only(self, *kinds: Kind) -> bool:
+        return all(_table.find(call.op).kind in kinds for call in self.calls)
+
+    @property
+    def is_indexed(self) -> bool:
+        return any(_INDEXED_OPS.search(call.name) for call in self.calls)
+
+    @property
+    def place(self) -> str:
+        frames = re.findall(r'File "(.*)", line (\d+)', self.node.stack_trace or "")
+        return f"{Path(frames[-1][0]).name}:{frames[-1][1]}" if frames else self.node.name
+
+    def reads(self) -> list[Node]:
+        """The operands whose elements it reads."""
+        read = [self.result]
+        for call in self.calls:
+            if _table.find(call.op).kind != Kind.FILL:
+                read += _tensors([call.arguments, call.keywords])
+        return self._nodes_of(read)
+
+    def tables(self) -> list[Node]:
+        """The operands that it gathers from."""
+        return self._nodes_of([call.arguments[0] for call in self.calls if _table.find(call.op).kind == Kind.GATHER])
+
+    @cached_property
+    def written_storages(self) -> set[int]:
+        return {storage(tensor) for call in self.calls for tensor in call.written()}
+
+    def written(self) -> list[Node]:
+        """The operands that it changes."""
+        storages = {node: map(storage, _tensors(example)) for node, example in self.operands.items()}
+        return [node for node in storages if self.calls and not self.written_storages.isdisjoint(storages[node])]
+
+    def translate(self, b: Builder, value_of: Callable[[Node], Value]) -> Value:
+        values = {id(self.operands[node]): value_of(node) for node in self.reads()}
+
+        def find(tensor: Tensor) -> Value:
+            if id(tensor) not in values:
+                raise Untranslatable("it reads a tensor that is not in the graph")
+            return values[id(tensor)]
+
+        for call in self.calls:
+            rule = _table.find(call.op)
+            arguments, keywords = call.arguments, call.keywords
+            if rule.kind != Kind.FILL:
+                arguments, keywords = tree_map_only(Tensor, find, (arguments, keywords))
+            expected = b.type_of(call.result)
+            value = rule.translate(b, expected, *arguments, **keywords)
+            if (value.dtype, value.shape) != (expected.dtype, expected.shape):
+                raise Untranslatable("the sizes of its operands cannot be told to agree")
+            values[id(call.result)] = value
+        return find(self.result)
+
+    def _nodes_of(self, tensors: Sequence[Tensor]) -> list[Node]:
+        return [node for node, example in self.operands.items() if any(example is tensor for tensor in tensors)]
+
+
+def example(node: Node) -> Any:  # noqa: ANN401
+    """What the node gave when Dynamo ran it on fake tensors."""
+    return node.meta.get("example_value")
+
+
+def storage(tensor: Tensor) -> int:
+    return int(tensor.untyped_storage()._cdata)
+
+
+def find_steps(graph: Graph) -> dict[Node, Step]:
+    """Also edits the graph, in ways that keep its meaning: see `_merge_with_twin` and `_isolate_write`."""
+    steps: dict[Node, Step] = {}
+    views: dict[str, Node] = {}
+    # The storages that were made since the last barrier and have just one tensor, and the node that last gave it.
+    private: dict[int, Node] = {}
+    seen: set[int] = set()
+    for node in list(graph.nodes):
+        step = _observe(node)
+        if _merge_with_twin(step, views):
+            continue
+        steps[node] = step
+        _isolate_write(step, private, steps)
+        if step.is_barrier:
+            private.clear()
+        for tensor in filter(_is_plain, _tensors(example(node))):
+            is_new = storage(tensor) not in seen and bool(step.calls)
+            if (is_new or step.overwrites) and not step.is_barrier:
+                private[storage(tensor)] = node
+            else:
+                private.pop(storage(tensor), None)
+            seen.add(storage(tensor))
+    return steps
+
+
+def _merge_with_twin(step: Step, views: dict[str, Node]) -> bool:
+    """Drops a second `edge_index[0]`, so that a region sees one index where the model has one."""
+    node = step.node
+    is_view = bool(step.calls) and all(call.op.is_view for call in step.calls)
+    if not is_view or not isinstance(step.result, Tensor) or step.result.dtype not in (torch.int32, torch.int64):
+        return False
+    twin = views.setdefault(repr((node.target, node.args, node.kwargs)), node)
+    if twin is not node:
+        node.replace_all_uses_with(twin)
+        node.graph.erase_node(node)
+    return twin is not node
+
+
+def _isolate_write(step: Step, private: Mapping[int, Node], steps: Mapping[Node, Step]) -> None:
+    """Makes later readers of an overwritten operand read the step instead, or else makes the step a barrier."""
+    written = [] if step.is_barrier else step.written()
+    if not written:
+        return
+    operand = written[0]
+    if len(written) == 1 and step.result is example(operand) and (storage(step.result), operand) in private.items():
+        operand.replace_all_uses_with(step.node, delete_user_cb=lambda user: user not in steps)
+        step.overwrites = operand
+    else:
+        step.is_barrier = True
+        step.refusal = step.refusal or "it overwrites a tensor that can be seen under another name"
+
+
+class _Recorder(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.calls: list[Call] = []
+
+    def __torch_dispatch__(
+        self, op: OpOverload, types: object, arguments: Sequence[object] = (), keywords: Mapping[str, object] | None = None
+    ) -> object:
+        if torch.Tag.inplace_view in op.tags:
+            raise ChangesLayout(op)
+        result = op(*arguments, **(keywords or {}))
+        if result is None or _tensors(result):
+            self.calls.append(Call(op, arguments, keywords or {}, result))
+        return result
+
+
+def _observe(node: Node) -> Step:
+    step = Step(node, operands={operand: example(operand) for operand in node.all_input_nodes})
+    results = tree_leaves(example(node))
+    gives_numbers = all(isinstance(result, SymInt | SymFloat | SymBool) for result in results) or is_size_query(node)
+    if node.op in ("placeholder", "get_attr", "output") or gives_numbers or isinstance(example(node), torch.Size):
+        step.refusal = "it computes no tensor"
+    elif not _is_plain_call(step):
+        step.refusal = "it is no plain op"
+        step.is_barrier = True
+    else:
+        _record(step)
+    if step.refusal is None:
+        try:
+            _check_translation(step)
+        except Untranslatable as reason:
+            step.refusal = str(reason)
+    return step
+
+
+def is_size_query(node: Node) -> bool:
+    asks = node.target in ("size", "numel") or (node.target is getattr and node.args[1] == "shape")
+    return asks and isinstance(example(node), SymInt | torch.Size)
+
+
+def _is_plain_call(step: Step) -> bool:
+    node = step.node
+    if node.op == "call_module" or isinstance(node.target, HigherOrderOperator) or node.target == "requires_grad_":
+        return False
+    # What gives no tensor is there for its effect: it switches a mode, say, or registers a hook.
+    results = _tensors(example(node.args[0] if node.target is operator.setitem else node))
+    has_examples = all(example is not None for example in step.operands.values())
+    return bool(results) and has_examples and all(map(_is_plain, results + _tensors(list(step.operands.values()))))
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    return type(tensor) is FakeTensor and tensor.layout == torch.strided and not tensor.is_nested
+
+
+def _record(step: Step) -> None:
+    node = step.node
+    arguments, keywords = map_arg((node.args, node.kwargs), example)
+    mode = _tensors([example(node), arguments])[0].fake_mode
+    unbacked = mode.shape_env.ignore_fresh_unbacked_symbols() if mode.shape_env else nullcontext()
+    recorder = _Recorder()
+    try:
+        with torch.no_grad(), mode, unbacked, recorder:
+            if node.op == "call_method":
+                step.result = getattr(arguments[0], node.target)(*arguments[1:], **keywords)
+            else:
+                step.result = node.target(*arguments, **keywords)
+    except ChangesLayout:
+        raise
+    except Exception as error:
+        # Any function may stand in a graph. One that cannot be watched is still run, as it is and where it is.
+        step.refusal = f"it cannot be traced: {error}"
+        step.is_barrier = True
+    step.calls = recorder.calls
+
+
+def _check_translation(step: Step) -> None:
+    result, expected = step.result, example(step.node)
+    if step.node.target is operator.setitem:
+        raise Untranslatable("it is an assignment")
+    for call in step.calls:
+        _table.find(call.op)
+    if not isinstance(result, Tensor):
+        raise Untranslatable("it has no single result")
+    for tensor in _tensors([(call.arguments, call.result) for call in step.calls] + [result]):
+        if tensor.device.type != "cpu":
+            raise Untranslatable(f"it runs on {tensor.device}")
+    if result.dtype != expected.dtype:
+        raise Untranslatable("autocast changes its dtype")
+    if step.node.kwargs.get("requires_grad"):
+        raise Untranslatable("it makes a leaf of autograd")
+    if not step.has_only(Kind.VIEW) and not is_contiguous_or_false(expected):
+        raise Untranslatable("its result is not contiguous, as a region's would be")
+    b = Builder()
+    step.translate(b, lambda node: b.input(node, example(node)))
+
+
+def _tensors(tree: object) -> list[Any]:
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]

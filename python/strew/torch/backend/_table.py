@@ -1,0 +1,505 @@
+"""How each ATen op is spelled in strew, with PyTorch's rules for dtypes, ties and indices.
+
+A rule takes the builder, the type of the result, and the op's own arguments with values in place of tensors.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import partial
+from typing import TypeVar
+
+import torch
+from torch import SymFloat, SymInt
+from torch._ops import OpOverload
+
+from strew.torch.backend._builder import Builder, Number, Operand, Type, Untranslatable, Value
+
+aten = torch.ops.aten
+
+
+class Kind(Enum):
+    FILL = auto()
+    """Reads no element of its operands."""
+    VIEW = auto()
+    ARITHMETIC = auto()
+    GATHER = auto()
+    SCATTER = auto()
+
+
+@dataclass(frozen=True)
+class Rule:
+    kind: Kind
+    translate: Callable[..., Value]
+
+
+_RULES: dict[OpOverload, Rule] = {}
+_Translate = TypeVar("_Translate", bound=Callable[..., Value])
+
+
+def find(op: OpOverload) -> Rule:
+    """An op that works in place has the rule of its pure twin."""
+    if op not in _RULES:
+        raise Untranslatable(f"{op} has no translation")
+    return _RULES[op]
+
+
+def _rule(kind: Kind, *ops: OpOverload) -> Callable[[_Translate], _Translate]:
+    def register(translate: _Translate) -> _Translate:
+        for op in ops:
+            _RULES[op] = Rule(kind, translate)
+            in_place = getattr(aten, f"{op.overloadpacket.__name__}_", None)
+            if kind != Kind.VIEW and hasattr(in_place, op._overloadname):
+                _RULES[getattr(in_place, op._overloadname)] = Rule(kind, translate)
+        return translate
+
+    return register
+
+
+def _require(condition: bool, otherwise: str) -> None:
+    if not condition:
+        raise Untranslatable(otherwise)
+
+
+def _axis(dim: int, value: Value) -> int:
+    _require(value.rank > 0, "its operand has no axis")
+    _require(isinstance(dim, int), "its axis is not a constant")
+    return dim % value.rank
+
+
+def _is(number: object, expected: float) -> bool:
+    return isinstance(number, int | float) and number == expected
+
+
+# Gathers
+
+
+@_rule(Kind.GATHER, aten.index_select.default)
+def _index_select(b: Builder, result: Type, table: Value, dim: int, index: Value) -> Value:
+    _require(index.rank == 1, "its index is not a vector")
+    return _take(b, "Gather", result, table, _axis(dim, table), index)
+
+
+@_rule(Kind.GATHER, aten.gather.default)
+def _gather(b: Builder, result: Type, table: Value, dim: int, index: Value, sparse_grad: bool = False) -> Value:
+    _require(not sparse_grad, "its gradient is sparse")
+    axis = _axis(dim, table)
+    vector = _as_vector(b, index, axis)
+    if vector and _agree_off_axis(table, index, axis):
+        return _take(b, "Gather", result, table, axis, vector)
+    return _take(b, "GatherElements", result, table, axis, index)
+
+
+@_rule(Kind.GATHER, aten.embedding.default)
+def _embedding(
+    b: Builder, result: Type, table: Value, index: Value, padding: int = -1, by_frequency: bool = False, sparse: bool = False
+) -> Value:
+    _require(_is(padding, -1) and not by_frequency and not sparse, "its gradient has a rule of its own")
+    return _take(b, "Gather", result, table, 0, index)
+
+
+@_rule(Kind.GATHER, aten.index.Tensor)
+def _index(b: Builder, result: Type, table: Value, indices: Sequence[Value | None]) -> Value:
+    axis, index = _only_index(indices)
+    return b.add("Gather", [table, index], result, axis=axis)
+
+
+def _take(b: Builder, op: str, result: Type, table: Value, axis: int, index: Value) -> Value:
+    """A gather for which a negative index is an error."""
+    size = b.cast(b.reshape(b.integers([table.shape[axis]]), ()), index.dtype)
+    index = b.where(b.compare("Less", index, 0), b.apply("Sub", index, size), index)
+    return b.add(op, [table, index], result, axis=axis)
+
+
+def _only_index(indices: Sequence[Value | None]) -> tuple[int, Value]:
+    given = [(axis, index) for axis, index in enumerate(indices) if index]
+    _require(len(given) == 1, "it indexes several axes")
+    _require(given[0][1].dtype in (torch.int32, torch.int64), "its index is a mask")
+    return given[0]
+
+
+def _as_vector(b: Builder, index: Value, axis: int) -> Value | None:
+    """The index as a vector, if it only repeats one along the other axes."""
+    stored = index.before_expand or index
+    shape = (1,) * (index.rank - stored.rank) + stored.shape
+    if shape != tuple(size if at == axis else 1 for at, size in enumerate(index.shape)):
+        return None
+    return b.reshape(stored, (index.shape[axis],))
+
+
+def _agree_off_axis(left: Value, right: Value, axis: int) -> bool:
+    return left.shape[:axis] == right.shape[:axis] and left.shape[axis + 1 :] == right.shape[axis + 1 :]
+
+
+# Scatters
+
+
+@dataclass(frozen=True)
+class _Scatter:
+    """Where the updates of a scatter go."""
+
+    b: Builder
+    axis: int
+    index: Value
+
+    def reduce(self, initial: Value, updates: Value, reduction: str, include_initial: bool) -> Value:
+        _require(updates.dtype != torch.bool, "it reduces truth values")
+        _require(updates.rank == initial.rank, "its updates have no axis")
+        result = self._add(initial, updates, reduction, include_initial)
+        if reduction in ("amax", "amin") and not include_initial and updates.dtype.is_floating_point:
+            return self._tie_with_initial(result, initial, updates, reduction)
+        return result
+
+    def _add(self, initial: Value, updates: Value, reduction: str, include_initial: bool) -> Value:
+        b = self.b
+        is_vector = self.index.rank == 1 and self.index.shape[0] == updates.shape[self.axis]
+        add = partial(b.add, "ScatterReduce", result=initial, axis=self.axis, reduction=reduction, ties="split")
+        size = initial.shape[self.axis]
+        initial_counts = not initial.is_zero or (include_initial and reduction != "sum") or reduction == "prod"
+        if initial_counts or not is_vector or size == 0 or not _agree_off_axis(initial, updates, self.axis):
+            return add([updates, self.index, initial], include_initial=include_initial, enable_index_broadcast=is_vector)
+        return add([updates, self.index], axis_size=b.bind(size))
+
+    def _tie_with_initial(self, extremum: Value, initial: Value, updates: Value, reduction: str) -> Value:
+        """PyTorch counts an initial value that equals the extremum as a tie even where it was left out, and drops its share."""
+        b = self.b
+        loser = -math.inf if reduction == "amax" else math.inf
+        fixed = initial if initial.is_zero else b.detach(initial)
+        rival = b.where(b.compare("Equal", fixed, extremum), fixed, b.cast(loser, initial.dtype))
+        through_updates = b.shortcut(extremum, self._add(rival, updates, reduction, include_initial=True))
+        if initial.is_zero:
+            return through_updates
+        unreached = self._add(initial, b.fill(0, updates), "sum", include_initial=False)
+        return b.shortcut(extremum, b.apply("Add", through_updates, unreached))
+
+
+@_rule(Kind.SCATTER, aten.scatter_reduce.two)
+def _scatter_reduce(
+    b: Builder, result: Type, initial: Value, dim: int, index: Value, updates: Value, reduce: str, include_self: bool = True
+) -> Value:
+    axis = _axis(dim, initial)
+    _require(index.rank == initial.rank, "its index has no axis")
+    vector = _as_vector(b, index, axis) if index.shape == updates.shape else None
+    reduction = {"max": "amax", "min": "amin"}.get(reduce, reduce)
+    return _Scatter(b, axis, vector or index).reduce(initial, updates, reduction, include_self)
+
+
+_rule(Kind.SCATTER, aten.scatter_add.default)(partial(_scatter_reduce, reduce="sum"))
+
+
+@_rule(Kind.SCATTER, aten.index_reduce.default)
+def _index_reduce(
+    b: Builder, result: Type, initial: Value, dim: int, index: Value, updates: Value, reduce: str, include_self: bool = True
+) -> Value:
+    axis = _axis(dim, initial)
+    is_slices = index.shape == updates.shape[axis : axis + 1] and _agree_off_axis(initial, updates, axis)
+    _require(is_slices, "it has not one index for each slice")
+    return _Scatter(b, axis, index).reduce(initial, updates, reduce, include_self)
+
+
+@_rule(Kind.SCATTER, aten.index_add.default)
+def _index_add(b: Builder, result: Type, initial: Value, dim: int, index: Value, updates: Value, alpha: Number = 1) -> Value:
+    scaled = updates if _is(alpha, 1) else b.apply("Mul", updates, alpha)
+    return _index_reduce(b, result, initial, dim, index, scaled, "sum")
+
+
+@_rule(Kind.SCATTER, aten.index_put.default)
+def _index_put(
+    b: Builder, result: Type, initial: Value, indices: Sequence[Value | None], updates: Value, accumulate: bool = False
+) -> Value:
+    _require(accumulate, "it overwrites, and PyTorch gives a gradient to overwritten updates too")
+    axis, index = _only_index(indices)
+    _require(axis == 0, "it does not index the first axis")
+    tuples = b.reshape(index, (*index.shape, 1))
+    updates = b.expand(updates, (*index.shape, *initial.shape[1:]))
+    return b.add("ScatterND", [initial, tuples, updates], result, reduction="sum")
+
+
+# Fills
+
+
+@_rule(Kind.FILL, aten.zeros.default, aten.new_zeros.default, aten.zeros_like.default, aten.new_empty.default)
+def _zeros(b: Builder, result: Type, *_: object, **__: object) -> Value:
+    return b.fill(0, result)
+
+
+@_rule(Kind.FILL, aten.ones.default, aten.new_ones.default, aten.ones_like.default)
+def _ones(b: Builder, result: Type, *_: object, **__: object) -> Value:
+    return b.fill(1, result)
+
+
+@_rule(Kind.FILL, aten.full.default, aten.new_full.default, aten.full_like.default, aten.scalar_tensor.default)
+def _full(b: Builder, result: Type, *arguments: Number, **_: object) -> Value:
+    return b.fill(arguments[-1], result)
+
+
+# Views. Those that cut the first axis, as `edge_index[0]` does, cost PyTorch nothing and would cost strew a copy.
+
+
+@_rule(Kind.VIEW, aten.view.default, aten._unsafe_view.default, aten.alias.default, aten.unsqueeze.default)
+@_rule(Kind.VIEW, aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims)
+def _reshape(b: Builder, result: Type, x: Value, *_: object) -> Value:
+    return b.reshape(x, result.shape)
+
+
+@_rule(Kind.VIEW, aten.expand.default)
+def _expand(b: Builder, result: Type, x: Value, *_: object, **__: object) -> Value:
+    return b.expand(x, result.shape)
+
+
+@_rule(Kind.VIEW, aten.detach.default)
+def _detach(b: Builder, result: Type, x: Value) -> Value:
+    return b.detach(x)
+
+
+@_rule(Kind.VIEW, aten.slice.Tensor)
+def _slice(
+    b: Builder, result: Type, x: Value, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
+) -> Value:
+    if result.shape == x.shape:
+        return x
+    axis = _feature_axis(dim, x)
+    size = x.shape[axis]
+    if not isinstance(size, int) or any(isinstance(bound, SymInt) for bound in (start, end, step)):
+        raise Untranslatable("its bounds are not constants")
+    start, end, step = slice(start, end, step).indices(size)
+    bounds = [b.integers([bound]) for bound in (start, end, axis, step)]
+    return b.add("Slice", [x, *bounds], result)
+
+
+@_rule(Kind.VIEW, aten.select.int)
+def _select(b: Builder, result: Type, x: Value, dim: int, position: int) -> Value:
+    _require(isinstance(position, int), "its position is not a constant")
+    axis = _feature_axis(dim, x)
+    thin = Type(x.dtype, (*x.shape[:axis], 1, *x.shape[axis + 1 :]))
+    return b.reshape(_slice(b, thin, x, axis, position, position + 1 or None), result.shape)
+
+
+def _feature_axis(dim: int, x: Value) -> int:
+    axis = _axis(dim, x)
+    _require(axis > 0 and x.dtype.is_floating_point, "it does not work along an axis of features")
+    return axis
+
+
+# Copies
+
+
+@_rule(Kind.ARITHMETIC, aten.clone.default, aten._to_copy.default)
+def _copy(b: Builder, result: Type, x: Value, **_: object) -> Value:
+    return b.cast(x, result.dtype)
+
+
+@_rule(Kind.ARITHMETIC, aten.cat.default)
+def _cat(b: Builder, result: Type, parts: Sequence[Value], dim: int = 0) -> Value:
+    _require(all(part.rank == len(result.shape) for part in parts), "its operands differ in rank")
+    parts = [b.cast(part, result.dtype) for part in parts]
+    axis = _feature_axis(dim, parts[0])
+    _require(isinstance(result.shape[axis], int), "its width is not a constant")
+    return b.add("Concat", parts, result, axis=axis)
+
+
+# Arithmetic
+
+
+def _wide(dtype: torch.dtype) -> torch.dtype:
+    """The dtype in which PyTorch computes a result."""
+    _require(dtype != torch.bool, "it computes with truth values")
+    return torch.float32 if dtype in (torch.float16, torch.bfloat16) else dtype
+
+
+def _formula(*ops: OpOverload) -> Callable[[_Translate], _Translate]:
+    """Registers an elementwise formula of the builder and the arguments, the first of them in the dtype to compute in."""
+
+    def register(formula: _Translate) -> _Translate:
+        @_rule(Kind.ARITHMETIC, *ops)
+        def translate(b: Builder, result: Type, x: Operand, *arguments: object, **keywords: object) -> Value:
+            return b.cast(formula(b, b.cast(x, _wide(result.dtype)), *arguments, **keywords), result.dtype)
+
+        return formula
+
+    return register
+
+
+def _same_op(name: str, b: Builder, *operands: Operand) -> Value:
+    return b.apply(name, *operands)
+
+
+for _name, _ops in {
+    "Abs": [aten.abs.default],
+    "Div": [aten.div.Tensor, aten.div.Scalar],
+    "Exp": [aten.exp.default],
+    "Log": [aten.log.default],
+    "Max": [aten.maximum.default],
+    "Min": [aten.minimum.default],
+    "Mul": [aten.mul.Tensor, aten.mul.Scalar],
+    "Neg": [aten.neg.default],
+    "Relu": [aten.relu.default],
+    "Sigmoid": [aten.sigmoid.default],
+    "Sqrt": [aten.sqrt.default],
+    "Tanh": [aten.tanh.default],
+}.items():
+    _formula(*_ops)(partial(_same_op, _name))
+
+
+def _scaled(b: Builder, operand: Operand, factor: Number, dtype: torch.dtype) -> Value:
+    value = b.cast(operand, dtype)
+    return value if _is(factor, 1) else b.apply("Mul", value, factor)
+
+
+@_formula(aten.add.Tensor, aten.add.Scalar)
+def _add(b: Builder, x: Value, other: Operand, alpha: Number = 1) -> Value:
+    return b.apply("Add", x, _scaled(b, other, alpha, x.dtype))
+
+
+@_formula(aten.sub.Tensor, aten.sub.Scalar)
+def _sub(b: Builder, x: Value, other: Operand, alpha: Number = 1) -> Value:
+    return b.apply("Sub", x, _scaled(b, other, alpha, x.dtype))
+
+
+@_formula(aten.rsub.Tensor, aten.rsub.Scalar)
+def _rsub(b: Builder, x: Value, other: Operand, alpha: Number = 1) -> Value:
+    return b.apply("Sub", other, _scaled(b, x, alpha, x.dtype))
+
+
+@_formula(aten.reciprocal.default)
+def _reciprocal(b: Builder, x: Value) -> Value:
+    return b.apply("Div", 1, x)
+
+
+@_formula(aten.rsqrt.default)
+def _rsqrt(b: Builder, x: Value) -> Value:
+    return _reciprocal(b, b.apply("Sqrt", x))
+
+
+@_formula(aten.pow.Tensor_Scalar, aten.pow_.Scalar, aten.pow.Tensor_Tensor)
+def _pow(b: Builder, x: Value, exponent: Operand) -> Value:
+    _require(x.dtype.is_floating_point, "it raises integers to a power")
+    if _is(exponent, 2):
+        return b.apply("Mul", x, x)
+    if _is(exponent, 0.5):
+        return b.apply("Sqrt", x)
+    if _is(exponent, -0.5):
+        return _rsqrt(b, x)
+    if _is(exponent, -1):
+        return _reciprocal(b, x)
+    return b.apply("Pow", x, exponent)
+
+
+@_formula(aten.clamp.default, aten.clamp_min.default)
+def _clamp(b: Builder, x: Value, low: "Number | None" = None, high: "Number | None" = None) -> Value:
+    """PyTorch gives no gradient on a bound, where Clip does."""
+    if low is not None:
+        x = b.where(b.compare("LessOrEqual", x, low), low, x)
+    if high is not None:
+        x = b.where(b.compare("GreaterOrEqual", x, high), high, x)
+    return x
+
+
+@_formula(aten.clamp_max.default)
+def _clamp_max(b: Builder, x: Value, high: Number) -> Value:
+    return _clamp(b, x, None, high)
+
+
+@_formula(aten.hardtanh.default)
+def _hardtanh(b: Builder, x: Value, low: Number = -1, high: Number = 1) -> Value:
+    return _clamp(b, x, low, high)
+
+
+@_formula(aten.leaky_relu.default)
+def _leaky_relu(b: Builder, x: Value, slope: Number = 0.01) -> Value:
+    return b.where(b.compare("Greater", x, 0), x, b.apply("Mul", x, slope))
+
+
+@_formula(aten.elu.default)
+def _elu(b: Builder, x: Value, alpha: Number = 1, scale: Number = 1, input_scale: Number = 1) -> Value:
+    _require(isinstance(alpha, int | float) and _is(input_scale, 1), "its curve is not a constant one")
+    return _scaled(b, b.apply("Elu", x, alpha=alpha), scale, x.dtype)
+
+
+@_formula(aten.silu.default)
+def _silu(b: Builder, x: Value) -> Value:
+    return b.apply("Mul", x, b.apply("Sigmoid", x))
+
+
+# Comparisons and choices
+
+
+def _comparison(name: str, b: Builder, result: Type, x: Value, other: Operand) -> Value:
+    common = torch.result_type(_stand_in(x), _stand_in(other))
+    return b.cast(b.compare(name, b.cast(x, common), other), result.dtype)
+
+
+def _stand_in(operand: Operand) -> object:
+    """Something that promotes as the operand does."""
+    if isinstance(operand, Value):
+        return torch.empty([0] * operand.rank, dtype=operand.dtype, device="meta")
+    if isinstance(operand, SymInt | SymFloat):
+        return 0 if isinstance(operand, SymInt) else 0.0
+    return operand
+
+
+for _name, _packet in {
+    "Equal": aten.eq,
+    "Greater": aten.gt,
+    "GreaterOrEqual": aten.ge,
+    "Less": aten.lt,
+    "LessOrEqual": aten.le,
+}.items():
+    _rule(Kind.ARITHMETIC, _packet.Tensor, _packet.Scalar)(partial(_comparison, _name))
+
+
+@_rule(Kind.ARITHMETIC, aten.ne.Tensor, aten.ne.Scalar)
+def _not_equal(b: Builder, result: Type, x: Value, other: Operand) -> Value:
+    return _logic("Not", b, result, _comparison("Equal", b, result, x, other))
+
+
+def _logic(name: str, b: Builder, result: Type, *operands: Value) -> Value:
+    _require(all(operand.dtype == torch.bool for operand in operands), "its operands are not truth values")
+    return b.apply(name, *operands)
+
+
+_rule(Kind.ARITHMETIC, aten.logical_and.default, aten.bitwise_and.Tensor)(partial(_logic, "And"))
+_rule(Kind.ARITHMETIC, aten.logical_or.default, aten.bitwise_or.Tensor)(partial(_logic, "Or"))
+_rule(Kind.ARITHMETIC, aten.logical_not.default, aten.bitwise_not.default)(partial(_logic, "Not"))
+
+
+@_rule(Kind.ARITHMETIC, aten.where.self)
+def _where(b: Builder, result: Type, condition: Value, chosen: Operand, otherwise: Value) -> Value:
+    return b.where(b.cast(condition, torch.bool), chosen, b.cast(otherwise, result.dtype))
+
+
+@_rule(Kind.ARITHMETIC, aten.masked_fill.Scalar, aten.masked_fill.Tensor)
+def _masked_fill(b: Builder, result: Type, x: Value, mask: Value, filler: Operand) -> Value:
+    return _where(b, result, mask, filler, x)
+
+
+# Reductions within a row
+
+
+def _reduction(
+    name: str, b: Builder, result: Type, x: Value, dims: Sequence[int] | None = None, keepdim: bool = False, **_: object
+) -> Value:
+    axes = [_axis(dim, x) for dim in dims or [0]]
+    _require(0 not in axes, "it reduces the first axis")
+    wide = Type(_wide(result.dtype), result.shape)
+    return b.cast(b.add(name, [b.cast(x, wide.dtype), b.integers(axes)], wide, keepdims=keepdim), result.dtype)
+
+
+_rule(Kind.ARITHMETIC, aten.sum.dim_IntList)(partial(_reduction, "ReduceSum"))
+_rule(Kind.ARITHMETIC, aten.mean.dim)(partial(_reduction, "ReduceMean"))
+_rule(Kind.ARITHMETIC, aten.amax.default)(partial(_reduction, "ReduceMax"))
+_rule(Kind.ARITHMETIC, aten.amin.default)(partial(_reduction, "ReduceMin"))
+
+
+@_rule(Kind.ARITHMETIC, aten.linalg_vector_norm.default)
+def _norm(
+    b: Builder, result: Type, x: Value, order: Number = 2, dims: Sequence[int] | None = None, keepdim: bool = False, **_: object
+) -> Value:
+    _require(_is(order, 2), "it is not the Euclidean norm")
+    x = b.cast(x, _wide(result.dtype))
+    squares = _reduction("ReduceSum", b, Type(x.dtype, result.shape), b.apply("Mul", x, x), dims, keepdim)
+    # PyTorch's gradient at the origin is 0, so the root's must not be taken there.
+    at_origin = b.compare("Equal", squares, 0)
+    length = b.apply("Sqrt", b.where(at_origin, 1, squares))
+    return b.cast(b.where(at_origin, 0, length), result.dtype)

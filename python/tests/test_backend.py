@@ -1,0 +1,274 @@
+"""What surrounds a region behaves as in eager mode, and `explain` tells what was done."""
+
+import copy
+
+import pytest
+import torch
+from backend_support import Compiled, assert_same_training
+from torch import nn
+from torch._dynamo.utils import counters
+from torch.utils.checkpoint import checkpoint
+
+import strew
+from strew.torch.backend import explain
+
+NODES, EDGES, WIDTH = 6, 20, 16
+
+
+def inputs(nodes=NODES, edges=EDGES):
+    torch.manual_seed(0)
+    return [torch.randn(nodes, WIDTH, requires_grad=True), *torch.randint(nodes, (2, edges))]
+
+
+def aggregate(messages, target, like):
+    return torch.zeros_like(like).index_add_(0, target, messages)
+
+
+def neighbours(x, source, target):
+    return aggregate(x.index_select(0, source) * x.index_select(0, target), target, x)
+
+
+def check(model, arguments=None, **options):
+    compiled = Compiled(model, **options)
+    assert_same_training(model, compiled, arguments or inputs())
+    assert compiled.explanation.taken
+    return compiled
+
+
+def test_the_back_end_is_found_by_its_name():
+    assert_same_training(neighbours, torch.compile(neighbours, backend="strew"), inputs())
+
+
+def test_a_model_without_scatters_is_unchanged():
+    model = nn.Sequential(nn.Linear(WIDTH, 8), nn.BatchNorm1d(8), nn.ReLU(inplace=True), nn.Dropout(), nn.Linear(8, 2))
+    compiled = Compiled(model)
+    assert_same_training(model, compiled, inputs()[:1], rtol=0, atol=0)
+    assert str(compiled.explanation) == "regions: 0 taken, 0 left"
+
+
+def test_no_row_for_each_edge_is_kept():
+    compiled = Compiled(neighbours)
+    arguments = inputs()
+    compiled(*arguments)
+    shapes = set()
+    with torch.autograd.graph.saved_tensors_hooks(lambda tensor: shapes.add(tuple(tensor.shape)), lambda _: None):
+        compiled(*arguments)
+    assert shapes == {(NODES, WIDTH), (EDGES,)}
+
+
+def test_new_sizes_compile_nothing():
+    def layer(x, source, target):
+        kept = source != target
+        source, target = source[kept], target[kept]
+        messages = x[source] * x[target]
+        return aggregate(messages.view(-1, 2, WIDTH // 2).flatten(1), target, x) / (messages.size(0) + x.size(0))
+
+    compiled = check(layer, dynamic=True, fullgraph=True)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        for nodes, edges in [(9, 31), (40, 7), (2, 2)]:
+            assert_same_training(layer, compiled, inputs(nodes, edges))
+    assert len(compiled.explanation.taken) == 1
+
+
+def test_a_number_that_changes_is_an_input():
+    def layer(x, source, target, scale):
+        return aggregate(x[source] * scale, target, x)
+
+    compiled = check(layer, [*inputs(), 0.5], dynamic=True)
+    assert_same_training(layer, compiled, [*inputs(), 0.25])
+
+
+def residual_in_place(x, source, target):
+    x = x * 2
+    x += neighbours(x, source, target)
+    x += neighbours(x, source, target).cos()
+    return x
+
+
+def overwritten_after_the_gather(x, source, target):
+    table = x + 1
+    messages = table[source]
+    table.fill_(7)
+    return aggregate(messages, target, x) + table
+
+
+def overwritten_through_a_view(x, source, target):
+    table = x + 1
+    messages = table[source] * table[target]
+    table[0] = 0
+    result = aggregate(messages, target, x)
+    row = result[1]
+    result += table
+    return result, row
+
+
+def index_overwritten(x, source, target):
+    index = source.clone()
+    first = x.detach()[index]
+    index.copy_(target)
+    return aggregate(first * x[index], target, x)
+
+
+def result_overwritten_by_pytorch(x, source, target):
+    result = neighbours(x, source, target)
+    before = result[source]
+    result.cos_()
+    return aggregate(before, target, x) + result
+
+
+def layout_changed_in_place(x, source, target):
+    result = neighbours(x, source, target)
+    torch._dynamo.graph_break()
+    return aggregate(result[source], target, x).unsqueeze_(0)
+
+
+def partly_without_gradient(x, source, target):
+    messages = x[source]
+    with torch.no_grad():
+        scale = neighbours(x, source, target)
+        messages_seen = messages * 2
+    return aggregate(messages * messages_seen, target, x) * scale
+
+
+class ReversedGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return -gradient
+
+
+def with_a_custom_function(x, source, target):
+    return aggregate(ReversedGradient.apply(x[source] * x[target]), target, x)
+
+
+def with_a_checkpoint(x, source, target):
+    return neighbours(checkpoint(neighbours, x, source, target, use_reentrant=False), source, target)
+
+
+def with_dropout(x, source, target):
+    messages = x[source]
+    weights = nn.functional.dropout((messages * x[target]).sum(1, keepdim=True))
+    return aggregate(messages * weights, target, x) + torch.rand(WIDTH)
+
+
+def with_transposes(x, source, target):
+    return (neighbours(x, source, target).t() + 1).t().view(-1)
+
+
+def with_equal_results(x, source, target):
+    result = neighbours(x, source, target)
+    copied = result.clone()
+    torch._dynamo.graph_break()
+    return result.add_(1), copied
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        *(residual_in_place, overwritten_after_the_gather, overwritten_through_a_view, index_overwritten),
+        *(result_overwritten_by_pytorch, layout_changed_in_place, partly_without_gradient, with_a_custom_function),
+        *(with_a_checkpoint, with_dropout, with_transposes, with_equal_results),
+    ],
+)
+def test_as_in_eager_mode(model):
+    check(model)
+
+
+def test_an_input_is_updated_in_place():
+    def accumulate(total, x, source, target):
+        before = neighbours(total, source, target)
+        total.index_add_(0, target, x[source])
+        return before + neighbours(total, source, target)
+
+    x, source, target = inputs()
+    totals = [torch.ones(NODES, WIDTH), torch.ones(NODES, WIDTH)]
+    expected = accumulate(totals[0], x.detach(), source, target)
+    torch.testing.assert_close(Compiled(accumulate)(totals[1], x.detach(), source, target), expected)
+    torch.testing.assert_close(totals[1], totals[0])
+
+
+class Layer(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(WIDTH, WIDTH)
+        self.norm = nn.BatchNorm1d(WIDTH)
+
+    def forward(self, x, source, target):
+        return self.norm(neighbours(self.linear(x), source, target) + x)
+
+
+def test_running_statistics_are_updated_once():
+    model = Layer()
+    twin = copy.deepcopy(model)
+    model(*inputs())
+    Compiled(twin)(*inputs())
+    torch.testing.assert_close(twin.state_dict(), model.state_dict())
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_without_gradients(mode):
+    with mode():
+        check(Layer())
+
+
+def test_under_autocast():
+    model = Layer()
+
+    def inside(x, source, target):
+        with torch.autocast("cpu"):
+            return model(x, source, target)
+
+    with torch.autocast("cpu"):
+        outer = Compiled(model)
+        assert_same_training(model, outer, inputs(), rtol=0.05, atol=0.1)
+    inner = Compiled(inside)
+    assert_same_training(inside, inner, inputs(), rtol=0.05, atol=0.1)
+    assert outer.explanation.taken
+    assert inner.explanation.taken
+
+
+def test_a_whole_training_step_can_be_compiled():
+    def step(x, source, target):
+        neighbours(x, source, target).square().sum().backward()
+
+    expected, actual = inputs(), inputs()
+    step(*expected)
+    compiled = Compiled(step)
+    counters.clear()
+    compiled(*actual)
+    assert len(counters["graph_break"]) == 1
+    torch.testing.assert_close(actual[0].grad, expected[0].grad)
+    assert len(compiled.explanation.taken) == 1
+
+
+@pytest.mark.parametrize("bad", [-1, NODES])
+@pytest.mark.parametrize("position", [1, 2])
+def test_a_bad_index_raises(position, bad):
+    def layer(x, source, target):
+        return aggregate(x.index_select(0, source), target, x)
+
+    arguments = inputs()
+    arguments[position][3] = bad
+    with pytest.raises(strew.Error) as caught:
+        Compiled(layer)(*arguments)
+    assert caught.value.code == "index_out_of_range"
+    assert isinstance(caught.value, IndexError)
+    assert isinstance(caught.value, RuntimeError)
+
+
+def test_explain_tells_what_was_taken_and_left():
+    def layer(x, source, target):
+        overwritten = x.scatter(0, source[:2].view(1, 2), 0.0)
+        return neighbours(overwritten, source, target) @ x.detach()[source].t()
+
+    for _ in range(2):
+        explanation = explain(layer, *inputs())
+        (taken,) = explanation.taken
+        assert taken.ops == ["index_select", "index_select", "mul", "index_add_"]
+        assert taken.place.startswith("test_backend.py:")
+        assert [str(output) for output in taken.graph.outputs.values()] == [f"f32[{NODES}, {WIDTH}]"]
+        assert [left.ops for left in explanation.left] == [["scatter"], ["index"]]
+        assert "aten.scatter.value has no translation" in str(explanation)

@@ -1,0 +1,120 @@
+"""Each entry of the translation table, inside a region, against eager mode."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from backend_support import Compiled, assert_same_training
+
+NODES, EDGES, WIDTH = 5, 14, 4
+
+
+def small_integers(*shape, dtype=torch.float64):
+    """Full of ties, zeros and values on a bound."""
+    return torch.randint(-2, 3, shape).to(dtype).requires_grad_(dtype.is_floating_point)
+
+
+def graph():
+    torch.manual_seed(0)
+    # No edge reaches the last node.
+    return torch.randint(NODES, (EDGES,)), torch.randint(NODES - 1, (EDGES,))
+
+
+def spread(index, like):
+    return index.view(-1, 1).expand_as(like)
+
+
+def check_all_taken(function, inputs, **tolerances):
+    compiled = Compiled(function, fullgraph=True)
+    assert_same_training(function, compiled, inputs, **tolerances)
+    assert not compiled.explanation.left
+    return compiled.explanation.taken
+
+
+MESSAGES = {
+    "add": lambda a, b: torch.add(a, b, alpha=3) + 1,
+    "sub": lambda a, b: torch.sub(a, b, alpha=0.5) - 2,
+    "rsub": lambda a, b: 1 - a,
+    "mul": lambda a, b: a * b[:, :1] * 2,
+    "div": lambda a, b: a / (b + 3) / 7,
+    "reciprocal": lambda a, b: 2 / (a + 3),
+    "unary": lambda a, b: (-a).abs().exp().log().tanh() + b.sigmoid(),
+    "roots": lambda a, b: (a + 3).sqrt() + (b + 3).rsqrt(),
+    "powers": lambda a, b: a**2 + a**3 + (b + 3) ** 0.5 + (b + 3) ** -0.5 + (b + 3) ** -1 + (b + 3) ** a,
+    "extrema": lambda a, b: torch.maximum(a, b) + 2 * torch.minimum(a, b),
+    "clamp": lambda a, b: a.clamp(-1, 1) + b.clamp(max=1) + a.clamp_min(0) + b.clamp_max(0) + a.clamp(1, 0),
+    "relu": lambda a, b: a.relu() + F.leaky_relu(b, 0.3) + F.hardtanh(a) + F.relu6(b),
+    "curves": lambda a, b: F.elu(a, 2.0) + F.selu(b) + F.silu(a),
+    "comparisons": lambda a, b: a * (a < b) + b * (a <= 0.5) + a * (a > b) * 2 + b * (a >= 1) + (a == b) + (a != 0),
+    "logic": lambda a, b: torch.where(((a > 0) & (b > 0)) | ~(a > -2), a, b),
+    "masked_fill": lambda a, b: a.masked_fill(b > 0, 5) + torch.where(a > 0, b, 0.5),
+    "detach": lambda a, b: a * (a + b).detach(),
+    "casts": lambda a, b: a.float().double() + b.long() + a.clone(),
+    "fills": lambda a, b: a * torch.full_like(a, 3) + torch.ones_like(b) + b.new_zeros(1),
+    "sums": lambda a, b: a * b.sum(1, keepdim=True) + a.mean(-1).unsqueeze(1),
+    "row extrema": lambda a, b: a * b.amax(1, keepdim=True) + a.amin(1, keepdim=True),
+    "norm": lambda a, b: a * (a[:, :1] * b).norm(dim=1, keepdim=True),
+    "heads": lambda a, b: (a.view(-1, 2, 2) * b.view(-1, 2, 2).sum(-1, keepdim=True)).flatten(1),
+    "columns": lambda a, b: torch.cat([a[:, 1::2], b[:, -1].unsqueeze(-1), b[:, 0, None]], 1),
+    "in place": lambda a, b: a.mul(2).add_(b).pow_(2).masked_fill_(b == 0, 1).relu_(),
+}
+
+
+@pytest.mark.parametrize("name", MESSAGES)
+def test_messages(name):
+    def layer(x, source, target):
+        return torch.zeros_like(x).index_add(0, target, MESSAGES[name](x[source], x[target]))
+
+    source, target = graph()
+    taken = check_all_taken(layer, [small_integers(NODES, WIDTH), source, target])
+    assert len(taken) == 1
+
+
+@pytest.mark.parametrize("include_self", [False, True])
+@pytest.mark.parametrize("reduction", ["sum", "prod", "mean", "amax", "amin"])
+def test_reductions(reduction, include_self):
+    def layer(initial, updates, vector, elements):
+        options = {"reduce": reduction, "include_self": include_self}
+        return (
+            initial.scatter_reduce(0, spread(vector, updates), updates, **options),
+            initial.new_zeros(NODES, WIDTH).scatter_reduce_(0, spread(vector, updates), updates, **options),
+            initial.scatter_reduce(0, elements, updates, **options),
+        )
+
+    _, target = graph()
+    elements = torch.randint(NODES, (EDGES, WIDTH))
+    check_all_taken(layer, [small_integers(NODES, WIDTH), small_integers(EDGES, WIDTH), target, elements])
+
+
+INDEXING = {
+    "index_select on a later axis": lambda x, i, j: x.index_select(1, j % WIDTH),
+    "negative index": lambda x, i, j: x[i - NODES] * x[:, j % WIDTH - WIDTH].sum(),
+    "index of two axes": lambda x, i, j: x[i.view(2, -1)],
+    "int32 index": lambda x, i, j: x.index_select(0, i.int()),
+    "gather of rows": lambda x, i, j: x.gather(0, i.view(-1, 1).expand(-1, WIDTH)),
+    "gather of a corner": lambda x, i, j: x.gather(0, i.view(-1, 2)),
+    "gather of repeated corners": lambda x, i, j: x.gather(0, i.view(-1, 1).expand(-1, 2)),
+    "embedding": lambda x, i, j: F.embedding(i.view(2, -1), x),
+    "index_add with alpha": lambda x, i, j: x.index_add(0, j, x[i], alpha=2),
+    "index_add on a later axis": lambda x, i, j: x.index_add(1, j % WIDTH, x[:, i % WIDTH]),
+    "index_reduce": lambda x, i, j: x.index_reduce(0, j, x[i], "amax", include_self=False),
+    "index_put": lambda x, i, j: x.index_put((j - NODES,), x[i], accumulate=True),
+    "index_put of one row": lambda x, i, j: x.index_put((j,), x[0], accumulate=True),
+    "scatter of a short index": lambda x, i, j: x.detach().scatter_add(0, j[:6].view(3, 2), x.detach()),
+    "integers": lambda x, i, j: i.new_zeros(NODES).scatter_add(0, j, i).scatter_reduce(0, j, -i, "mean"),
+}
+
+
+@pytest.mark.filterwarnings("ignore:index_reduce")
+@pytest.mark.parametrize("name", INDEXING)
+def test_indexing(name):
+    source, target = graph()
+    assert check_all_taken(INDEXING[name], [small_integers(NODES, WIDTH), source, target])
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.int32])
+def test_dtypes(dtype):
+    def layer(x, source, target):
+        return torch.zeros_like(x).index_add(0, target, x[source] * x[target] + 1) / 3
+
+    source, target = graph()
+    check_all_taken(layer, [small_integers(NODES, WIDTH, dtype=dtype), source, target], rtol=0.02, atol=0.02)
