@@ -3,7 +3,7 @@
 
 use fastrand::Rng;
 use serde_json::{Value, json};
-use strew::{DType, Graph, Op, OpDefinition, Options, Tensor, ValueHandle};
+use strew::{DType, Graph, Op, Options, Tensor, ValueHandle};
 
 use crate::scatters::random_cut;
 use crate::support::*;
@@ -70,7 +70,7 @@ fn mutate(value: &mut Value, random: &mut Rng) {
         Value::Object(fields) if deeper && !fields.is_empty() => {
             let key = fields.keys().nth(random.usize(..fields.len())).unwrap().clone();
             match key.as_str() {
-                "op" => fields[&key] = pick(random, &OpDefinition::all()).name().into(),
+                "op" => fields[&key] = pick(random, built_in_ops()).into(),
                 _ if random.u8(..10) == 0 => drop(fields.remove(&key)),
                 _ => mutate(&mut fields[&key], random),
             }
@@ -159,11 +159,8 @@ fn random_graph(random: &mut Rng) -> Problem {
         tensors.push(sketch.input(awkward(random, dtype, &shape)));
     }
     // The reference sums a matrix product in another order.
-    let ops: Vec<&str> = OpDefinition::all()
-        .into_iter()
-        .map(|op| op.name())
-        .filter(|op| !["MatMul", "Gemm", "Wrong", "Endless"].contains(op))
-        .collect();
+    let mut ops: Vec<&str> = built_in_ops().iter().map(String::as_str).collect();
+    ops.retain(|op| !["MatMul", "Gemm"].contains(op));
     for _ in 0..150 {
         let name = pick(random, &ops);
         let mut inputs = Vec::new();

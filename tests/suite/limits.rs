@@ -42,9 +42,8 @@ fn an_empty_tensor_with_huge_dimensions_takes_no_time() {
         Op::new("AssociativeScan").with("operator", "sum"),
         Op::new("ArgMax"),
     ] {
-        let _ = Problem::of(op, [empty()])
-            .run(&Options::default())
-            .map(|outputs| assert!(outputs.iter().all(|(_, output)| output.is_empty())));
+        let outputs = Problem::of(op, [empty()]).run(&Options::default()).unwrap();
+        assert!(outputs.iter().all(|(_, output)| output.is_empty()));
     }
     let scatter =
         Problem::of(ScatterReduce::new(Reduction::Sum).axis(1).axis_size(1), [empty(), integers(&[])]);

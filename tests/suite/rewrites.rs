@@ -1,7 +1,7 @@
 //! Each rewrite fires where it should, and changes no result and no error.
 
 use fastrand::Rng;
-use strew::{DType, Op, Options, Reduction, ScatterReduce, Tensor, ValueHandle};
+use strew::{Code, DType, Op, Options, Reduction, ScatterReduce, Tensor, ValueHandle};
 
 use crate::scatters::random_cut;
 use crate::support::*;
@@ -12,7 +12,7 @@ fn assert_rewritten(problem: &Problem, rules: &[&str]) {
     rules.iter().for_each(|rule| {
         assert!(plan.rewrites.iter().any(|rewrite| rewrite.rule == *rule), "{rule} did not fire:\n{plan}")
     });
-    problem.assert_same(&Options::default(), &reference());
+    problem.assert_same_or_fails(&Options::default(), &reference(), Code::IndexOutOfRange);
 }
 
 /// Now and then one is out of range.
@@ -73,7 +73,7 @@ fn a_reset_and_a_reduction_merge_even_with_infinities_and_nan() {
         let output = sketch.node(scatter_elements(second), &[reset, index, updates]);
         let problem = sketch.finish(&[output]);
         assert_rewritten(&problem, &["reset-then-reduce"]);
-        problem.assert_same(&random_cut(random), &reference());
+        problem.assert_same_or_fails(&random_cut(random), &reference(), Code::IndexOutOfRange);
         assert_eq!(problem.step_kinds(&Options::default()), ["scatter"]);
     });
 }

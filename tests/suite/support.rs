@@ -1,5 +1,8 @@
 //! Random tensors, graphs built from them, and comparisons.
 
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
 use fastrand::Rng;
 use strew::half::{bf16, f16};
 use strew::{Code, DType, Graph, GraphBuilder, Op, Options, Outputs, Result, Tensor, Type, ValueHandle};
@@ -168,10 +171,27 @@ impl Problem {
         Problem { inputs: [self.inputs.clone(), seeds].concat(), graph }
     }
 
-    /// Both give the same bits, or the same error.
+    /// Both runs succeed, and give the same bits.
     #[track_caller]
     pub fn assert_same(&self, found: &Options, expected: &Options) {
-        assert_same(self.run(found), self.run(expected), &format!("{found:?}\n{}", self.graph.to_json()));
+        assert_same(self.run(found), self.run(expected), &self.describe(found));
+    }
+
+    /// Both runs give the same bits, or both fail with the same error of this `code`.
+    #[track_caller]
+    pub fn assert_same_or_fails(&self, found: &Options, expected: &Options, code: Code) {
+        let context = self.describe(found);
+        match (self.run(found), self.run(expected)) {
+            (Err(found), Err(expected)) => {
+                assert_eq!(found.to_string(), expected.to_string(), "{context}");
+                assert_eq!(found.code(), code, "{found}\n{context}");
+            }
+            (found, expected) => assert_same(found, expected, &context),
+        }
+    }
+
+    fn describe(&self, options: &Options) -> String {
+        format!("{options:?}\n{}", self.graph.to_json())
     }
 
     pub fn step_kinds(&self, options: &Options) -> Vec<String> {
@@ -187,25 +207,33 @@ impl Problem {
     }
 }
 
-/// NaN payloads are unspecified, and JSON has just one NaN.
+/// Both succeeded, and gave the same bits. NaN payloads are unspecified, and JSON has just one NaN.
 #[track_caller]
 pub fn assert_same(found: Result<Outputs>, expected: Result<Outputs>, context: &str) {
-    match (found, expected) {
-        (Ok(found), Ok(expected)) => {
-            assert_eq!(found.iter().count(), expected.iter().count());
-            for ((name, found), (_, expected)) in found.iter().zip(expected.iter()) {
-                assert!(
-                    found == expected || found.to_json() == expected.to_json(),
-                    "`{name}` is {found:?}, expected {expected:?}\n{context}"
-                );
-            }
-        }
-        (found, expected) => assert_eq!(
-            found.map_err(|error| error.to_string()).err(),
-            expected.map_err(|error| error.to_string()).err(),
-            "{context}"
-        ),
+    let expected =
+        expected.unwrap_or_else(|error| panic!("the run to compare with failed: {error}\n{context}"));
+    let found = found.unwrap_or_else(|error| panic!("the run failed: {error}\n{context}"));
+    assert_eq!(found.iter().count(), expected.iter().count());
+    for ((name, found), (_, expected)) in found.iter().zip(expected.iter()) {
+        let is_same = found == expected || found.to_json() == expected.to_json();
+        assert!(is_same, "`{name}` is {found:?}, expected {expected:?}\n{context}");
     }
+}
+
+/// In order of name. The registry would not do, since other tests add to it while they run.
+pub fn built_in_ops() -> &'static [String] {
+    static NAMES: LazyLock<Vec<String>> = LazyLock::new(|| {
+        let files = sorted_entries("ops");
+        files.iter().map(|file| file.file_stem().unwrap().to_str().unwrap().to_owned()).collect()
+    });
+    &NAMES
+}
+
+pub fn sorted_entries(folder: &str) -> Vec<PathBuf> {
+    let entries = std::fs::read_dir(folder).unwrap();
+    let mut paths: Vec<PathBuf> = entries.map(|entry| entry.unwrap().path()).collect();
+    paths.sort();
+    paths
 }
 
 /// The elements of a tensor of any dtype.
@@ -221,6 +249,7 @@ pub fn values(tensor: &Tensor) -> Vec<f64> {
 
 #[track_caller]
 pub fn assert_close(found: &Outputs, expected: &Outputs, tolerance: f64, context: &str) {
+    assert_eq!(found.iter().count(), expected.iter().count(), "{context}");
     for ((name, found), (_, expected)) in found.iter().zip(expected.iter()) {
         assert_eq!((found.dtype(), found.shape()), (expected.dtype(), expected.shape()), "{context}");
         let allowed = if found.dtype().is_float() { tolerance } else { 0.0 };
