@@ -1,5 +1,6 @@
 //! The one error type, and the stable codes that it carries.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
@@ -42,31 +43,52 @@ pub enum Code {
     Limit,
     /// A file cannot be read or written.
     Io,
+    /// A lowered program breaks a rule of its steps or tiles.
+    Program,
 }
 
 impl Code {
-    pub(crate) const NAMES: [(Code, &str); 16] = [
-        (Code::Parse, "parse"),
-        (Code::UnknownOp, "unknown_op"),
-        (Code::Attribute, "attribute"),
-        (Code::Arity, "arity"),
-        (Code::Dtype, "dtype"),
-        (Code::Shape, "shape"),
-        (Code::Graph, "graph"),
-        (Code::Input, "input"),
-        (Code::IndexOutOfRange, "index_out_of_range"),
-        (Code::DuplicateIndex, "duplicate_index"),
-        (Code::DivisionByZero, "division_by_zero"),
-        (Code::NotDifferentiable, "not_differentiable"),
-        (Code::Unsupported, "unsupported"),
-        (Code::TileMemory, "tile_memory"),
-        (Code::Limit, "limit"),
-        (Code::Io, "io"),
+    pub(crate) const ALL: &[Code] = &[
+        Code::Parse,
+        Code::UnknownOp,
+        Code::Attribute,
+        Code::Arity,
+        Code::Dtype,
+        Code::Shape,
+        Code::Graph,
+        Code::Input,
+        Code::IndexOutOfRange,
+        Code::DuplicateIndex,
+        Code::DivisionByZero,
+        Code::NotDifferentiable,
+        Code::Unsupported,
+        Code::TileMemory,
+        Code::Limit,
+        Code::Io,
+        Code::Program,
     ];
 
     /// The stable name, such as `index_out_of_range`.
     pub fn name(self) -> &'static str {
-        Self::NAMES[self as usize].1
+        match self {
+            Code::Parse => "parse",
+            Code::UnknownOp => "unknown_op",
+            Code::Attribute => "attribute",
+            Code::Arity => "arity",
+            Code::Dtype => "dtype",
+            Code::Shape => "shape",
+            Code::Graph => "graph",
+            Code::Input => "input",
+            Code::IndexOutOfRange => "index_out_of_range",
+            Code::DuplicateIndex => "duplicate_index",
+            Code::DivisionByZero => "division_by_zero",
+            Code::NotDifferentiable => "not_differentiable",
+            Code::Unsupported => "unsupported",
+            Code::TileMemory => "tile_memory",
+            Code::Limit => "limit",
+            Code::Io => "io",
+            Code::Program => "program",
+        }
     }
 }
 
@@ -77,8 +99,7 @@ impl fmt::Display for Code {
 }
 
 /// A fault, with its code, node and place. Checking gathers independent faults: see [`Error::faults`].
-#[derive(Clone, thiserror::Error)]
-#[error("{}", self.faults().map(Error::describe).collect::<Vec<_>>().join("\n"))]
+#[derive(Clone)]
 pub struct Error(Box<Fault>);
 
 #[derive(Clone)]
@@ -88,14 +109,21 @@ struct Fault {
     node: Option<String>,
     help: Option<String>,
     file: Option<PathBuf>,
-    position: Option<(usize, usize)>,
+    position: Option<Position>,
     /// The way from the root of a JSON document to the fault.
     path: Vec<Key>,
     others: Vec<Error>,
 }
 
+/// A place in a text. Both count from 1.
+#[derive(Clone, Copy)]
+pub(crate) struct Position {
+    pub line: usize,
+    pub column: usize,
+}
+
 /// One step of a JSON path.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Key {
     Field(String),
     Item(usize),
@@ -116,18 +144,15 @@ impl From<usize> for Key {
 impl Error {
     /// A new fault, for a custom op to report.
     pub fn new(code: Code, message: impl Into<String>) -> Self {
-        let message = message.into();
-        let path = Vec::new();
-        let others = Vec::new();
         Error(Box::new(Fault {
             code,
-            message,
+            message: message.into(),
             node: None,
             help: None,
             file: None,
             position: None,
-            path,
-            others,
+            path: Vec::new(),
+            others: Vec::new(),
         }))
     }
 
@@ -158,15 +183,19 @@ impl Error {
 
     /// Line and column in a JSON text, both from 1.
     pub fn position(&self) -> Option<(usize, usize)> {
-        self.0.position
+        self.0.position.map(|position| (position.line, position.column))
     }
 
     /// The way to the fault in a JSON text, such as `$.nodes[0].op`. It is `$` if there is none.
     pub fn json_path(&self) -> String {
-        self.0.path.iter().fold("$".to_owned(), |path, key| match key {
-            Key::Field(name) => format!("{path}.{name}"),
-            Key::Item(position) => format!("{path}[{position}]"),
-        })
+        let mut path = "$".to_owned();
+        for key in &self.0.path {
+            match key {
+                Key::Field(name) => path += &format!(".{name}"),
+                Key::Item(position) => path += &format!("[{position}]"),
+            }
+        }
+        path
     }
 
     /// This fault, then the independent ones that were found with it.
@@ -176,12 +205,17 @@ impl Error {
 
     /// Fails with all of `faults`, if there are any.
     pub(crate) fn gather(faults: Vec<Error>) -> Result<()> {
-        let mut flat = faults.into_iter().flat_map(|mut fault| {
+        let mut flat = Vec::new();
+        for mut fault in faults {
             let others = std::mem::take(&mut fault.0.others);
-            std::iter::once(fault).chain(others)
-        });
-        let Some(mut first) = flat.next() else { return Ok(()) };
-        first.0.others = flat.collect();
+            flat.push(fault);
+            flat.extend(others);
+        }
+        if flat.is_empty() {
+            return Ok(());
+        }
+        let mut first = flat.remove(0);
+        first.0.others = flat;
         Err(first)
     }
 
@@ -189,10 +223,14 @@ impl Error {
     pub(crate) fn collect<T>(results: impl IntoIterator<Item = Result<T>>) -> Result<Vec<T>> {
         let mut values = Vec::new();
         let mut faults = Vec::new();
-        results
-            .into_iter()
-            .for_each(|result| result.map_or_else(|fault| faults.push(fault), |value| values.push(value)));
-        Error::gather(faults).map(|()| values)
+        for result in results {
+            match result {
+                Ok(value) => values.push(value),
+                Err(fault) => faults.push(fault),
+            }
+        }
+        Error::gather(faults)?;
+        Ok(values)
     }
 
     pub(crate) fn io(path: &Path, cause: impl fmt::Display) -> Self {
@@ -206,25 +244,45 @@ impl Error {
 
     /// Suggests the known name nearest to `name`, or lists them if none is near and they are few.
     pub(crate) fn suggest<'a>(self, name: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
-        // Bounded, so that a huge graph full of faults is still checked in linear time.
-        let known: Vec<&str> = known.into_iter().take(500).filter(|known| known.len() < 100).collect();
-        let name: String = name.to_lowercase().chars().take(100).collect();
-        let likeness = |known: &str| strsim::jaro_winkler(&name, &known.to_lowercase());
-        match known.iter().map(|known| (likeness(known), known)).min_by(|a, b| b.0.total_cmp(&a.0)) {
-            Some((likeness, nearest)) if likeness > 0.8 => {
-                self.with_help(format!("did you mean `{nearest}`?"))
+        // These bounds keep the check of a huge graph full of faults linear.
+        const MOST_COMPARED: usize = 500;
+        const LONGEST_NAME: usize = 100;
+        const MOST_LISTED: usize = 16;
+        const LEAST_LIKENESS: f64 = 0.8;
+
+        let mut known: Vec<&str> = known.into_iter().take(MOST_COMPARED).collect();
+        known.retain(|known| known.len() < LONGEST_NAME);
+        let name: String = name.chars().take(LONGEST_NAME).flat_map(char::to_lowercase).collect();
+        let mut nearest = None;
+        let mut best_likeness = LEAST_LIKENESS;
+        for candidate in &known {
+            let likeness = strsim::jaro_winkler(&name, &candidate.to_lowercase());
+            if likeness > best_likeness {
+                nearest = Some(candidate);
+                best_likeness = likeness;
             }
-            Some(_) if known.len() <= 16 => self.with_help(format!("expected one of: {}", known.join(", "))),
-            _ => self,
+        }
+        match nearest {
+            Some(nearest) => self.with_help(format!("did you mean `{nearest}`?")),
+            None if known.is_empty() || known.len() > MOST_LISTED => self,
+            None => self.with_help(format!("expected one of: {}", known.join(", "))),
         }
     }
 
     pub(crate) fn in_node(self, name: &str) -> Self {
-        self.edit(&|fault| _ = fault.node.get_or_insert_with(|| name.to_owned()))
+        self.edit(&|fault| {
+            if fault.node.is_none() {
+                fault.node = Some(name.to_owned());
+            }
+        })
     }
 
     pub(crate) fn in_file(self, file: &Path) -> Self {
-        self.edit(&|fault| _ = fault.file.get_or_insert_with(|| file.to_owned()))
+        self.edit(&|fault| {
+            if fault.file.is_none() {
+                fault.file = Some(file.to_owned());
+            }
+        })
     }
 
     /// Says that the fault lies below `key` of the enclosing JSON value.
@@ -241,7 +299,6 @@ impl Error {
         self.under(name).under("attributes")
     }
 
-    #[cfg(any(feature = "onnx", feature = "npy"))]
     pub(crate) fn context(self, context: impl fmt::Display) -> Self {
         self.edit(&|fault| fault.message = format!("{context}: {}", fault.message))
     }
@@ -254,8 +311,13 @@ impl Error {
         })
     }
 
-    /// Gives each fault the line and column of its JSON path.
-    pub(crate) fn locate(self, position: impl Fn(&[Key]) -> (usize, usize)) -> Self {
+    /// The JSON path of each fault.
+    pub(crate) fn paths(&self) -> impl Iterator<Item = &[Key]> {
+        self.faults().map(|fault| fault.0.path.as_slice())
+    }
+
+    /// Gives each fault the position of its JSON path, unless it lies in another file.
+    pub(crate) fn locate(self, position: impl Fn(&[Key]) -> Position) -> Self {
         self.edit(&|fault| {
             if fault.file.is_none() {
                 fault.position = Some(position(&fault.path));
@@ -265,27 +327,53 @@ impl Error {
 
     fn edit(mut self, change: &dyn Fn(&mut Fault)) -> Self {
         change(&mut self.0);
-        self.0.others.iter_mut().for_each(|other| change(&mut other.0));
+        for other in &mut self.0.others {
+            change(&mut other.0);
+        }
         self
     }
 
+    /// The first fault alone.
     fn describe(&self) -> String {
-        let Fault { code, message, node, help, file, position, path, .. } = &*self.0;
-        let node = node.as_ref().map(|node| format!("node `{node}`: ")).unwrap_or_default();
-        let mut text = format!("error[{code}]: {node}{message}");
-        let path = if path.is_empty() { String::new() } else { format!(" ({})", self.json_path()) };
-        match (file, position) {
-            (Some(file), Some((line, column))) => {
-                text += &format!("\n  at {}:{line}:{column}{path}", file.display())
-            }
-            (None, Some((line, column))) => text += &format!("\n  at line {line}, column {column}{path}"),
-            (Some(file), None) if *code != Code::Io => text += &format!("\n  in {}", file.display()),
-            _ => {}
+        let mut text = format!("error[{}]: ", self.code());
+        if let Some(node) = self.node() {
+            text += &format!("node `{node}`: ");
         }
-        if let Some(help) = help {
+        text += self.message();
+        if let Some(place) = self.place() {
+            text += &format!("\n  {place}");
+        }
+        if let Some(help) = self.help() {
             text += &format!("\n  help: {help}");
         }
         text
+    }
+
+    fn place(&self) -> Option<String> {
+        let path = if self.0.path.is_empty() { String::new() } else { format!(" ({})", self.json_path()) };
+        match (self.file(), self.position()) {
+            (Some(file), Some((line, column))) => {
+                Some(format!("at {}:{line}:{column}{path}", file.display()))
+            }
+            (None, Some((line, column))) => Some(format!("at line {line}, column {column}{path}")),
+            // The message of an `io` error begins with its file.
+            (Some(file), None) if self.code() != Code::Io => Some(format!("in {}", file.display())),
+            (_, None) => None,
+        }
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        for (position, fault) in self.faults().enumerate() {
+            if position > 0 {
+                writeln!(f)?;
+            }
+            f.write_str(&printable(&fault.describe()))?;
+        }
+        Ok(())
     }
 }
 
@@ -316,5 +404,44 @@ pub(crate) use {ensure, fault};
 
 /// Shows items as `[a, b, c]`.
 pub(crate) fn list<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
-    format!("[{}]", items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", "))
+    let items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
+    format!("[{}]", items.join(", "))
+}
+
+/// Spells out the control characters other than line feeds. Names come from files, and must not steer a terminal.
+pub(crate) fn printable(text: &str) -> Cow<'_, str> {
+    let steers = |character: char| character.is_control() && character != '\n';
+    if !text.contains(steers) {
+        return Cow::Borrowed(text);
+    }
+    let mut spelled = String::new();
+    for character in text.chars() {
+        if steers(character) {
+            spelled.extend(character.escape_default());
+        } else {
+            spelled.push(character);
+        }
+    }
+    Cow::Owned(spelled)
+}
+
+/// Keeps the faults of steps that do not depend on each other, so that all of them are reported.
+#[derive(Default)]
+pub(crate) struct Faults(Vec<Error>);
+
+impl Faults {
+    /// The value, or `None` once its fault is kept.
+    pub fn keep<T>(&mut self, result: Result<T>) -> Option<T> {
+        match result {
+            Ok(value) => Some(value),
+            Err(fault) => {
+                self.0.push(fault);
+                None
+            }
+        }
+    }
+
+    pub fn finish(self) -> Result<()> {
+        Error::gather(self.0)
+    }
 }

@@ -44,6 +44,8 @@ mod ops;
 
 mod autodiff;
 
+mod weights;
+
 mod passes;
 
 mod tile;

@@ -1,6 +1,8 @@
 //! What strew asks of the processor and the operating system. All `unsafe` code is here.
 #![allow(unsafe_code)]
 
+mod cgroup;
+
 use std::sync::LazyLock;
 use std::sync::atomic::AtomicU32;
 
@@ -91,17 +93,19 @@ fn system_value(name: libc::c_int) -> Option<usize> {
     usize::try_from(unsafe { libc::sysconf(name) }).ok().filter(|&value| value > 0)
 }
 
-/// The machine's memory in bytes.
+/// The machine's memory in bytes, or the container's if that is less.
 pub(crate) fn memory() -> usize {
-    static BYTES: LazyLock<usize> = LazyLock::new(|| {
-        #[cfg(unix)]
-        if let Some((pages, size)) = system_value(libc::_SC_PHYS_PAGES).zip(system_value(libc::_SC_PAGESIZE))
-        {
-            return pages.saturating_mul(size);
-        }
-        isize::MAX as usize
-    });
+    static BYTES: LazyLock<usize> =
+        LazyLock::new(|| physical_memory().min(cgroup::memory_limit().unwrap_or(usize::MAX)));
     *BYTES
+}
+
+fn physical_memory() -> usize {
+    #[cfg(unix)]
+    if let Some((pages, size)) = system_value(libc::_SC_PHYS_PAGES).zip(system_value(libc::_SC_PAGESIZE)) {
+        return pages.saturating_mul(size);
+    }
+    isize::MAX as usize
 }
 
 /// The bytes of one core's own cache.

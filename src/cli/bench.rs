@@ -1,24 +1,25 @@
 //! `strew bench`
 
-use std::io::Write;
-use std::path::PathBuf;
+use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
-use crate::{Backend, Graph, Profile};
-use serde_json::json;
+use serde::Serialize;
 
-use super::arguments::{Execution, Inputs};
+use super::execution::Execution;
 use super::outcome::{Outcome, warn};
+use super::reading::{Data, GraphFile};
+use crate::error::printable;
+use crate::{Backend, Profile, Program, Result, Tensor};
 
 /// Steps are timed in runs of their own, so that the clock does not add to the total.
 const MOST_PROFILED_RUNS: u32 = 5;
 
 #[derive(clap::Args)]
-pub struct Bench {
-    /// A .json graph or an .onnx model
-    graph: PathBuf,
+pub struct BenchCommand {
     #[command(flatten)]
-    inputs: Inputs,
+    graph: GraphFile,
+    #[command(flatten)]
+    data: Data,
     /// How many runs to time, after one to warm up
     #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
@@ -29,61 +30,123 @@ pub struct Bench {
     execution: Execution,
 }
 
-impl Bench {
+impl BenchCommand {
     pub fn execute(self, out: &mut dyn Write) -> Outcome {
-        let program = Graph::load(&self.graph)?.compile(&self.execution.options()?)?;
-        let tensors = self.inputs.load(&program)?;
-        let inputs = || tensors.iter().map(|(name, tensor)| (name, tensor.borrowed()));
-        let time = |_| {
-            let start = Instant::now();
-            program.run(inputs()).map(|_outputs| start.elapsed())
-        };
-        let times = (0..=self.runs).map(time).collect::<crate::Result<Vec<_>>>()?.split_off(1);
-        let profiles = (0..self.runs.min(MOST_PROFILED_RUNS))
-            .map(|_| program.profile(inputs()).map(|(_, profile)| profile));
-        let profiles = profiles.collect::<crate::Result<Vec<Profile>>>()?;
+        let graph = self.data.weights.put_into(self.graph.load()?)?;
+        let program = graph.compile(&self.execution.options()?)?;
+        let report = self.data.load_inputs(&program).and_then(|inputs| self.measure(&program, &inputs));
         warn(&program.warnings());
+        let report = report?;
+        if self.json { Ok(report.print_json(out)?) } else { Ok(report.print_text(out)?) }
+    }
 
-        let over_runs = |time: &dyn Fn(&Profile) -> Duration| median(profiles.iter().map(time).collect());
-        let steps: Vec<_> = profiles[0]
-            .steps
-            .iter()
-            .enumerate()
-            .map(|(at, step)| (step, over_runs(&|profile| profile.steps[at].time)))
-            .collect();
-        let least = times.iter().min().map_or(0.0, Duration::as_secs_f64);
-        let middle = median(times);
-        let device = over_runs(&|profile| {
-            profile.steps.iter().filter(|step| step.backend == Backend::Gpu).map(|step| step.time).sum()
+    fn measure(&self, program: &Program, inputs: &[(String, Tensor)]) -> Result<Report> {
+        let borrowed = || inputs.iter().map(|(name, tensor)| (name, tensor.borrowed()));
+        program.run(borrowed())?;
+        let mut times = Vec::new();
+        for _ in 0..self.runs {
+            let start = Instant::now();
+            let outputs = program.run(borrowed())?;
+            times.push(start.elapsed());
+            drop(outputs);
+        }
+        let mut profiles = Vec::new();
+        for _ in 0..self.runs.min(MOST_PROFILED_RUNS) {
+            let (_, profile) = program.profile(borrowed())?;
+            profiles.push(profile);
+        }
+        Ok(Report::new(&times, &profiles))
+    }
+}
+
+/// Its times are in seconds.
+#[derive(Serialize)]
+struct Report {
+    runs: usize,
+    median_s: f64,
+    min_s: f64,
+    steps: Vec<TimedStep>,
+    #[serde(flatten)]
+    gpu: Option<GpuTimes>,
+}
+
+#[derive(Serialize)]
+struct TimedStep {
+    kind: &'static str,
+    node: String,
+    backend: String,
+    median_s: f64,
+}
+
+#[derive(Serialize)]
+struct GpuTimes {
+    adapter: String,
+    device_s: f64,
+    transfer_s: f64,
+}
+
+impl Report {
+    /// There is at least one of each, and every profile has the same steps.
+    fn new(times: &[Duration], profiles: &[Profile]) -> Report {
+        let mut steps = Vec::new();
+        for (position, step) in profiles[0].steps.iter().enumerate() {
+            steps.push(TimedStep {
+                kind: step.kind,
+                node: step.node.clone(),
+                backend: step.backend.to_string(),
+                median_s: median(profiles.iter().map(|profile| profile.steps[position].time)),
+            });
+        }
+        let gpu = profiles[0].adapter.clone().map(|adapter| GpuTimes {
+            adapter,
+            device_s: median(profiles.iter().map(time_on_device)),
+            transfer_s: median(profiles.iter().map(|profile| profile.transfers)),
         });
-        let transfers = over_runs(&|profile| profile.transfers);
-        if self.json {
-            let steps = steps.iter().map(|(step, time)| json!({"kind": step.kind, "node": step.node, "backend": step.backend.to_string(), "median_s": time}));
-            let mut report = json!({"runs": self.runs, "median_s": middle, "min_s": least, "steps": steps.collect::<Vec<_>>()});
-            if let Some(adapter) = &profiles[0].adapter {
-                (report["adapter"], report["device_s"], report["transfer_s"]) =
-                    (json!(adapter), json!(device), json!(transfers));
-            }
-            return Ok(writeln!(out, "{report}")?);
+        Report {
+            runs: times.len(),
+            median_s: median(times.iter().copied()),
+            min_s: times.iter().min().map_or(0.0, Duration::as_secs_f64),
+            steps,
+            gpu,
         }
-        writeln!(out, "{} runs: median {:.3} ms, least {:.3} ms", self.runs, middle * 1e3, least * 1e3)?;
-        if let Some(adapter) = &profiles[0].adapter {
-            writeln!(
-                out,
-                "{adapter}: {:.3} ms on the device, {:.3} ms in transfers",
-                device * 1e3,
-                transfers * 1e3
-            )?;
+    }
+
+    fn print_json(&self, out: &mut dyn Write) -> io::Result<()> {
+        serde_json::to_writer(&mut *out, self)?;
+        writeln!(out)
+    }
+
+    fn print_text(&self, out: &mut dyn Write) -> io::Result<()> {
+        let median = milliseconds(self.median_s);
+        let least = milliseconds(self.min_s);
+        writeln!(out, "{} runs: median {median}, least {least}", self.runs)?;
+        if let Some(gpu) = &self.gpu {
+            let device = milliseconds(gpu.device_s);
+            let transfers = milliseconds(gpu.transfer_s);
+            writeln!(out, "{}: {device} on the device, {transfers} in transfers", gpu.adapter)?;
         }
-        for (step, time) in steps {
-            writeln!(out, "{:10.3} ms  {} on {}: {}", time * 1e3, step.kind, step.backend, step.node)?;
+        for step in &self.steps {
+            let time = milliseconds(step.median_s);
+            writeln!(out, "{time:>13}  {} on {}: {}", step.kind, step.backend, printable(&step.node))?;
         }
         Ok(())
     }
 }
 
+fn time_on_device(profile: &Profile) -> Duration {
+    let steps = profile.steps.iter().filter(|step| step.backend == Backend::Gpu);
+    steps.map(|step| step.time).sum()
+}
+
 /// In seconds.
-fn median(mut times: Vec<Duration>) -> f64 {
+fn median(times: impl Iterator<Item = Duration>) -> f64 {
+    let mut times = Vec::from_iter(times);
     times.sort();
-    (times[(times.len() - 1) / 2] + times[times.len() / 2]).as_secs_f64() / 2.0
+    let lower = times[(times.len() - 1) / 2];
+    let upper = times[times.len() / 2];
+    (lower + upper).as_secs_f64() / 2.0
+}
+
+fn milliseconds(seconds: f64) -> String {
+    format!("{:.3} ms", seconds * 1e3)
 }

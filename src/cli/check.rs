@@ -1,18 +1,20 @@
 //! `strew check`
 
-use std::io::Write;
-use std::path::PathBuf;
+use std::io::{self, Write};
 
-use crate::{Error, Graph};
-use serde_json::json;
+use indexmap::IndexMap;
+use serde::Serialize;
 
-use super::arguments::Dims;
-use super::outcome::{Outcome, Stop};
+use super::dims::Dims;
+use super::outcome::Outcome;
+use super::reading::GraphFile;
+use crate::error::printable;
+use crate::{Error, Graph, NodeRef, Result, Type};
 
 #[derive(clap::Args)]
-pub struct Check {
-    /// A .json graph or an .onnx model
-    graph: PathBuf,
+pub struct CheckCommand {
+    #[command(flatten)]
+    graph: GraphFile,
     #[command(flatten)]
     dims: Dims,
     /// Also refuse what PopART lacks
@@ -23,37 +25,102 @@ pub struct Check {
     json: bool,
 }
 
-impl Check {
+impl CheckCommand {
     pub fn execute(self, out: &mut dyn Write) -> Outcome {
-        let sizes = self.dims.sizes();
-        let loaded = Graph::load(&self.graph)
-            .and_then(|graph| if sizes.is_empty() { Ok(graph) } else { graph.with_sizes(&sizes) });
-        let (graph, error) = match loaded {
-            Ok(graph) => (graph.clone(), graph.check_strict().err().filter(|_| self.strict)),
-            Err(error) => (Graph::default(), Some(error)),
+        let loaded = self.load();
+        let verdict = match &loaded {
+            Ok(graph) if self.strict => graph.check_strict(),
+            Ok(_) => Ok(()),
+            Err(error) => Err(error.clone()),
         };
-        if self.json {
-            writeln!(out, "{}", report(&graph, error.as_ref()))?;
-        } else if error.is_none() {
-            list(&graph, out)?;
-        }
-        error.map_or(Ok(()), |error| Err(Stop::Fault(error)))
+        let graph = loaded.unwrap_or_default();
+        let printed = match &verdict {
+            _ if self.json => Report::new(&graph, verdict.as_ref().err()).print(out),
+            Ok(()) => print_types(&graph, out),
+            Err(_) => Ok(()),
+        };
+        verdict?;
+        Ok(printed?)
+    }
+
+    fn load(&self) -> Result<Graph> {
+        let graph = self.graph.load()?;
+        let sizes = self.dims.sizes();
+        if sizes.is_empty() { Ok(graph) } else { graph.with_sizes(&sizes) }
     }
 }
 
-fn list(graph: &Graph, out: &mut dyn Write) -> std::io::Result<()> {
-    let width = graph.types().map(|(name, _)| name.chars().count()).max().unwrap_or(0).min(40);
-    graph.types().try_for_each(|(name, ty)| writeln!(out, "{name:width$}  {ty}"))?;
-    let forms = graph.nodes().filter_map(|node| Some((node.name(), node.index_form()?)));
-    forms.into_iter().try_for_each(|(name, form)| writeln!(out, "node `{name}` has the index form {form}"))
+fn print_types(graph: &Graph, out: &mut dyn Write) -> io::Result<()> {
+    const WIDEST_COLUMN: usize = 40;
+    let longest_name = graph.types().map(|(name, _)| name.chars().count()).max();
+    let width = longest_name.unwrap_or(0).min(WIDEST_COLUMN);
+    for (name, ty) in graph.types() {
+        writeln!(out, "{}", printable(&format!("{name:width$}  {ty}")))?;
+    }
+    for node in graph.nodes() {
+        if let Some(form) = node.index_form() {
+            writeln!(out, "node `{}` has the index form {form}", printable(node.name()))?;
+        }
+    }
+    Ok(())
 }
 
-fn report(graph: &Graph, error: Option<&Error>) -> serde_json::Value {
-    let types: serde_json::Map<_, _> = graph.types().map(|(name, ty)| (name.to_owned(), json!(ty))).collect();
-    let nodes = graph.nodes().map(|node| json!({"name": node.name(), "op": node.op().name(), "index_form": node.index_form().map(|form| form.to_string())}));
-    let errors = error.into_iter().flat_map(Error::faults).map(|fault| {
+#[derive(Serialize)]
+struct Report<'a> {
+    types: IndexMap<&'a str, &'a Type>,
+    nodes: Vec<ReportedNode<'a>>,
+    errors: Vec<ReportedFault<'a>>,
+}
+
+impl<'a> Report<'a> {
+    fn new(graph: &'a Graph, error: Option<&'a Error>) -> Report<'a> {
+        Report {
+            types: graph.types().collect(),
+            nodes: graph.nodes().map(ReportedNode::new).collect(),
+            errors: error.into_iter().flat_map(Error::faults).map(ReportedFault::new).collect(),
+        }
+    }
+
+    fn print(&self, out: &mut dyn Write) -> io::Result<()> {
+        serde_json::to_writer(&mut *out, self)?;
+        writeln!(out)
+    }
+}
+
+#[derive(Serialize)]
+struct ReportedNode<'a> {
+    name: &'a str,
+    op: &'a str,
+    index_form: Option<String>,
+}
+
+impl<'a> ReportedNode<'a> {
+    fn new(node: NodeRef<'a>) -> ReportedNode<'a> {
+        let index_form = node.index_form().map(|form| form.to_string());
+        ReportedNode { name: node.name(), op: node.op().name(), index_form }
+    }
+}
+
+#[derive(Serialize)]
+struct ReportedFault<'a> {
+    code: &'static str,
+    message: &'a str,
+    node: Option<&'a str>,
+    help: Option<&'a str>,
+    line: Option<usize>,
+    column: Option<usize>,
+}
+
+impl<'a> ReportedFault<'a> {
+    fn new(fault: &'a Error) -> ReportedFault<'a> {
         let (line, column) = fault.position().unzip();
-        json!({"code": fault.code().name(), "message": fault.message(), "node": fault.node(), "help": fault.help(), "line": line, "column": column})
-    });
-    json!({"types": types, "nodes": nodes.collect::<Vec<_>>(), "errors": errors.collect::<Vec<_>>()})
+        ReportedFault {
+            code: fault.code().name(),
+            message: fault.message(),
+            node: fault.node(),
+            help: fault.help(),
+            line,
+            column,
+        }
+    }
 }

@@ -1,42 +1,60 @@
 //! `strew grad`
 
-use std::io::Write;
-use std::path::PathBuf;
-
-use crate::{Graph, Ties};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
-use super::arguments::{Dialect, ending_in};
-use super::outcome::Outcome;
+use super::outcome::{Outcome, warn};
+use super::reading::{GraphFile, Weights};
+use super::writing::GraphOutput;
+use crate::error::fault;
+use crate::{Graph, Result, Ties};
 
 #[derive(clap::Args)]
-pub struct Grad {
-    /// A .json graph or an .onnx model
-    graph: PathBuf,
+pub struct GradCommand {
+    #[command(flatten)]
+    graph: GraphFile,
     /// An input or constant to differentiate by [default: every float input]
     #[arg(long, value_name = "NAME")]
     wrt: Vec<String>,
+    /// Differentiate by every float constant, and turn those into inputs that default to their values
+    #[arg(long)]
+    parameters: bool,
     /// The tie rule for every op that has the attribute `ties`
-    #[arg(long, value_name = "RULE", value_parser = PossibleValuesParser::new(["all", "split", "first"]).try_map(|name| name.parse::<Ties>()))]
+    #[arg(long, value_name = "RULE", value_parser = tie_rule())]
     ties: Option<Ties>,
-    /// Write a .json or .onnx file [default: print JSON]
-    #[arg(short, long, value_name = "FILE", value_parser = ending_in(&["json", "onnx"]))]
-    output: Option<PathBuf>,
     #[command(flatten)]
-    dialect: Dialect,
+    weights: Weights,
+    #[command(flatten)]
+    output: GraphOutput,
 }
 
-impl Grad {
-    pub fn execute(self, out: &mut dyn Write) -> Outcome {
-        let mut graph = Graph::load(&self.graph)?;
+impl GradCommand {
+    pub fn execute(self) -> Outcome {
+        let output = self.output.file()?;
+        let mut graph = self.weights.put_into(self.graph.load()?)?;
         if let Some(ties) = self.ties {
             graph = graph.with_ties(ties)?;
         }
-        let gradient = graph.grad(&self.wrt.iter().map(String::as_str).collect::<Vec<_>>())?;
-        match &self.output {
-            Some(path) => self.dialect.save(&gradient, path)?,
-            None => out.write_all(gradient.to_json().as_bytes())?,
+        let mut wrt = self.wrt.clone();
+        if self.parameters {
+            wrt.extend(parameters_of(&graph)?);
+            warn(graph.folded_parameters_notice().as_slice());
+            graph = graph.with_parameters_as_inputs()?;
         }
-        Ok(())
+        let wrt: Vec<&str> = wrt.iter().map(String::as_str).collect();
+        let gradient = graph.grad(&wrt)?;
+        Ok(self.output.dialect.save(&gradient, &output)?)
     }
+}
+
+fn tie_rule() -> impl TypedValueParser<Value = Ties> {
+    PossibleValuesParser::new(["all", "split", "first"]).try_map(|name| name.parse::<Ties>())
+}
+
+fn parameters_of(graph: &Graph) -> Result<Vec<String>> {
+    let parameters = graph.parameters();
+    if parameters.is_empty() {
+        let error = fault!(NotDifferentiable, "the graph has no float constant");
+        return Err(error.with_help("leave out `--parameters` to differentiate by its inputs"));
+    }
+    Ok(parameters.into_iter().map(str::to_owned).collect())
 }

@@ -1,15 +1,18 @@
 //! The `strew` command: arguments and printing only.
 
-mod arguments;
 mod bench;
 mod check;
 mod convert;
+mod dims;
+mod execution;
 mod grad;
 mod ops;
 mod outcome;
 mod plan;
+mod reading;
 mod run;
 mod test;
+mod writing;
 
 use std::ffi::OsString;
 use std::io::{self, BufWriter, Write};
@@ -23,21 +26,21 @@ use self::outcome::{Outcome, Stop, WRONG_CALL, conclude};
 #[command(name = "strew", version)]
 enum Command {
     /// Check a graph, and print the type of every value
-    Check(check::Check),
+    Check(check::CheckCommand),
     /// Run a graph
-    Run(run::Run),
+    Run(run::RunCommand),
     /// Write the gradient graph
-    Grad(grad::Grad),
+    Grad(grad::GradCommand),
     /// Show the rewrites made, the lowered steps and their tiles
-    Plan(plan::Plan),
+    Plan(plan::PlanCommand),
     /// Run case files and ONNX test folders
-    Test(test::Test),
+    Test(test::TestCommand),
     /// Time runs, in all and step by step
-    Bench(bench::Bench),
+    Bench(bench::BenchCommand),
     /// Convert a graph between JSON and ONNX, or tensors between their formats
-    Convert(convert::Convert),
+    Convert(convert::ConvertCommand),
     /// List the ops, or show one
-    Ops(ops::Ops),
+    Ops(ops::OpsCommand),
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -69,8 +72,8 @@ impl Command {
         let out = &mut BufWriter::new(io::stdout().lock());
         let outcome = match self {
             Command::Check(command) => command.execute(out),
-            Command::Run(command) => command.execute(out),
-            Command::Grad(command) => command.execute(out),
+            Command::Run(command) => command.execute(),
+            Command::Grad(command) => command.execute(),
             Command::Plan(command) => command.execute(out),
             Command::Test(command) => command.execute(out),
             Command::Bench(command) => command.execute(out),

@@ -7,18 +7,18 @@ use crate::OpDefinition;
 use super::outcome::Outcome;
 
 #[derive(clap::Args)]
-pub struct Ops {
+pub struct OpsCommand {
     /// The op whose definition and example to show
     name: Option<String>,
 }
 
-impl Ops {
+impl OpsCommand {
     pub fn execute(self, out: &mut dyn Write) -> Outcome {
-        match &self.name {
-            Some(name) => write!(out, "{}", OpDefinition::find(name)?)?,
-            None => OpDefinition::all()
-                .iter()
-                .try_for_each(|op| writeln!(out, "{:20} {}", op.name(), op.doc()))?,
+        if let Some(name) = &self.name {
+            return Ok(write!(out, "{}", OpDefinition::find(name)?)?);
+        }
+        for op in OpDefinition::all() {
+            writeln!(out, "{:20} {}", op.name(), op.doc())?;
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use clap::builder::styling::AnsiColor;
 
-use crate::Error;
+use crate::error::{Error, printable};
 
 pub const SUCCESS: u8 = 0;
 pub const FAULT: u8 = 1;
@@ -14,6 +14,7 @@ pub const WRONG_CALL: u8 = 2;
 pub enum Stop {
     Fault(Error),
     Output(io::Error),
+    WrongCall(String),
     /// The results already say why.
     Reported,
 }
@@ -34,17 +35,23 @@ impl From<io::Error> for Stop {
 
 /// Says what went wrong, if anything did, and gives the exit status.
 pub fn conclude(outcome: Outcome) -> u8 {
-    let message = match outcome {
-        Ok(()) => return SUCCESS,
-        Err(Stop::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => return SUCCESS,
-        Err(Stop::Reported) => return FAULT,
-        Err(Stop::Output(error)) => format!("error[io]: standard output: {error}"),
-        Err(Stop::Fault(error)) => error.to_string(),
-    };
-    for line in message.lines() {
-        diagnose(AnsiColor::Red, line);
+    match outcome {
+        Ok(()) => SUCCESS,
+        Err(Stop::Reported) => FAULT,
+        Err(Stop::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => SUCCESS,
+        Err(Stop::Output(error)) => {
+            diagnose(AnsiColor::Red, &format!("error[io]: standard output: {error}"));
+            FAULT
+        }
+        Err(Stop::Fault(error)) => {
+            diagnose(AnsiColor::Red, &error.to_string());
+            FAULT
+        }
+        Err(Stop::WrongCall(message)) => {
+            diagnose(AnsiColor::Red, &format!("error: {message}"));
+            WRONG_CALL
+        }
     }
-    FAULT
 }
 
 pub fn warn(warnings: &[String]) {
@@ -53,11 +60,15 @@ pub fn warn(warnings: &[String]) {
     }
 }
 
-/// Writes a line to standard error. On a terminal its label is in colour.
-fn diagnose(colour: AnsiColor, line: &str) {
+/// Writes to standard error. On a terminal, the label that a line begins with is in colour.
+fn diagnose(colour: AnsiColor, text: &str) {
     let style = colour.on_default().bold();
-    let label_end = if line.starts_with(' ') { 0 } else { line.find(':').unwrap_or(0) };
-    let (label, rest) = line.split_at(label_end);
+    let mut styled = String::new();
+    for line in printable(text).lines() {
+        let label_end = if line.starts_with(' ') { 0 } else { line.find(':').unwrap_or(0) };
+        let (label, rest) = line.split_at(label_end);
+        styled += &format!("{style}{label}{style:#}{rest}\n");
+    }
     // There is nowhere left to report a failure to.
-    let _ = writeln!(anstream::stderr(), "{style}{label}{style:#}{rest}");
+    let _ = anstream::stderr().write_all(styled.as_bytes());
 }

@@ -3,37 +3,47 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use crate::Graph;
-
-use super::arguments::{Dims, Execution, Inputs};
+use super::dims::Dims;
+use super::execution::Execution;
 use super::outcome::{Outcome, warn};
+use super::reading::{Data, GraphFile};
+use super::writing::output_path;
+use crate::format::OutputFile;
 
 #[derive(clap::Args)]
-pub struct Plan {
-    /// A .json graph or an .onnx model
-    graph: PathBuf,
+pub struct PlanCommand {
+    #[command(flatten)]
+    graph: GraphFile,
     #[command(flatten)]
     dims: Dims,
     #[command(flatten)]
-    inputs: Inputs,
+    data: Data,
     /// Print every tile, as JSON
     #[arg(long)]
     json: bool,
-    /// Also draw the cuts and the tiles' memory
+    /// Also draw the steps, their cuts and the tiles' memory; with -, print the picture instead of the summary
     #[arg(long, value_name = "FILE")]
     svg: Option<PathBuf>,
     #[command(flatten)]
     execution: Execution,
 }
 
-impl Plan {
+impl PlanCommand {
     pub fn execute(self, out: &mut dyn Write) -> Outcome {
-        let program = Graph::load(&self.graph)?.compile(&self.execution.options()?)?;
-        let plan = program.plan_with_inputs(&self.dims.sizes(), self.inputs.load(&program)?)?;
+        let graph = self.data.weights.put_into(self.graph.load()?)?;
+        let program = graph.compile(&self.execution.options()?)?;
+        let plan = program.plan_with_inputs(&self.dims.sizes(), self.data.load_inputs(&program)?)?;
         warn(&plan.warnings);
-        if let Some(path) = &self.svg {
+        let picture = self.svg.as_deref().map(|argument| output_path(Some(argument)));
+        if let Some(path) = picture {
             plan.save_svg(path)?;
         }
-        Ok(if self.json { writeln!(out, "{}", plan.to_json()) } else { write!(out, "{plan}") }?)
+        let has_printed_picture = picture.is_some_and(|path| OutputFile::new(path).is_standard_output());
+        if self.json {
+            writeln!(out, "{}", plan.to_json())?;
+        } else if !has_printed_picture {
+            write!(out, "{plan}")?;
+        }
+        Ok(())
     }
 }

@@ -1,35 +1,37 @@
 //! `strew run`
 
-use std::io::Write;
 use std::path::PathBuf;
 
-use crate::Graph;
-
-use super::arguments::{Execution, Inputs, ending_in};
+use super::execution::Execution;
 use super::outcome::{Outcome, warn};
+use super::reading::{Data, GraphFile, format_name};
+use super::writing::output_file;
+use crate::format::{Format, write_tensors};
 
 #[derive(clap::Args)]
-pub struct Run {
-    /// A .json graph or an .onnx model
-    graph: PathBuf,
+pub struct RunCommand {
     #[command(flatten)]
-    inputs: Inputs,
+    graph: GraphFile,
+    #[command(flatten)]
+    data: Data,
     /// Write the outputs to a .json, .npz or .safetensors file, or a single one to .npy or .pb [default: print JSON]
-    #[arg(short, long, value_name = "FILE", value_parser = ending_in(&["json", "npz", "safetensors", "npy", "pb"]))]
+    #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// The output's format, if its name tells none [default: json]
+    #[arg(long, value_name = "FORMAT", value_parser = format_name(Format::OF_TENSORS))]
+    output_format: Option<Format>,
     #[command(flatten)]
     execution: Execution,
 }
 
-impl Run {
-    pub fn execute(self, out: &mut dyn Write) -> Outcome {
-        let program = Graph::load(&self.graph)?.compile(&self.execution.options()?)?;
-        let outputs = program.run(self.inputs.load(&program)?);
+impl RunCommand {
+    pub fn execute(self) -> Outcome {
+        let output = output_file(self.output.as_deref(), self.output_format, Format::OF_TENSORS)?;
+        let graph = self.data.weights.put_into(self.graph.load()?)?;
+        let program = graph.compile(&self.execution.options()?)?;
+        drop(graph);
+        let outputs = self.data.load_inputs(&program).and_then(|inputs| program.run(inputs));
         warn(&program.warnings());
-        match &self.output {
-            Some(path) => crate::save_tensors(path, outputs?.iter())?,
-            None => outputs?.write_json(out)?,
-        }
-        Ok(())
+        Ok(write_tensors(&output, &Vec::from_iter(outputs?.iter()))?)
     }
 }

@@ -2,35 +2,53 @@
 
 use std::path::Path;
 
-use super::Case;
-use super::case::{Checks, Run, Tensors};
+use super::case::Case;
+use super::checks::{Checks, Tensors, Trial};
 use super::compare::Tolerance;
 use crate::error::{Code, Result, ensure, fault};
-use crate::format::json::{self, Json};
-use crate::format::read_text;
+use crate::format::InputFile;
+use crate::format::json::{self, Json, Kind, Object};
 use crate::ir::Graph;
 
-/// With `only_if_cases`, other JSON such as a graph or tensors holds no case, instead of being an error.
-pub(super) fn load(path: &Path, only_if_cases: bool) -> Result<Vec<Case>> {
-    let stem = path.file_stem().unwrap_or_default().to_string_lossy();
-    let cases = json::read(&read_text(path)?, |json| {
-        let is_case = |json: &Json| json.get("graph").is_some() || json.get("error").is_some();
-        let mut count = 0;
-        match json.is_list() {
-            true if only_if_cases && !json.items(|item| Ok(is_case(item)))?.contains(&true) => Ok(Vec::new()),
-            false if only_if_cases && !is_case(json) => Ok(Vec::new()),
-            true => json.items(|item| {
-                count += 1;
-                read_case(item, &format!("{stem} {count}"), path)
-            }),
-            false => Ok(vec![read_case(json, &stem, path)?]),
-        }
-    });
-    cases.map_err(|error| error.in_file(path))
+pub(super) fn load(path: &Path) -> Result<Vec<Case>> {
+    let file = InputFile::new(path);
+    file.read_json(|json| read_cases(json, &file))
 }
 
-fn read_case(json: &Json, default_name: &str, path: &Path) -> Result<Case> {
-    json.check_keys(&[
+/// Other JSON, such as a graph or tensors, holds no case here, instead of being an error.
+pub(super) fn load_if_cases(path: &Path) -> Result<Vec<Case>> {
+    let file = InputFile::new(path);
+    file.read_json(|json| if holds_cases(json)? { read_cases(json, &file) } else { Ok(Vec::new()) })
+}
+
+fn holds_cases(json: Json) -> Result<bool> {
+    let is_case = |json: Json| {
+        if json.kind() != Kind::Object {
+            return Ok(false);
+        }
+        let object = json.object()?;
+        Ok(object.has("graph") || object.has("error"))
+    };
+    match json.kind() {
+        Kind::List => Ok(json.items(is_case)?.contains(&true)),
+        _ => is_case(json),
+    }
+}
+
+fn read_cases(json: Json, file: &InputFile) -> Result<Vec<Case>> {
+    let stem = file.stem();
+    if json.kind() != Kind::List {
+        return Ok(vec![read_case(json, stem.into_owned(), file.path)?]);
+    }
+    let mut number = 0;
+    json.items(|case| {
+        number += 1;
+        read_case(case, format!("{stem} {number}"), file.path)
+    })
+}
+
+fn read_case(json: Json, default_name: String, path: &Path) -> Result<Case> {
+    let case = json.object_with(&[
         "$schema",
         "name",
         "description",
@@ -44,69 +62,72 @@ fn read_case(json: &Json, default_name: &str, path: &Path) -> Result<Case> {
         "grad",
         "tolerance",
     ])?;
-    json.required("graph", |_| Ok(()))?;
-    let error = json.optional("error", |code| {
-        let name = code.text()?;
-        let known = Code::NAMES.into_iter().find(|(_, known)| *known == name).map(|(code, _)| code);
-        known.ok_or_else(|| {
-            fault!(Parse, "unknown error code `{name}`").suggest(name, Code::NAMES.map(|(_, name)| name))
-        })
-    })?;
-    let name = json.optional("name", Json::text)?.unwrap_or(default_name).to_owned();
-    Ok(Case { name, path: path.to_owned(), error, checks: read_checks(json, path) })
+    // A case without a graph must not pass for one that expects a `parse` error.
+    case.required("graph", Ok)?;
+    Ok(Case {
+        name: case.optional("name", Json::string)?.unwrap_or(default_name),
+        path: path.to_owned(),
+        expected_error: case.optional("error", read_code)?,
+        checks: read_checks(&case, path),
+    })
 }
 
-fn read_checks(json: &Json, path: &Path) -> Result<Checks> {
-    let graph = json.required("graph", |graph| match graph.text() {
-        Ok(relative) => Graph::load(path.with_file_name("").join(relative)),
-        Err(_) => json::read_graph(graph),
+fn read_code(json: Json) -> Result<Code> {
+    let name = json.text()?;
+    match Code::ALL.iter().find(|code| code.name() == name) {
+        Some(&code) => Ok(code),
+        None => {
+            let known = Code::ALL.iter().map(|code| code.name());
+            Err(fault!(Parse, "unknown error code `{name}`").suggest(&name, known))
+        }
+    }
+}
+
+fn read_checks(case: &Object, path: &Path) -> Result<Checks> {
+    let graph = case.required("graph", |graph| match graph.kind() {
+        Kind::Text => Graph::load(path.with_file_name("").join(&*graph.text()?)),
+        _ => json::read_graph(graph),
     })?;
-    let run = read_run(json, ["inputs", "outputs"], &graph)?;
-    let gradient = json.optional("grad", |grad| {
-        grad.check_keys(&["seeds", "expected", "tolerance"])?;
-        read_run(grad, ["seeds", "expected"], &graph)
+    let forward = read_trial(case, "inputs", "outputs", &graph)?;
+    let gradient = case.optional("grad", |grad| {
+        let grad = grad.object_with(&["seeds", "expected", "tolerance"])?;
+        read_trial(&grad, "seeds", "expected", &graph)
     })?;
     // Expected values are never passed over: without inputs, the run says which are missing.
-    let runs = json.get("inputs").is_some()
-        || !run.expected.is_empty()
-        || gradient.as_ref().is_some_and(|run| !run.expected.is_empty());
-    let types =
-        json.optional("types", |types| types.fields(|name, ty| Ok((name.to_owned(), json::read_type(ty)?))))?;
-    let forms = json.optional("index_forms", |forms| {
-        forms.fields(|name, form| Ok((name.to_owned(), form.text()?.to_owned())))
-    })?;
+    let expects_gradients = gradient.as_ref().is_some_and(|gradient| !gradient.expected.is_empty());
+    let runs = case.has("inputs") || !forward.expected.is_empty() || expects_gradients;
+    let read_forms = |forms: Json| forms.fields(|node, form| Ok((node.to_owned(), form.string()?)));
     Ok(Checks {
-        strict: json.optional("strict", Json::flag)?.unwrap_or(false),
-        types: types.unwrap_or_default(),
-        index_forms: forms.unwrap_or_default(),
-        runs: Vec::from_iter(runs.then_some(run)),
+        strict: case.or_default("strict", Json::flag)?,
+        types: case.or_default("types", json::read_types)?,
+        index_forms: case.or_default("index_forms", read_forms)?,
+        trials: if runs { vec![forward] } else { Vec::new() },
         gradient,
         graph,
     })
 }
 
-fn read_run(json: &Json, [inputs, expected]: [&str; 2], graph: &Graph) -> Result<Run> {
-    let tensors = |key: &str| -> Result<Tensors> {
-        let read = |name: &str, tensor: &Json| {
-            Ok((name.to_owned(), json::read_tensor(tensor, graph.type_of(name).ok())?))
-        };
-        json.optional(key, |tensors| tensors.fields(read)).map(Option::unwrap_or_default)
-    };
-    let bound = |json: &Json| {
+fn read_trial(fields: &Object, given_key: &str, expected_key: &str, graph: &Graph) -> Result<Trial> {
+    Ok(Trial {
+        given: fields.or_default(given_key, |tensors| read_tensors(tensors, graph))?,
+        expected: fields.or_default(expected_key, |tensors| read_tensors(tensors, graph))?,
+        tolerance: fields.or_default("tolerance", read_tolerance)?,
+    })
+}
+
+fn read_tensors(json: Json, graph: &Graph) -> Result<Tensors> {
+    json.fields(|name, tensor| {
+        let declared = graph.type_of(name).ok();
+        Ok((name.to_owned(), json::read_tensor(tensor, declared)?))
+    })
+}
+
+fn read_tolerance(json: Json) -> Result<Tolerance> {
+    let bound = |json: Json| {
         let bound = json.number()?.to_f64();
         ensure!((0.0..).contains(&bound), Parse, "a tolerance is {bound}, but must be at least 0");
         Ok(bound)
     };
-    let tolerance = json.optional("tolerance", |json| {
-        json.check_keys(&["rtol", "atol"])?;
-        Ok(Tolerance {
-            relative: json.optional("rtol", bound)?.unwrap_or(0.0),
-            absolute: json.optional("atol", bound)?.unwrap_or(0.0),
-        })
-    })?;
-    Ok(Run {
-        inputs: tensors(inputs)?,
-        expected: tensors(expected)?,
-        tolerance: tolerance.unwrap_or_default(),
-    })
+    let bounds = json.object_with(&["rtol", "atol"])?;
+    Ok(Tolerance { relative: bounds.or_default("rtol", bound)?, absolute: bounds.or_default("atol", bound)? })
 }

@@ -1,11 +1,39 @@
 //! Finds the cases under a path.
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use super::{Case, case_file};
+use super::case::Case;
+use super::failure::Failure;
+use super::{case_file, folder};
 use crate::error::{Error, Result};
-use crate::format::extension;
+use crate::format::{Format, InputFile};
+use crate::runtime::Options;
+
+/// Runs every case under `path`, as `strew test` does, and returns how many there are. Finding none fails.
+///
+/// ```
+/// strew::check_cases("examples/neighbours/case.json", &strew::Options::default())?;
+/// # Ok::<(), strew::Failure>(())
+/// ```
+pub fn check_cases(path: impl AsRef<Path>, options: &Options) -> Result<usize, Failure> {
+    let cases = Case::find(&path)?;
+    if cases.is_empty() {
+        return Err(Failure(format!("no case is found in {}", path.as_ref().display())));
+    }
+    let mut failures = Vec::new();
+    for case in &cases {
+        if let Err(failure) = case.run(options) {
+            failures.push(format!("{} ({}): {failure}", case.name, case.path.display()));
+        }
+    }
+    if failures.is_empty() {
+        return Ok(cases.len());
+    }
+    let failed = failures.len();
+    let passed = cases.len() - failed;
+    Err(Failure(format!("{}\n{passed} passed, {failed} failed", failures.join("\n"))))
+}
 
 impl Case {
     /// The cases of a file, or of all case files and ONNX test folders under a folder, in order of name.
@@ -15,36 +43,33 @@ impl Case {
     pub fn find(path: impl AsRef<Path>) -> Result<Vec<Case>> {
         let path = path.as_ref();
         if !path.is_dir() {
-            return case_file::load(path, false);
+            return case_file::load(path);
         }
         let mut cases = Vec::new();
         let mut waiting = vec![path.to_owned()];
-        let mut seen = HashSet::new();
+        let mut seen_folders = HashSet::new();
         while let Some(path) = waiting.pop() {
-            if path.is_dir() && seen.insert(path.canonicalize().map_err(|cause| Error::io(&path, cause))?) {
+            if path.is_file() && Format::from_extension(&path) == Some(Format::Json) {
+                cases.extend(cases_in_found_file(&path));
+            }
+            if !path.is_dir() {
+                continue;
+            }
+            // Links may lead to a folder again.
+            let real_path = path.canonicalize().map_err(|cause| Error::io(&path, cause))?;
+            if seen_folders.insert(real_path) {
                 #[cfg(feature = "onnx")]
                 cases.extend(super::onnx_folder::load(&path)?);
-                waiting.extend(entries(&path)?.into_iter().rev());
-            } else if path.is_file() && extension(&path) == "json" {
-                let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-                cases.extend(
-                    case_file::load(&path, true)
-                        .unwrap_or_else(|error| vec![Case { name, path, error: None, checks: Err(error) }]),
-                );
+                waiting.extend(folder::entries(&path)?.into_iter().rev());
             }
         }
         Ok(cases)
     }
 }
 
-/// In order of name, without the hidden ones.
-pub(super) fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
-    let listed = std::fs::read_dir(folder).and_then(|entries| entries.collect::<Result<Vec<_>, _>>());
-    let visible = listed
-        .map_err(|cause| Error::io(folder, cause))?
-        .into_iter()
-        .filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
-    let mut paths: Vec<PathBuf> = visible.map(|entry| entry.path()).collect();
-    paths.sort();
-    Ok(paths)
+fn cases_in_found_file(path: &Path) -> Vec<Case> {
+    case_file::load_if_cases(path).unwrap_or_else(|error| {
+        let name = InputFile::new(path).stem().into_owned();
+        vec![Case { name, path: path.to_owned(), expected_error: None, checks: Err(error) }]
+    })
 }

@@ -1,9 +1,9 @@
 //! Checks gradient rules against central differences.
 
-use super::Failure;
+use super::failure::Failure;
 use crate::error::{Result, list};
 use crate::ir::Graph;
-use crate::runtime::Options;
+use crate::runtime::{Options, Outputs, Program};
 use crate::tensor::{DType, Scalar, Tensor, coordinates};
 
 /// Of a larger input, this many elements are tried, evenly spaced.
@@ -16,60 +16,30 @@ impl Graph {
     /// magnitude, or by `tolerance` itself. Use `f64`, where 1e-6 is a fair demand, and a point that is not
     /// at a tie or a kink.
     pub fn check_gradients(&self, inputs: &[(&str, Tensor)], tolerance: f64) -> Result<(), Failure> {
-        let is_float = |name: &&str| self.type_of(name).is_ok_and(|ty| ty.dtype.is_float());
-        let wrt: Vec<&str> = inputs.iter().map(|(name, _)| *name).filter(is_float).collect();
+        let is_float = |name: &str| self.type_of(name).is_ok_and(|ty| ty.dtype.is_float());
+        let wrt: Vec<&str> = inputs.iter().map(|(name, _)| *name).filter(|name| is_float(name)).collect();
         let derived = self.grad(&wrt)?;
-        let forward = self.compile(&Options::default())?;
-        let mut seeds = Vec::new();
-        for (name, output) in
-            forward.run(inputs.iter().cloned())?.iter().filter(|(_, output)| output.dtype().is_float())
-        {
-            let weights = (seeds.len() * 7..).map(|at| Scalar::Float((at * 5 % 11) as f64 / 4.0 - 0.875));
-            seeds.push((name.to_owned(), Tensor::from_scalars(output.dtype(), output.shape(), weights)?));
-        }
-        let named_seeds = derived
-            .inputs()
-            .skip(self.inputs.len())
-            .zip(&seeds)
-            .map(|((name, _), (_, seed))| (name, seed.clone()));
-        let gradients =
-            derived.compile(&Options::default())?.run(inputs.iter().cloned().chain(named_seeds))?;
+        let point = Point::new(self, inputs)?;
 
-        for (position, (name, tensor)) in inputs.iter().enumerate().filter(|(_, (name, _))| is_float(name)) {
-            let dtype = self.type_of(name)?.dtype;
-            let outputs_at = |element: usize, value: Scalar| {
-                let moved =
-                    tensor.scalars().enumerate().map(|(at, other)| if at == element { value } else { other });
-                let mut inputs = inputs.to_vec();
-                inputs[position].1 = Tensor::from_scalars(dtype, tensor.shape(), moved)?;
-                forward.run(inputs)
-            };
-            for element in (0..tensor.len()).step_by(tensor.len().div_ceil(MOST_PROBES).max(1)) {
-                let value = tensor.get(element).to_f64();
-                let step = if dtype == DType::F64 { 1e-6 } else { 1e-2 } * value.abs().max(1.0);
-                let [above, below] =
-                    [value + step, value - step].map(|moved| Scalar::Float(moved).cast(dtype));
-                let high = outputs_at(element, above)?;
-                let low = outputs_at(element, below)?;
-                let mut change = 0.0;
-                let mut rounding = 0.0;
-                for (output, seed) in &seeds {
-                    let moved =
-                        high.get(output)?.scalars().zip(low.get(output)?.scalars()).zip(seed.scalars());
-                    // An infinite output that stays as it is has not changed.
-                    for ((high, low), weight) in moved.filter(|((high, low), _)| high != low) {
-                        change += (high.to_f64() - low.to_f64()) * weight.to_f64();
-                        rounding += (high.to_f64() * weight.to_f64()).abs() * f64::EPSILON;
-                    }
-                }
-                let distance = above.to_f64() - below.to_f64();
-                let measured = change / distance;
-                let claimed = gradients.get(&format!("{name}.grad"))?.get(element).to_f64();
-                // A small step in a large output is measured no finer than that output's last place.
-                let allowed = tolerance * measured.abs().max(1.0) + rounding / distance;
-                let agrees = measured.is_finite() && (claimed - measured).abs() <= allowed;
-                if !agrees {
+        // The seeds follow the inputs, in the order of the float outputs.
+        let mut seeded = inputs.to_vec();
+        for ((name, _), seed) in derived.inputs().skip(self.inputs.len()).zip(&point.seeds) {
+            seeded.push((name, seed.weights.clone()));
+        }
+        let gradients = derived.compile(&Options::default())?.run(seeded)?;
+
+        for (position, (name, tensor)) in inputs.iter().enumerate() {
+            if !is_float(name) {
+                continue;
+            }
+            let gradient = gradients.get(&format!("{name}.grad"))?;
+            let spacing = tensor.len().div_ceil(MOST_PROBES).max(1);
+            for element in (0..tensor.len()).step_by(spacing) {
+                let claimed = gradient.get(element).to_f64();
+                let slope = point.slope(position, element)?;
+                if !slope.admits(claimed, tolerance) {
                     let place = list(coordinates(element, tensor.shape()));
+                    let measured = slope.value;
                     return Err(Failure(format!(
                         "the gradient of `{name}` at {place} is {claimed}, but finite differences give {measured}"
                     )));
@@ -77,5 +47,79 @@ impl Graph {
             }
         }
         Ok(())
+    }
+}
+
+/// A graph's inputs, around which the weighted sum of its outputs is probed.
+struct Point<'a> {
+    program: Program,
+    inputs: &'a [(&'a str, Tensor<'a>)],
+    seeds: Vec<Seed>,
+}
+
+struct Seed {
+    output: String,
+    weights: Tensor<'static>,
+}
+
+impl<'a> Point<'a> {
+    fn new(graph: &Graph, inputs: &'a [(&'a str, Tensor<'a>)]) -> Result<Point<'a>> {
+        let program = graph.compile(&Options::default())?;
+        let outputs = program.run(inputs.iter().cloned())?;
+        let mut seeds = Vec::new();
+        for (name, output) in outputs.iter().filter(|(_, output)| output.dtype().is_float()) {
+            let uneven = (seeds.len() * 7..).map(|at| Scalar::Float((at * 5 % 11) as f64 / 4.0 - 0.875));
+            let weights = Tensor::from_scalars(output.dtype(), output.shape(), uneven)?;
+            seeds.push(Seed { output: name.to_owned(), weights });
+        }
+        Ok(Point { program, inputs, seeds })
+    }
+
+    /// Along one element of one input.
+    fn slope(&self, input: usize, element: usize) -> Result<Slope> {
+        let (name, tensor) = &self.inputs[input];
+        let dtype = self.program.graph().type_of(name)?.dtype;
+        let value = tensor.get(element).to_f64();
+        let relative_step = if dtype == DType::F64 { 1e-6 } else { 1e-2 };
+        let step = relative_step * value.abs().max(1.0);
+        let above = Scalar::Float(value + step).cast(dtype);
+        let below = Scalar::Float(value - step).cast(dtype);
+        let outputs_at = |moved: Scalar| -> Result<Outputs> {
+            let elements = (0..tensor.len()).map(|at| if at == element { moved } else { tensor.get(at) });
+            let mut inputs = self.inputs.to_vec();
+            inputs[input] = (name, Tensor::from_scalars(dtype, tensor.shape(), elements)?);
+            self.program.run(inputs)
+        };
+        let outputs_above = outputs_at(above)?;
+        let outputs_below = outputs_at(below)?;
+
+        let mut change = 0.0;
+        let mut rounding = 0.0;
+        for seed in &self.seeds {
+            let highs = outputs_above.get(&seed.output)?.scalars();
+            let lows = outputs_below.get(&seed.output)?.scalars();
+            for ((high, low), weight) in highs.zip(lows).zip(seed.weights.scalars()) {
+                // An infinite output that stays as it is has not changed.
+                if high != low {
+                    change += (high.to_f64() - low.to_f64()) * weight.to_f64();
+                    rounding += (high.to_f64() * weight.to_f64()).abs() * f64::EPSILON;
+                }
+            }
+        }
+        let distance = above.to_f64() - below.to_f64();
+        Ok(Slope { value: change / distance, resolution: rounding / distance })
+    }
+}
+
+struct Slope {
+    value: f64,
+    /// A small step in a large output is measured no finer than that output's last place.
+    resolution: f64,
+}
+
+impl Slope {
+    fn admits(&self, claimed: f64, tolerance: f64) -> bool {
+        let allowed = tolerance * self.value.abs().max(1.0) + self.resolution;
+        self.value.is_finite() && (claimed - self.value).abs() <= allowed
     }
 }

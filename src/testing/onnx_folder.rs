@@ -1,11 +1,11 @@
 //! Reads a folder in the layout of ONNX's backend tests.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use super::Case;
-use super::case::{Checks, Run, Tensors};
+use super::case::Case;
+use super::checks::{Checks, Tensors, Trial};
 use super::compare::Tolerance;
-use super::discover::entries;
+use super::folder::entries;
 use crate::error::{Result, ensure};
 use crate::format::load_tensors;
 use crate::ir::Graph;
@@ -15,61 +15,66 @@ const TOLERANCE: Tolerance = Tolerance { relative: 1e-3, absolute: 1e-5 };
 /// The case, if `folder` has a `model.onnx` and data sets.
 pub(super) fn load(folder: &Path) -> Result<Option<Case>> {
     let mut sets = entries(folder)?;
-    sets.retain(|set| {
-        set.file_name().is_some_and(|name| name.to_string_lossy().starts_with("test_data_set_"))
-    });
+    sets.retain(|set| name_of(set).starts_with("test_data_set_"));
     if sets.is_empty() || !folder.join("model.onnx").is_file() {
         return Ok(None);
     }
-    let name = folder.file_name().unwrap_or(folder.as_os_str()).to_string_lossy().into_owned();
-    Ok(Some(Case { name, path: folder.to_owned(), error: None, checks: read_checks(folder, &sets) }))
+    let checks = read_checks(folder, &sets);
+    Ok(Some(Case { name: name_of(folder), path: folder.to_owned(), expected_error: None, checks }))
 }
 
-fn read_checks(folder: &Path, sets: &[std::path::PathBuf]) -> Result<Checks> {
-    let graph = Graph::load(folder.join("model.onnx"))?;
-    // Tensors go by position, whatever they are called.
-    let renamed = |tensors: Tensors, names: Vec<&str>| {
-        ensure!(
-            tensors.len() <= names.len(),
-            Input,
-            "a data set has {} tensors where the model has {}",
-            tensors.len(),
-            names.len()
-        );
-        Ok(tensors
-            .into_iter()
-            .zip(names)
-            .map(|((_, tensor), name)| (name.to_owned(), tensor))
-            .collect::<Tensors>())
-    };
-    let mut inputs = graph.inputs.iter().collect::<Vec<_>>();
-    inputs.sort_by_key(|input| input.default.is_some());
-    let read_run = |set: &std::path::PathBuf| {
-        let expected = renamed(numbered(set, "output")?, graph.outputs().map(|output| output.0).collect())?;
-        ensure!(!expected.is_empty(), Io, "{} has no output_0.pb", set.display());
-        let inputs =
-            renamed(numbered(set, "input")?, inputs.iter().map(|input| graph.name(input.value)).collect())?;
-        Ok(Run { inputs, expected, tolerance: TOLERANCE })
-    };
-    let runs = sets.iter().map(read_run).collect::<Result<_>>()?;
+fn name_of(folder: &Path) -> String {
+    folder.file_name().unwrap_or(folder.as_os_str()).to_string_lossy().into_owned()
+}
 
-    let of_value = |prefix: &str| -> Result<Tensors> {
-        let tensors = numbered(&folder.join("grad_0"), prefix)?.into_iter();
-        Ok(tensors
-            .map(|(name, tensor)| (name.strip_suffix(".grad").unwrap_or(&name).to_owned(), tensor))
-            .collect())
-    };
-    let gradient = Run { inputs: of_value("seed")?, expected: of_value("grad")?, tolerance: TOLERANCE };
-    Ok(Checks {
-        graph,
-        runs,
-        gradient: Some(gradient).filter(|run| !run.expected.is_empty()),
-        ..Checks::default()
-    })
+fn read_checks(folder: &Path, sets: &[PathBuf]) -> Result<Checks> {
+    let graph = Graph::load(folder.join("model.onnx"))?;
+    let trials = sets.iter().map(|set| read_data_set(set, &graph)).collect::<Result<_>>()?;
+    let gradient = read_gradient(&folder.join("grad_0"))?;
+    Ok(Checks { graph, trials, gradient, ..Checks::default() })
+}
+
+/// Tensors go by position, whatever they are called. Inputs with a default come last.
+fn read_data_set(set: &Path, graph: &Graph) -> Result<Trial> {
+    let outputs = graph.outputs().map(|(name, _)| name).collect();
+    let expected = renamed(numbered(set, "output")?, outputs)?;
+    ensure!(!expected.is_empty(), Io, "{} has no output_0.pb", set.display());
+    let mut inputs = Vec::from_iter(&graph.inputs);
+    inputs.sort_by_key(|input| input.default.is_some());
+    let inputs = inputs.iter().map(|input| graph.name(input.value)).collect();
+    let given = renamed(numbered(set, "input")?, inputs)?;
+    Ok(Trial { given, expected, tolerance: TOLERANCE })
+}
+
+fn renamed(tensors: Tensors, names: Vec<&str>) -> Result<Tensors> {
+    let stored = tensors.len();
+    let declared = names.len();
+    ensure!(stored <= declared, Input, "a data set has {stored} tensors where the model has {declared}");
+    Ok(tensors.into_iter().zip(names).map(|((_, tensor), name)| (name.to_owned(), tensor)).collect())
+}
+
+/// Seeds and gradients are called after their value, with or without `.grad`.
+fn read_gradient(folder: &Path) -> Result<Option<Trial>> {
+    let mut given = numbered(folder, "seed")?;
+    let mut expected = numbered(folder, "grad")?;
+    if expected.is_empty() {
+        return Ok(None);
+    }
+    for (name, _) in given.iter_mut().chain(&mut expected) {
+        if let Some(value) = name.strip_suffix(".grad") {
+            *name = value.to_owned();
+        }
+    }
+    Ok(Some(Trial { given, expected, tolerance: TOLERANCE }))
 }
 
 fn numbered(folder: &Path, prefix: &str) -> Result<Tensors> {
-    let files =
-        (0..).map(|number| folder.join(format!("{prefix}_{number}.pb"))).take_while(|file| file.exists());
-    files.map(load_tensors).collect::<Result<Vec<_>>>().map(|tensors| tensors.concat())
+    let mut tensors = Vec::new();
+    loop {
+        let file = folder.join(format!("{prefix}_{}.pb", tensors.len()));
+        if !file.exists() {
+            return Ok(tensors);
+        }
+        tensors.extend(load_tensors(file)?);
+    }
 }

@@ -1,50 +1,48 @@
 //! The command line, and the examples of it in the docs.
 
-use std::process::{Command, Stdio};
+use std::fs;
+use std::path::PathBuf;
 
 use pretty_assertions::assert_eq;
-use serde_json::{Value, json};
+use serde_json::json;
 
-const GRAPH: &str = "examples/neighbours/graph.json";
-const INPUTS: &str = "examples/neighbours/inputs.json";
+use crate::command::*;
+use crate::support::sorted_entries;
 
-/// The exit status, standard output and standard error.
-fn strew(arguments: &[&str]) -> (i32, String, String) {
-    let output = Command::new(env!("CARGO_BIN_EXE_strew")).args(arguments).output().unwrap();
-    (
-        output.status.code().unwrap(),
-        String::from_utf8(output.stdout).unwrap(),
-        String::from_utf8(output.stderr).unwrap(),
-    )
+/// A `$ strew` or `$ cargo run` line of a `console` block, and what follows it.
+struct Example {
+    arguments: String,
+    printed: String,
 }
 
-fn json_of(arguments: &[&str]) -> Value {
-    serde_json::from_str(&strew(arguments).1).unwrap()
+fn examples_in(page: &str) -> Vec<Example> {
+    let mut examples = Vec::new();
+    for rest in page.split("```console").skip(1) {
+        let (block, _) = rest.split_once("```").unwrap();
+        for example in block.split("\n$ ").skip(1) {
+            let (command, printed) = example.split_once('\n').unwrap_or((example, ""));
+            let arguments =
+                command.strip_prefix("strew ").or(command.strip_prefix("cargo run --release -- "));
+            if let Some(arguments) = arguments {
+                examples.push(Example { arguments: arguments.to_owned(), printed: printed.to_owned() });
+            }
+        }
+    }
+    examples
 }
 
-/// In a `console` block, each `$ strew` or `$ cargo run` line is followed by what it prints.
 #[test]
 fn the_commands_in_the_docs_print_what_they_show() {
-    let pages = std::fs::read_dir("docs")
-        .unwrap()
-        .map(|entry| entry.unwrap().path())
-        .filter(|page| page.extension().is_some_and(|end| end == "md"));
+    let mut pages = sorted_entries("docs");
+    pages.retain(|page| page.extension().is_some_and(|extension| extension == "md"));
+    pages.push(PathBuf::from("README.md"));
     let mut count = 0;
-    for page in pages.chain(["README.md".into()]) {
-        let text = std::fs::read_to_string(&page).unwrap().replace("\r\n", "\n");
-        for example in text
-            .split("```console")
-            .skip(1)
-            .flat_map(|block| block.split("```").next().unwrap().split("\n$ ").skip(1))
-        {
-            let (command, shown) = example.split_once('\n').unwrap_or((example, ""));
-            let Some(arguments) =
-                command.strip_prefix("strew ").or(command.strip_prefix("cargo run --release -- "))
-            else {
-                continue;
-            };
-            let (_, out, err) = strew(&arguments.split(' ').collect::<Vec<_>>());
-            assert_eq!((out + &err).trim_end(), shown.trim_end(), "{}: {command}", page.display());
+    for page in pages {
+        let text = fs::read_to_string(&page).unwrap().replace("\r\n", "\n");
+        for Example { arguments, printed } in examples_in(&text) {
+            let ended = strew(&Vec::from_iter(arguments.split(' ')));
+            let found = ended.out + &ended.err;
+            assert_eq!(found.trim_end(), printed.trim_end(), "{}: {arguments}", page.display());
             count += 1;
         }
     }
@@ -53,54 +51,48 @@ fn the_commands_in_the_docs_print_what_they_show() {
 
 #[test]
 fn faults_exit_with_1_and_wrong_calls_with_2() {
-    let (status, out, err) = strew(&["run", GRAPH]);
-    assert_eq!(
-        (status, &*out, err.lines().next().unwrap()),
-        (1, "", "error[input]: input `messages` (f32[edges, 2]) is missing")
-    );
-    assert_eq!(strew(&["check", "no such file.json"]).0, 1);
-    assert_eq!(strew(&["test", "schemas/plan.json"]).0, 1);
-    for wrong in [
-        &["run"][..],
-        &["run", GRAPH, "--threads", "0"],
-        &["run", GRAPH, "-o", "out.csv"],
-        &["plan", GRAPH, "--target", "tpu"],
-        &["check", GRAPH, "--dim", "edges"],
-    ] {
-        assert_eq!(strew(wrong).0, 2, "{wrong:?}");
-    }
+    let missing =
+        strew(&["run", GRAPH]).said(1, &["error[input]: input `messages` (f32[edges, 2]) is missing"]);
+    assert_eq!(missing.out, "");
+    strew(&["check", "no such file.json"]).said(1, &["error[io]"]);
+    strew(&["test", "schemas/plan.json"]).said(1, &[]);
+    strew(&["run"]).said(2, &["<GRAPH>"]);
+    strew(&["run", GRAPH, "--threads", "0"]).said(2, &["--threads"]);
+    strew(&["run", GRAPH, "-o", "out.csv"]).said(2, &["out.csv", ".npz"]);
+    strew(&["plan", GRAPH, "--target", "tpu"]).said(2, &["ipu-mk2"]);
+    strew(&["check", GRAPH, "--dim", "edges"]).said(2, &["`=`"]);
 }
 
 #[test]
-fn check_and_bench_report_json() {
-    let report = json_of(&["check", GRAPH, "--dim", "edges=5", "--json"]);
+fn check_reports_json() {
+    let report = strew(&["check", GRAPH, "--dim", "edges=5", "--json"]).succeeded().json();
     assert_eq!(report["types"]["messages"], json!({"dtype": "f32", "shape": [5, 2]}));
     assert_eq!(
-        (&report["nodes"], &report["errors"]),
-        (&json!([{"name": "aggregate", "op": "ScatterReduce", "index_form": "vector"}]), &json!([]))
+        report["nodes"],
+        json!([{"name": "aggregate", "op": "ScatterReduce", "index_form": "vector"}])
     );
-    let strict = json_of(&["check", GRAPH, "--dim", "edges=1", "--strict", "--json"]);
-    assert_eq!(
-        (&strict["errors"][0]["code"], &strict["errors"][0]["node"]),
-        (&json!("unsupported"), &json!("aggregate"))
-    );
-    let times = json_of(&["bench", GRAPH, "-i", INPUTS, "--runs", "3", "--json"]);
-    assert!(
-        times["runs"] == 3
-            && times["min_s"].as_f64() <= times["median_s"].as_f64()
-            && times["steps"][0]["kind"] == "scatter"
-    );
+    assert_eq!(report["errors"], json!([]));
+    let strict = strew(&["check", GRAPH, "--dim", "edges=1", "--strict", "--json"]).said(1, &[]).json();
+    assert_eq!(strict["errors"][0]["code"], "unsupported");
+    assert_eq!(strict["errors"][0]["node"], "aggregate");
+}
+
+#[test]
+fn bench_reports_json() {
+    let times = strew(&["bench", GRAPH, "-i", INPUTS, "--runs", "3", "--json"]).succeeded().json();
+    assert_eq!(times["runs"], 3);
+    assert!(times["min_s"].as_f64().unwrap() <= times["median_s"].as_f64().unwrap());
+    assert_eq!(times["steps"][0]["kind"], "scatter");
 }
 
 #[test]
 fn graphs_and_tensors_pass_through_files() {
-    let folder = tempfile::tempdir().unwrap();
-    let path = |name: &str| folder.path().join(name).to_str().unwrap().to_owned();
-    let seed = path("a = b.npy");
-    let model = path("grad.onnx");
-    let graph = path("grad.json");
-    let results = path("out.npz");
-    let text = path("out.json");
+    let scratch = Scratch::new();
+    let seed = scratch.path("a = b.npy");
+    let model = scratch.path("grad.onnx");
+    let graph = scratch.path("grad.json");
+    let results = scratch.path("out.npz");
+    let text = scratch.path("out.json");
     let commands = [
         &["run", GRAPH, "-i", INPUTS, "-o", &seed][..],
         &["grad", GRAPH, "--wrt", "messages", "-o", &model],
@@ -110,33 +102,25 @@ fn graphs_and_tensors_pass_through_files() {
         &["convert", &results, &text],
         &["convert", &text, &text],
     ];
-    commands.iter().for_each(|arguments| assert_eq!(strew(arguments), (0, String::new(), String::new())));
-    let outputs: Value = serde_json::from_slice(&std::fs::read(&text).unwrap()).unwrap();
+    for arguments in commands {
+        assert_eq!(strew(arguments).succeeded().out, "");
+    }
+    let outputs = strew(&["convert", &text, "-"]).succeeded().json();
     assert_eq!(outputs["messages.grad"]["data"], json!([3.0, 30.0, 3.0, 30.0, 3.0, 30.0, 4.0, 40.0]));
 }
 
 #[test]
-fn a_closed_pipe_ends_the_program_quietly() {
-    let arguments =
-        ["plan", GRAPH, "--dim", "edges=100000", "--order", "tiled", "--target", "ipu-mk2", "--json"];
-    let mut child = Command::new(env!("CARGO_BIN_EXE_strew"))
-        .args(arguments)
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .spawn()
-        .unwrap();
-    drop(child.stdout.take());
-    let output = child.wait_with_output().unwrap();
-    assert_eq!((output.status.code(), output.stderr), (Some(0), Vec::new()));
+fn a_misspelt_input_is_told_from_the_right_one() {
+    let scratch = Scratch::new();
+    let inputs = scratch.file("in.json", r#"{"mesages": [[1, 2]], "targets": [0]}"#);
+    strew(&["run", GRAPH, "-i", &inputs]).said(1, &["`mesages` is no input", "did you mean `messages`?"]);
+    strew(&["run", GRAPH, "-i", &format!("target={inputs}")]).said(1, &["did you mean `targets`?"]);
 }
 
 #[test]
 fn ops_and_completions_are_listed() {
-    assert!(
-        strew(&["ops"]).1.contains("ScatterReduce ") && strew(&["ops", "Gather"]).1.contains("-> output")
-    );
-    assert!(
-        strew(&["ops", "gather"]).2.contains("did you mean `Gather`")
-            && strew(&["completions", "bash"]).1.contains("--no-optimize")
-    );
+    assert!(strew(&["ops"]).succeeded().out.contains("ScatterReduce "));
+    assert!(strew(&["ops", "Gather"]).succeeded().out.contains("-> output"));
+    strew(&["ops", "gather"]).said(1, &["did you mean `Gather`"]);
+    assert!(strew(&["completions", "bash"]).succeeded().out.contains("--no-optimize"));
 }

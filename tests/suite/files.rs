@@ -241,6 +241,34 @@ fn input_files_obey_the_memory_limit_and_warn_of_odd_names() {
     assert!(load("a.npz", &["x", "scael"], 2).unwrap().contains("did you mean `scale`"));
 }
 
+#[test]
+fn a_conversion_of_an_input_keeps_to_the_memory_limit() {
+    let graph = r#"{"inputs": {"x": {"dtype": "f64", "shape": ["n"]}}, "nodes": [], "outputs": ["x"]}"#;
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("x.npz");
+    let bytes = npy(1, "{'descr': '|u1', 'fortran_order': False, 'shape': (1000,)}", &[7; 1000]);
+    std::fs::write(&path, deflated(&bytes)).unwrap();
+    let load = |limit: usize| {
+        let program = Graph::from_json(graph)?.compile(&Options::default().memory_limit(limit))?;
+        program.load_inputs(&path, None)
+    };
+    assert_eq!(load(9000).unwrap()[0].1, Tensor::from(vec![7f64; 1000]));
+    assert_fails(load(8999), Code::Limit, &["converting input `x` from u8 to f64", "9000"]);
+}
+
+#[test]
+fn faults_in_a_json_tensor_are_placed() {
+    let read = |data: &str| Tensor::from_json(&format!("{{\"dtype\": \"u8\",\n \"data\": {data}}}"));
+    assert_fails(read("[[1, 2], [3, 300]]"), Code::Parse, &["line 2, column 23 ($.data[1][1])"]);
+    assert_fails(read("[[1, 2], [3]]"), Code::Parse, &["has 1 items", "$.data[1]"]);
+    assert_fails(read("[[1], [2, 3, 4]]"), Code::Parse, &["has 3 items", "$.data[1]"]);
+    assert_fails(read(r#"[1, "a,\"]"]"#), Code::Parse, &["expected a number", "$.data[1]"]);
+    assert_fails(read(r#"1, "d\u0061ta": 2"#), Code::Parse, &["the key `data` is repeated", "column 26"]);
+    // Its first row promises 10^10 elements.
+    let row = ["0"; 100_000].join(",");
+    assert_fails(read(&format!("[[{row}],{row}]")), Code::Parse, &["expected an array", "$.data[1]"]);
+}
+
 /// What strew takes more freely than ONNX does is written in ONNX's own form.
 #[test]
 fn written_nodes_keep_to_onnx_rules() {

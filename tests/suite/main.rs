@@ -3,6 +3,8 @@
 #[cfg(feature = "cli")]
 mod cli;
 mod combinators;
+#[cfg(feature = "cli")]
+mod command;
 mod conformance;
 mod eager;
 #[cfg(feature = "cli")]
@@ -18,4 +20,8 @@ mod onnx;
 mod plans;
 mod rewrites;
 mod scatters;
+#[cfg(all(unix, feature = "cli"))]
+mod shell;
 mod support;
+#[cfg(feature = "cli")]
+mod weights;

@@ -1,8 +1,9 @@
 //! Reads graphs from JSON.
 
-use super::tensor::read_tensor;
-use super::tree::{Json, Kind, read};
-use crate::error::{Error, Result, ensure, list};
+use super::document::read;
+use super::tensor::{read_dtype, read_tensor};
+use super::value::{Json, Kind, Object};
+use crate::error::{Faults, Result, ensure, list};
 use crate::ir::{Attribute, Body, Dim, Graph, NamedNode, Op, Type};
 use crate::opset::Assembler;
 use crate::tensor::Tensor;
@@ -16,150 +17,176 @@ impl Graph {
     }
 }
 
-pub(crate) fn read_graph(json: &Json) -> Result<Graph> {
-    json.optional("version", |version| {
-        let version = version.size()?;
-        ensure!(
-            version == VERSION,
-            Parse,
-            "the format version is {version}, but this strew reads version {VERSION}"
-        );
-        Ok(())
-    })?;
-    let keys = json.check_keys(&[
-        "$schema",
-        "version",
-        "description",
-        "inputs",
-        "constants",
-        "nodes",
-        "outputs",
-        "types",
-    ]);
-    let description = json.optional("description", Json::text);
-    let inputs =
-        json.optional("inputs", |inputs| inputs.fields(|name, input| Ok((name, read_input(input)?))));
-    let constants = read_constants(json);
-    let nodes = json.required("nodes", |nodes| nodes.items(read_node));
-    let outputs = json.required("outputs", |outputs| outputs.items(Json::text));
-    let types = json.optional("types", |types| types.fields(|name, ty| Ok((name, read_type(ty)?))));
+pub(crate) fn read_graph(json: Json) -> Result<Graph> {
     // What is malformed could make anything else look wrong, so it is reported alone.
-    let faults =
-        [keys.as_ref().err(), description.as_ref().err(), inputs.as_ref().err(), constants.as_ref().err()];
-    let faults =
-        faults.into_iter().chain([nodes.as_ref().err(), outputs.as_ref().err(), types.as_ref().err()]);
-    Error::gather(faults.flatten().cloned().collect())?;
+    Sections::read(&json.object()?)?.assemble()
+}
 
-    let mut assembler = Assembler::default();
-    assembler.graph.description = description?.map(str::to_owned);
-    for (name, (ty, default)) in inputs?.unwrap_or_default() {
-        let added = assembler.graph.add_input(name, ty, default);
-        assembler.defined(name, added.map_err(|error| error.under(name).under("inputs")));
+/// A graph that is well formed, but not yet checked.
+struct Sections {
+    description: Option<String>,
+    inputs: Vec<Declaration>,
+    constants: Vec<(String, Tensor<'static>)>,
+    nodes: Vec<NamedNode>,
+    outputs: Vec<String>,
+    types: Vec<(String, Type)>,
+}
+
+/// An input.
+pub(super) struct Declaration {
+    pub name: String,
+    pub ty: Type,
+    pub default: Option<Tensor<'static>>,
+}
+
+impl Sections {
+    fn read(graph: &Object) -> Result<Sections> {
+        const KEYS: &[&str] =
+            &["$schema", "version", "description", "inputs", "constants", "nodes", "outputs", "types"];
+        graph.optional("version", |version| check_version(version, VERSION))?;
+        let mut faults = Faults::default();
+        faults.keep(graph.check_keys(KEYS));
+        let description = faults.keep(graph.optional("description", Json::string));
+        let inputs = faults.keep(graph.or_default("inputs", |inputs| inputs.fields(read_input)));
+        let constants = faults.keep(graph.or_default("constants", read_constants));
+        let nodes = faults.keep(graph.required("nodes", |nodes| nodes.items(read_node)));
+        let outputs = faults.keep(graph.required("outputs", |outputs| outputs.items(Json::string)));
+        let types = faults.keep(graph.or_default("types", read_types));
+        faults.finish()?;
+        Ok(Sections {
+            description: description.flatten(),
+            inputs: inputs.unwrap_or_default(),
+            constants: constants.unwrap_or_default(),
+            nodes: nodes.unwrap_or_default(),
+            outputs: outputs.unwrap_or_default(),
+            types: types.unwrap_or_default(),
+        })
     }
-    for (name, tensor) in constants? {
-        let added = assembler.graph.add_constant(&name, tensor);
-        assembler.defined(&name, added.map_err(|error| error.under(name.as_str()).under("constants")));
+
+    fn assemble(self) -> Result<Graph> {
+        let mut assembler = Assembler::default();
+        assembler.graph.description = self.description;
+        for Declaration { name, ty, default } in self.inputs {
+            let added = assembler.graph.add_input(&name, ty, default);
+            assembler.defined(&name, added.map_err(|error| error.under(name.as_str()).under("inputs")));
+        }
+        for (name, tensor) in self.constants {
+            let added = assembler.graph.add_constant(&name, tensor);
+            assembler.defined(&name, added.map_err(|error| error.under(name.as_str()).under("constants")));
+        }
+        assembler.add_nodes(&self.nodes);
+        for (position, name) in self.outputs.iter().enumerate() {
+            assembler.add_output(name, |error| error.under(position).under("outputs"));
+        }
+        for (name, ty) in self.types {
+            assembler.assert_type(&name, ty, |error| error.under(name.as_str()).under("types"));
+        }
+        assembler.finish()
     }
-    assembler.add_nodes(&nodes?);
-    for (position, name) in outputs?.into_iter().enumerate() {
-        assembler.add_output(name, |error| error.under(position).under("outputs"));
-    }
-    for (name, ty) in types?.unwrap_or_default() {
-        assembler.assert_type(name, ty, |error| error.under(name).under("types"));
-    }
-    assembler.finish()
 }
 
-pub(crate) fn read_type(json: &Json) -> Result<Type> {
-    json.check_keys(&["dtype", "shape"])?;
-    type_fields(json)
+pub(super) fn check_version(json: Json, known: usize) -> Result<()> {
+    let version = json.size()?;
+    ensure!(version == known, Parse, "the format version is {version}, but this strew reads version {known}");
+    Ok(())
 }
 
-fn type_fields(json: &Json) -> Result<Type> {
-    let dim = |dim: &Json| match &dim.kind {
-        Kind::Text(name) if !name.is_empty() => Ok(Dim::from(name.as_str())),
-        Kind::Number(_) => dim.size().map(Dim::from),
-        _ => Err(dim.unexpected("a size or a name")),
-    };
-    Ok(Type::new(
-        json.required("dtype", |dtype| dtype.text()?.parse())?,
-        json.required("shape", |shape| shape.items(dim))?,
-    ))
-}
-
-fn read_input(json: &Json) -> Result<(Type, Option<Tensor<'static>>)> {
-    json.check_keys(&["dtype", "shape", "default"])?;
-    let ty = type_fields(json)?;
-    let default = json.optional("default", |default| {
-        let tensor = read_tensor(default, Some(&ty))?;
-        let shape = tensor.shape();
-        let fits = |(dim, &size): (&Dim, &usize)| dim.size().is_none_or(|declared| declared == size);
-        let fits =
-            shape.is_empty() || (shape.len() == ty.shape.len() && ty.shape.iter().zip(shape).all(fits));
-        ensure!(
-            tensor.dtype() == ty.dtype,
-            Dtype,
-            "the default is {}, but the input is {ty}",
-            tensor.dtype()
-        );
-        ensure!(fits, Shape, "the default has shape {}, but the input is {ty}", list(shape));
-        Ok(tensor)
-    })?;
-    Ok((ty, default))
-}
-
-fn read_constants(json: &Json) -> Result<Vec<(String, Tensor<'static>)>> {
-    let read = |name: &str, tensor: &Json| Ok((name.to_owned(), read_tensor(tensor, None)?));
-    json.optional("constants", |constants| constants.fields(read)).map(Option::unwrap_or_default)
-}
-
-fn read_names(json: &Json) -> Result<Vec<String>> {
-    json.items(|name| {
-        if matches!(name.kind, Kind::Null) { Ok(String::new()) } else { name.text().map(str::to_owned) }
+/// An object of named types.
+pub(crate) fn read_types(json: Json) -> Result<Vec<(String, Type)>> {
+    json.fields(|name, json| {
+        let ty = read_type(&json.object_with(&["dtype", "shape"])?)?;
+        Ok((name.to_owned(), ty))
     })
 }
 
-fn read_node(json: &Json) -> Result<NamedNode> {
-    json.check_keys(&["op", "name", "description", "inputs", "outputs", "attributes"])?;
-    let mut op = Op::new(json.required("op", Json::text)?);
-    let attribute = |name: &str, value: &Json| match value.kind {
-        Kind::Null => Ok(None),
-        _ => Ok(Some((name.to_owned(), read_attribute(value)?))),
-    };
-    op.attributes.extend(
-        json.optional("attributes", |attributes| attributes.fields(attribute))?
-            .into_iter()
-            .flatten()
-            .flatten(),
-    );
+pub(super) fn read_type(fields: &Object) -> Result<Type> {
+    let dtype = fields.required("dtype", read_dtype)?;
+    let shape = fields.required("shape", |shape| shape.items(read_dim))?;
+    Ok(Type::new(dtype, shape))
+}
+
+fn read_dim(json: Json) -> Result<Dim> {
+    match json.kind() {
+        Kind::Number => json.size().map(Dim::from),
+        Kind::Text if !json.text()?.is_empty() => Ok(Dim::from(&*json.text()?)),
+        _ => Err(json.unexpected("a size or a name")),
+    }
+}
+
+pub(super) fn read_input(name: &str, json: Json) -> Result<Declaration> {
+    let input = json.object_with(&["dtype", "shape", "default"])?;
+    let ty = read_type(&input)?;
+    let default = input.optional("default", |default| read_default(default, &ty))?;
+    Ok(Declaration { name: name.to_owned(), ty, default })
+}
+
+fn read_default(json: Json, ty: &Type) -> Result<Tensor<'static>> {
+    let default = read_tensor(json, Some(ty))?;
+    let dtype = default.dtype();
+    ensure!(dtype == ty.dtype, Dtype, "the default is {dtype}, but the input is {ty}");
+    let shape = default.shape();
+    let admits = |(dim, &size): (&Dim, &usize)| dim.size().is_none_or(|declared| declared == size);
+    let fits = shape.len() == ty.shape.len() && ty.shape.iter().zip(shape).all(admits);
+    // A single number fills any shape.
+    ensure!(fits || shape.is_empty(), Shape, "the default has shape {}, but the input is {ty}", list(shape));
+    Ok(default)
+}
+
+pub(super) fn read_constants(json: Json) -> Result<Vec<(String, Tensor<'static>)>> {
+    json.fields(|name, tensor| Ok((name.to_owned(), read_tensor(tensor, None)?)))
+}
+
+fn read_names(json: Json) -> Result<Vec<String>> {
+    let mut names = json.items(|name| match name.kind() {
+        Kind::Null => Ok(String::new()),
+        _ => name.string(),
+    })?;
+    names.shrink_to_fit();
+    Ok(names)
+}
+
+pub(super) fn read_node(json: Json) -> Result<NamedNode> {
+    let node = json.object_with(&["op", "name", "description", "inputs", "outputs", "attributes"])?;
+    let mut op = Op::new(&node.required("op", Json::text)?);
+    op.attributes.extend(node.or_default("attributes", read_attributes)?);
     Ok(NamedNode {
         op,
-        name: json.optional("name", Json::text)?.filter(|name| !name.is_empty()).map(str::to_owned),
-        inputs: json.optional("inputs", read_names)?.unwrap_or_default(),
-        outputs: json.required("outputs", read_names)?,
+        name: node.optional("name", Json::string)?.filter(|name| !name.is_empty()),
+        inputs: node.or_default("inputs", read_names)?,
+        outputs: node.required("outputs", read_names)?,
     })
 }
 
-fn read_attribute(json: &Json) -> Result<Attribute> {
-    Ok(match &json.kind {
-        Kind::Flag(flag) => (*flag).into(),
-        Kind::Text(text) => text.as_str().into(),
-        Kind::List(_) => json.items(read_attribute)?.into(),
-        Kind::Object(_) if json.get("dtype").or(json.get("data")).is_some() => {
-            read_tensor(json, None)?.into()
+/// Those that are not null.
+fn read_attributes(json: Json) -> Result<Vec<(String, Attribute)>> {
+    let attributes = json.fields(|name, value| match value.kind() {
+        Kind::Null => Ok(None),
+        _ => Ok(Some((name.to_owned(), read_attribute(value)?))),
+    })?;
+    Ok(attributes.into_iter().flatten().collect())
+}
+
+fn read_attribute(json: Json) -> Result<Attribute> {
+    match json.kind() {
+        Kind::Flag => Ok(json.flag()?.into()),
+        Kind::Text => Ok(json.text()?.as_ref().into()),
+        Kind::List => Ok(json.items(read_attribute)?.into()),
+        Kind::Number | Kind::Null => Ok(json.number()?.into()),
+        Kind::Object => {
+            let object = json.object()?;
+            let is_tensor = object.has("dtype") || object.has("data");
+            if is_tensor { Ok(read_tensor(json, None)?.into()) } else { Ok(read_body(&object)?.into()) }
         }
-        Kind::Object(_) => read_body(json)?.into(),
-        Kind::Number(_) | Kind::Null => json.number()?.into(),
-    })
+    }
 }
 
-fn read_body(json: &Json) -> Result<Body> {
-    json.check_keys(&["description", "left", "right", "constants", "nodes", "outputs"])?;
+fn read_body(body: &Object) -> Result<Body> {
+    body.check_keys(&["description", "left", "right", "constants", "nodes", "outputs"])?;
     Ok(Body {
-        left: json.required("left", read_names)?,
-        right: json.required("right", read_names)?,
-        constants: read_constants(json)?,
-        nodes: json.required("nodes", |nodes| nodes.items(read_node))?,
-        outputs: json.required("outputs", read_names)?,
+        left: body.required("left", read_names)?,
+        right: body.required("right", read_names)?,
+        constants: body.or_default("constants", read_constants)?,
+        nodes: body.required("nodes", |nodes| nodes.items(read_node))?,
+        outputs: body.required("outputs", read_names)?,
     })
 }

@@ -145,7 +145,7 @@ fn cases() -> Value {
         "$schema": text, "name": text, "description": text, "graph": {"description": "Inline, as graph.json has it, or a path.", "type": ["object", "string"]},
         "inputs": values, "outputs": values, "types": map(reference("type")),
         "index_forms": map(json!({"enum": ["full", "vector", "partial", "sliced"]})),
-        "error": {"enum": Code::NAMES.map(|(_, name)| name)}, "strict": of_type("boolean"), "tolerance": tolerance,
+        "error": {"enum": Vec::from_iter(Code::ALL.iter().map(|code| code.name()))}, "strict": of_type("boolean"), "tolerance": tolerance,
         "grad": object(json!({"seeds": values, "expected": values, "tolerance": tolerance}), &[]),
     });
     json!({"anyOf": [object(case.clone(), &["graph"]), array(object(case, &["graph"]))]})

@@ -1,11 +1,13 @@
-//! Reads tensors from JSON.
+//! Reads tensors from JSON. Each number goes from the text straight to its place in the tensor.
 
-use super::tree::{Json, Kind, read};
+use super::document::read;
+use super::value::{Field, Json, Kind};
 use crate::error::{Result, ensure, fault, list};
-use crate::format::tensors::{Named, Selection};
+use crate::format::allowance::Allowance;
+use crate::format::contents::Contents;
 use crate::ir::{Dim, Type, non_finite};
 use crate::limits;
-use crate::tensor::{DType, Scalar, Tensor};
+use crate::tensor::{Buffer, DType, Number, Scalar, Tensor, with_number};
 
 impl Tensor<'static> {
     /// Reads `{"dtype": "f32", "shape": [2, 2], "data": [1, 2, 3, 4]}`. Nested data needs no `shape`.
@@ -14,118 +16,181 @@ impl Tensor<'static> {
     }
 }
 
-/// One tensor, which is called `stem`, or an object of named ones.
-pub(in crate::format) fn read_tensors(json: &Json, stem: &str, selection: &Selection) -> Result<Vec<Named>> {
-    let read = |picked: Option<(String, Option<&Type>)>, json: &Json| {
-        picked.map(|(name, declared)| Ok((name, read_tensor(json, declared)?))).transpose()
-    };
-    match &json.kind {
-        Kind::Object(fields) if json.get("dtype").is_none_or(|dtype| dtype.text().is_err()) => {
-            let tensors = json.fields(|name, json| {
-                if name == "$schema" { Ok(None) } else { read(selection.pick(name, fields.len() == 1), json) }
-            });
-            Ok(tensors?.into_iter().flatten().collect())
+/// A file of tensors.
+pub(in crate::format) struct JsonTensors<'a>(Layout<'a>);
+
+enum Layout<'a> {
+    One(Json<'a>),
+    Named(Vec<Field<'a>>),
+}
+
+impl<'a> JsonTensors<'a> {
+    pub fn open(json: Json<'a>) -> Result<JsonTensors<'a>> {
+        if json.kind() != Kind::Object {
+            return Ok(JsonTensors(Layout::One(json)));
         }
-        _ => Ok(read(selection.pick_unnamed(stem), json)?.into_iter().collect()),
+        let object = json.object()?;
+        if object.get("dtype").is_some_and(|dtype| dtype.kind() == Kind::Text) {
+            return Ok(JsonTensors(Layout::One(json)));
+        }
+        let mut fields = object.fields;
+        fields.retain(|field| field.key != "$schema");
+        Ok(JsonTensors(Layout::Named(fields)))
+    }
+}
+
+impl Contents for JsonTensors<'_> {
+    fn names(&self) -> Vec<Option<String>> {
+        match &self.0 {
+            Layout::One(_) => vec![None],
+            Layout::Named(fields) => fields.iter().map(|field| Some(field.key.to_string())).collect(),
+        }
+    }
+
+    fn read(
+        &mut self,
+        position: usize,
+        declared: Option<&Type>,
+        allowance: &mut Allowance,
+    ) -> Result<Tensor<'static>> {
+        match &self.0 {
+            Layout::One(json) => read_within(*json, declared, allowance),
+            Layout::Named(fields) => {
+                let Field { key, value } = &fields[position];
+                read_within(*value, declared, allowance).map_err(|error| error.under(&**key))
+            }
+        }
     }
 }
 
 /// Where a type is `declared`, a bare number or nested array will do.
-pub(crate) fn read_tensor(json: &Json, declared: Option<&Type>) -> Result<Tensor<'static>> {
-    if !matches!(json.kind, Kind::Object(_)) {
+pub(crate) fn read_tensor(json: Json, declared: Option<&Type>) -> Result<Tensor<'static>> {
+    read_within(json, declared, &mut Allowance::of_the_machine())
+}
+
+pub(super) fn read_dtype(json: Json) -> Result<DType> {
+    json.text()?.parse()
+}
+
+fn read_within(json: Json, declared: Option<&Type>, allowance: &mut Allowance) -> Result<Tensor<'static>> {
+    let declared_shape = declared.map_or(&[][..], Type::shape);
+    if json.kind() != Kind::Object {
         let declared =
             declared.ok_or_else(|| json.unexpected("a tensor: an object with `dtype` and `data`"))?;
-        return read_data(json, declared.dtype, None, &declared.shape);
+        let nested = read_nested(json, declared.dtype, allowance)?;
+        return with_inner_sizes(nested, declared_shape);
     }
-    json.check_keys(&["$schema", "description", "dtype", "shape", "data"])?;
-    let dtype = match declared.filter(|_| json.get("dtype").is_none()) {
-        Some(declared) => declared.dtype,
-        None => json.required("dtype", |dtype| dtype.text()?.parse())?,
+    let tensor = json.object_with(&["$schema", "description", "dtype", "shape", "data"])?;
+    let dtype = match declared {
+        Some(declared) if !tensor.has("dtype") => declared.dtype,
+        _ => tensor.required("dtype", read_dtype)?,
     };
-    let shape = json.optional("shape", |shape| shape.items(Json::size))?;
-    json.required("data", |data| {
-        read_data(data, dtype, shape, declared.map_or(&[], |declared| &declared.shape))
+    let shape = tensor.optional("shape", |shape| shape.items(Json::size))?;
+    tensor.required("data", |data| {
+        let nested = read_nested(data, dtype, allowance)?;
+        match shape {
+            Some(shape) => with_shape(nested, &shape),
+            None => with_inner_sizes(nested, declared_shape),
+        }
     })
 }
 
-fn read_data(
-    data: &Json,
-    dtype: DType,
-    shape: Option<Vec<usize>>,
-    declared: &[Dim],
-) -> Result<Tensor<'static>> {
-    let mut nested = Vec::new();
-    let mut first = Some(data);
-    while let Some(Kind::List(items)) = first.map(|json| &json.kind) {
-        nested.push(items.len());
-        first = items.first();
+/// An empty array cannot show the sizes of the dimensions inside it, so those are the declared ones.
+fn with_inner_sizes(nested: Tensor<'static>, declared: &[Dim]) -> Result<Tensor<'static>> {
+    if !nested.is_empty() {
+        return Ok(nested);
     }
-    limits::check_rank(nested.len())?;
-    let mut values = Vec::new();
-    flatten(data, &nested, dtype, &mut values)?;
-    let Some(shape) = shape else {
-        // An empty array cannot show the sizes of the dimensions inside it.
-        if values.is_empty() {
-            nested.extend(
-                declared.iter().skip(nested.len()).map(|dim| dim.size().unwrap_or(0)).collect::<Vec<_>>(),
-            );
-        }
-        return Tensor::from_scalars(dtype, &nested, values);
-    };
-    let count = limits::element_count(&shape)?;
-    ensure!(
-        count == values.len(),
-        Parse,
-        "shape {} has {count} elements, but there are {}",
-        list(&shape),
-        values.len()
-    );
-    ensure!(
-        nested.len() <= 1 || shape.starts_with(&nested),
-        Parse,
-        "the data is nested as {}, but the shape is {}",
-        list(&nested),
-        list(&shape)
-    );
-    Tensor::from_scalars(dtype, &shape, values)
+    let mut shape = nested.shape().to_vec();
+    let inner = declared.iter().skip(shape.len());
+    shape.extend(inner.map(|dim| dim.size().unwrap_or(0)));
+    with_shape(nested, &shape)
 }
 
-fn flatten(data: &Json, shape: &[usize], dtype: DType, values: &mut Vec<Scalar>) -> Result<()> {
-    match (&data.kind, shape) {
-        (_, []) => values.push(read_element(data, dtype)?),
-        (Kind::List(items), [len, inner @ ..]) => {
-            ensure!(
-                items.len() == *len,
-                Parse,
-                "this array has {} items, but the first like it has {len}",
-                items.len()
-            );
-            for (position, item) in items.iter().enumerate() {
-                flatten(item, inner, dtype, values).map_err(|error| error.under(position))?;
+fn with_shape(nested: Tensor<'static>, shape: &[usize]) -> Result<Tensor<'static>> {
+    let count = limits::element_count(shape)?;
+    let given = nested.len();
+    ensure!(count == given, Parse, "shape {} has {count} elements, but there are {given}", list(shape));
+    let is_flat = nested.shape().len() <= 1;
+    ensure!(
+        is_flat || shape.starts_with(nested.shape()),
+        Parse,
+        "the data is nested as {}, but the shape is {}",
+        list(nested.shape()),
+        list(shape)
+    );
+    Ok(nested.reshaped(shape))
+}
+
+/// The tensor whose shape is the nesting of the arrays.
+fn read_nested(data: Json, dtype: DType, allowance: &mut Allowance) -> Result<Tensor<'static>> {
+    let shape = first_lengths(data)?;
+    // An element takes at least a byte of text. A shape that promises more has a short row, which the walk finds.
+    let promised = shape.iter().fold(1, |count: usize, &len| count.saturating_mul(len));
+    let len = promised.min(data.written.len());
+    allowance.take_tensor(dtype, &[len])?;
+    let mut buffer = Buffer::zeroed(dtype, len)?;
+    with_number!(dtype, T => {
+        let mut places = buffer.as_mut_slice::<T>().iter_mut();
+        walk(data, &shape, dtype, &mut |element| {
+            if let Some(place) = places.next() {
+                *place = T::from_scalar(element);
             }
-        }
-        _ => return Err(data.unexpected("an array")),
+        })?;
+    });
+    Ok(Tensor::from_buffer(dtype, &shape, buffer))
+}
+
+/// The length of the array, of its first item, of the first item of that, and so on.
+fn first_lengths(data: Json) -> Result<Vec<usize>> {
+    let mut lengths = Vec::new();
+    let mut first = Some(data);
+    while let Some(array) = first.filter(|json| json.kind() == Kind::List) {
+        lengths.push(array.list()?.count());
+        limits::check_rank(lengths.len())?;
+        first = array.list()?.next();
     }
+    Ok(lengths)
+}
+
+/// Hands each element to `store`, in row-major order.
+fn walk(data: Json, shape: &[usize], dtype: DType, store: &mut dyn FnMut(Scalar)) -> Result<()> {
+    let Some((&expected, inner)) = shape.split_first() else {
+        store(read_element(data, dtype)?);
+        return Ok(());
+    };
+    let mut len = 0;
+    for item in data.list()? {
+        walk(item, inner, dtype, store).map_err(|error| error.under(len))?;
+        len += 1;
+    }
+    ensure!(len == expected, Parse, "this array has {len} items, but the first like it has {expected}");
     Ok(())
 }
 
-fn read_element(json: &Json, dtype: DType) -> Result<Scalar> {
-    let value = match &json.kind {
-        Kind::Flag(flag) => Scalar::Int((*flag).into()),
-        Kind::Text(text) => Scalar::Float(non_finite(text).ok_or_else(|| json.unexpected("a number"))?),
-        Kind::Number(text) if dtype == DType::F32 => {
-            return Ok(Scalar::Float(text.parse::<f32>().map_err(|_| json.unexpected("a number"))?.into()));
+pub(super) fn read_element(json: Json, dtype: DType) -> Result<Scalar> {
+    let not_a_number = || json.unexpected("a number");
+    let value = match json.kind() {
+        Kind::Flag => Scalar::Int(json.flag()?.into()),
+        Kind::Text => Scalar::Float(non_finite(&json.text()?).ok_or_else(not_a_number)?),
+        Kind::Number if dtype == DType::F32 => {
+            let rounded_once: f32 = json.written.parse().map_err(|_| not_a_number())?;
+            Scalar::Float(rounded_once.into())
         }
         _ => json.number()?,
     };
+    if dtype.is_float() {
+        return Ok(value);
+    }
     // Past 2^53, a number with a fraction has been rounded to a whole one.
-    let exact = |_: &Scalar| matches!(value, Scalar::Int(_)) || value.to_f64().abs() <= (1u64 << 53) as f64;
-    let fitted = if dtype.is_float() { Some(value) } else { value.fit(dtype).filter(exact) };
-    fitted.ok_or_else(|| {
-        let (least, greatest) = dtype.integer_range();
-        fault!(
-            Parse,
-            "{value} does not fit {dtype}, which holds the whole numbers from {least} to {greatest}"
-        )
-    })
+    let is_exact = matches!(value, Scalar::Int(_)) || value.to_f64().abs() <= (1u64 << 53) as f64;
+    match value.fit(dtype) {
+        Some(fitted) if is_exact => Ok(fitted),
+        _ => {
+            let (least, greatest) = dtype.integer_range();
+            Err(fault!(
+                Parse,
+                "{value} does not fit {dtype}, which holds the whole numbers from {least} to {greatest}"
+            ))
+        }
+    }
 }

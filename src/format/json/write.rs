@@ -2,83 +2,81 @@
 
 use std::io::{self, Write};
 
-use serde::ser::{Serialize, SerializeMap, Serializer};
+use indexmap::IndexMap;
+use serde::Serialize;
+use serde::ser::{SerializeMap, Serializer};
 
 use super::graph::VERSION;
-use crate::ir::{Attribute, Body, Datum, Dim, Graph, NamedNode, Type};
+use super::lines::{self, Lines};
+use crate::ir::{Attribute, Body, Datum, Dim, Graph, NamedNode, NodeRef, Op, Type};
 use crate::runtime::Outputs;
 use crate::tensor::{DType, Scalar, Tensor};
 
 impl Graph {
     /// The graph in the JSON format, with a line for each input, constant and node.
     pub fn to_json(&self) -> String {
-        let input = |input: &crate::ir::Input| {
-            field(self.name(input.value), &Declaration(self.ty(input.value), input.default.as_ref()))
-        };
-        let assertions: indexmap::IndexMap<&str, &Type> =
-            self.assertions.iter().map(|(value, ty)| (self.name(*value), ty)).collect();
-        let section = |name: &str, brackets: [char; 2], lines: Vec<String>| {
-            (name == "nodes" || !lines.is_empty())
-                .then(|| format!("\"{name}\": {}", block(brackets, lines, "  ")))
-        };
-        let sections = [
-            Some(field("version", &VERSION)),
-            self.description.as_ref().map(|description| field("description", description)),
-            section("inputs", ['{', '}'], self.inputs.iter().map(input).collect()),
-            section(
-                "constants",
-                ['{', '}'],
-                self.constants().map(|(value, tensor)| field(self.name(value), tensor)).collect(),
-            ),
-            section("nodes", ['[', ']'], self.nodes().map(|node| compact(&node.named())).collect()),
-            Some(field("outputs", &self.outputs().map(|(name, _)| name).collect::<Vec<_>>())),
-            section("types", ['{', '}'], assertions.into_iter().map(|(name, ty)| field(name, ty)).collect()),
-        ];
-        block(['{', '}'], sections.into_iter().flatten().collect(), "") + "\n"
+        lines::to_string(|out| write_graph(out, self))
     }
 }
 
 impl Tensor<'_> {
     /// The tensor as `{"dtype", "shape", "data"}`, with flat data. NaN and the infinities are strings.
     pub fn to_json(&self) -> String {
-        compact(self)
+        lines::to_string(|out| Ok(serde_json::to_writer(out, self)?))
     }
 }
 
 impl Outputs {
     /// Writes the outputs as a JSON object of named tensors.
     pub fn write_json(&self, mut out: impl Write) -> io::Result<()> {
-        write_tensors(&mut out, &self.iter().collect::<Vec<_>>())
+        write_tensors(&mut out, &Vec::from_iter(self.iter()))
     }
+}
+
+pub(in crate::format) fn write_graph(out: &mut dyn Write, graph: &Graph) -> io::Result<()> {
+    let constants = graph.constants().map(|(value, tensor)| (graph.name(value), tensor));
+    let outputs: Vec<&str> = graph.outputs().map(|(name, _)| name).collect();
+    let types: IndexMap<&str, &Type> =
+        graph.assertions.iter().map(|(value, ty)| (graph.name(*value), ty)).collect();
+
+    let mut lines = Lines::begin(out)?;
+    lines.field("version", &VERSION)?;
+    if let Some(description) = &graph.description {
+        lines.field("description", description)?;
+    }
+    write_inputs(&mut lines, graph)?;
+    lines.object("constants", constants)?;
+    lines.list("nodes", graph.nodes().map(WrittenNode::from))?;
+    lines.field("outputs", &outputs)?;
+    lines.object("types", types)?;
+    lines.end()
+}
+
+pub(super) fn write_inputs(lines: &mut Lines, graph: &Graph) -> io::Result<()> {
+    let inputs = graph.inputs.iter().map(|input| {
+        let declaration = Declaration { ty: graph.ty(input.value), default: input.default.as_ref() };
+        (graph.name(input.value), declaration)
+    });
+    lines.object("inputs", inputs)
 }
 
 pub(in crate::format) fn write_tensors(out: &mut dyn Write, tensors: &[(&str, &Tensor)]) -> io::Result<()> {
-    write!(out, "{{")?;
-    for (position, (name, tensor)) in tensors.iter().enumerate() {
-        write!(out, "{}\n  {}: ", if position == 0 { "" } else { "," }, compact(name))?;
-        serde_json::to_writer(&mut *out, tensor)?;
+    let mut lines = Lines::begin(out)?;
+    for (name, tensor) in tensors {
+        lines.field(name, tensor)?;
     }
-    writeln!(out, "\n}}")
+    lines.end()
 }
 
-fn compact(value: &impl Serialize) -> String {
-    serde_json::to_string(value).expect("all keys are strings")
+/// A number, in as few digits as its dtype needs.
+pub(super) struct Element {
+    pub value: Scalar,
+    pub dtype: DType,
 }
-
-fn field(name: &str, value: &impl Serialize) -> String {
-    format!("{}: {}", compact(&name), compact(value))
-}
-
-fn block([open, close]: [char; 2], lines: Vec<String>, indent: &str) -> String {
-    let lines: Vec<String> = lines.into_iter().map(|line| format!("\n{indent}  {line}")).collect();
-    format!("{open}{}\n{indent}{close}", lines.join(","))
-}
-
-struct Element(Scalar, DType);
 
 impl Serialize for Element {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match (self.0, self.1) {
+        match (self.value, self.dtype) {
             (Scalar::Int(value), DType::Bool) => serializer.serialize_bool(value != 0),
             (Scalar::Int(value), _) => serializer.serialize_i128(value),
             (Scalar::Float(value), _) if value.is_nan() => serializer.serialize_str("NaN"),
@@ -94,7 +92,8 @@ struct Elements<'a>(&'a Tensor<'a>);
 
 impl Serialize for Elements<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.0.scalars().map(|value| Element(value, self.0.dtype())))
+        let dtype = self.0.dtype();
+        serializer.collect_seq(self.0.scalars().map(|value| Element { value, dtype }))
     }
 }
 
@@ -122,35 +121,67 @@ impl Serialize for Dim {
 /// As `{"dtype", "shape"}`.
 impl Serialize for Type {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        Declaration(self, None).serialize(serializer)
+        Declaration { ty: self, default: None }.serialize(serializer)
     }
 }
 
-/// A type, and an input's default.
-struct Declaration<'a>(&'a Type, Option<&'a Tensor<'a>>);
+struct Declaration<'a> {
+    ty: &'a Type,
+    default: Option<&'a Tensor<'a>>,
+}
 
 impl Serialize for Declaration<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut map = serializer.serialize_map(None)?;
-        map.serialize_entry("dtype", self.0.dtype.name())?;
-        map.serialize_entry("shape", &self.0.shape)?;
-        match self.1 {
-            Some(default) if default.shape().is_empty() => {
-                map.serialize_entry("default", &Element(default.get(0), default.dtype()))?
+        map.serialize_entry("dtype", self.ty.dtype.name())?;
+        map.serialize_entry("shape", &self.ty.shape)?;
+        match self.default {
+            Some(number) if number.shape().is_empty() => {
+                map.serialize_entry("default", &Element { value: number.get(0), dtype: number.dtype() })?
             }
-            Some(default) => map.serialize_entry("default", default)?,
+            Some(tensor) => map.serialize_entry("default", tensor)?,
             None => {}
         }
         map.end()
     }
 }
 
-impl Serialize for NamedNode {
+/// A node of a graph or of a body. An empty name skips a value.
+pub(super) struct WrittenNode<'a> {
+    op: &'a Op,
+    name: &'a str,
+    inputs: Vec<&'a str>,
+    outputs: Vec<&'a str>,
+}
+
+impl<'a> From<NodeRef<'a>> for WrittenNode<'a> {
+    fn from(node: NodeRef<'a>) -> Self {
+        WrittenNode {
+            op: node.op(),
+            name: node.name(),
+            inputs: node.inputs().into_iter().map(Option::unwrap_or_default).collect(),
+            outputs: node.outputs().into_iter().map(Option::unwrap_or_default).collect(),
+        }
+    }
+}
+
+impl<'a> From<&'a NamedNode> for WrittenNode<'a> {
+    fn from(node: &'a NamedNode) -> Self {
+        WrittenNode {
+            op: &node.op,
+            name: node.name(),
+            inputs: node.inputs.iter().map(String::as_str).collect(),
+            outputs: node.outputs.iter().map(String::as_str).collect(),
+        }
+    }
+}
+
+impl Serialize for WrittenNode<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut map = serializer.serialize_map(None)?;
         map.serialize_entry("op", self.op.name())?;
-        if self.outputs.first().map(String::as_str) != Some(self.name()) {
-            map.serialize_entry("name", self.name())?;
+        if self.outputs.first() != Some(&self.name) {
+            map.serialize_entry("name", self.name)?;
         }
         map.serialize_entry("inputs", &self.inputs)?;
         map.serialize_entry("outputs", &self.outputs)?;
@@ -161,30 +192,38 @@ impl Serialize for NamedNode {
     }
 }
 
+#[derive(Serialize)]
+struct WrittenBody<'a> {
+    left: &'a [String],
+    right: &'a [String],
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    constants: IndexMap<&'a str, &'a Tensor<'a>>,
+    nodes: Vec<WrittenNode<'a>>,
+    outputs: &'a [String],
+}
+
+impl<'a> From<&'a Body> for WrittenBody<'a> {
+    fn from(body: &'a Body) -> Self {
+        WrittenBody {
+            left: &body.left,
+            right: &body.right,
+            constants: body.constants.iter().map(|(name, tensor)| (name.as_str(), tensor)).collect(),
+            nodes: body.nodes.iter().map(WrittenNode::from).collect(),
+            outputs: &body.outputs,
+        }
+    }
+}
+
 /// As in a graph's JSON.
 impl Serialize for Attribute {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match &self.0 {
             Datum::Flag(flag) => flag.serialize(serializer),
-            Datum::Number(number) => Element(*number, DType::F64).serialize(serializer),
+            Datum::Number(number) => Element { value: *number, dtype: DType::F64 }.serialize(serializer),
             Datum::Text(text) => text.serialize(serializer),
             Datum::List(items) => items.serialize(serializer),
             Datum::Tensor(tensor) => tensor.serialize(serializer),
-            Datum::Body(body) => {
-                let Body { left, right, constants, nodes, outputs } = &**body;
-                let mut map = serializer.serialize_map(None)?;
-                map.serialize_entry("left", left)?;
-                map.serialize_entry("right", right)?;
-                if !constants.is_empty() {
-                    map.serialize_entry(
-                        "constants",
-                        &constants.iter().cloned().collect::<indexmap::IndexMap<_, _>>(),
-                    )?;
-                }
-                map.serialize_entry("nodes", nodes)?;
-                map.serialize_entry("outputs", outputs)?;
-                map.end()
-            }
+            Datum::Body(body) => WrittenBody::from(&**body).serialize(serializer),
         }
     }
 }

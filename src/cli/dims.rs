@@ -1,0 +1,23 @@
+//! The flag `--dim`.
+
+use clap::Args;
+
+#[derive(Args)]
+pub struct Dims {
+    /// The size of a named dimension
+    #[arg(long = "dim", value_name = "NAME=N", value_parser = parse_dim)]
+    dims: Vec<(String, usize)>,
+}
+
+impl Dims {
+    pub fn sizes(&self) -> Vec<(&str, usize)> {
+        self.dims.iter().map(|(name, size)| (name.as_str(), *size)).collect()
+    }
+}
+
+fn parse_dim(text: &str) -> Result<(String, usize), &'static str> {
+    const RULE: &str = "it must be a name, `=` and a size";
+    let (name, size) = text.rsplit_once('=').ok_or(RULE)?;
+    let size = size.parse().map_err(|_| RULE)?;
+    Ok((name.to_owned(), size))
+}

@@ -1,0 +1,122 @@
+//! The flags that say how a graph is compiled and run.
+
+use std::path::{Path, PathBuf};
+
+use clap::{Args, ValueEnum};
+
+use crate::format::Format;
+use crate::{Backend, Options, Order, Result, Target};
+
+#[derive(Args)]
+#[command(next_help_heading = "Execution")]
+pub struct Execution {
+    /// What to cut the work for: host, ipu-mk1, ipu-mk2, or a .json file
+    #[arg(long, default_value = "host", value_parser = parse_target)]
+    target: TargetName,
+    /// The number of tiles: at most this many on an IPU, and as near to it as possible on the host
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    tiles: Option<u32>,
+    /// The number of threads [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    threads: Option<u32>,
+    /// Whether a slot's updates are folded strictly in order, or may be folded in runs
+    #[arg(long, value_enum, default_value = "exact")]
+    order: OrderName,
+    /// What runs the steps
+    #[arg(long, value_enum, default_value = "cpu")]
+    backend: BackendName,
+    /// Run the graph as it is written, with no rewrites and no fusion
+    #[arg(long)]
+    no_optimize: bool,
+    /// Fail if two updates overwrite one slot
+    #[arg(long)]
+    unique_indices: bool,
+    /// The most memory for the inputs, and for a run, such as 512M or 4G [default: the machine's]
+    #[arg(long, value_name = "BYTES", value_parser = parse_bytes)]
+    memory_limit: Option<usize>,
+}
+
+#[derive(Clone)]
+enum TargetName {
+    Host,
+    IpuMk1,
+    IpuMk2,
+    File(PathBuf),
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum OrderName {
+    Exact,
+    Tiled,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum BackendName {
+    Cpu,
+    Reference,
+    Gpu,
+}
+
+impl Execution {
+    pub fn options(&self) -> Result<Options> {
+        let target = match &self.target {
+            TargetName::Host => Target::host(),
+            TargetName::IpuMk1 => Target::ipu_mk1(),
+            TargetName::IpuMk2 => Target::ipu_mk2(),
+            TargetName::File(path) => Target::load(path)?,
+        };
+        let order = match self.order {
+            OrderName::Exact => Order::Exact,
+            OrderName::Tiled => Order::Tiled,
+        };
+        let backend = match self.backend {
+            BackendName::Cpu => Backend::Cpu,
+            BackendName::Reference => Backend::Reference,
+            BackendName::Gpu => Backend::Gpu,
+        };
+        let mut options = Options::default()
+            .target(target)
+            .order(order)
+            .backend(backend)
+            .optimize(!self.no_optimize)
+            .unique_indices(self.unique_indices);
+        if let Some(tiles) = self.tiles {
+            options = options.tiles(tiles as usize);
+        }
+        if let Some(threads) = self.threads {
+            options = options.threads(threads as usize);
+        }
+        if let Some(bytes) = self.memory_limit {
+            options = options.memory_limit(bytes);
+        }
+        Ok(options)
+    }
+}
+
+fn parse_target(text: &str) -> Result<TargetName, &'static str> {
+    match text {
+        "host" => Ok(TargetName::Host),
+        "ipu-mk1" => Ok(TargetName::IpuMk1),
+        "ipu-mk2" => Ok(TargetName::IpuMk2),
+        path if Format::of(Path::new(path), None) == Some(Format::Json) => Ok(TargetName::File(path.into())),
+        _ => Err("it must be host, ipu-mk1, ipu-mk2 or a .json file"),
+    }
+}
+
+fn parse_bytes(text: &str) -> Result<usize, &'static str> {
+    const RULE: &str = "it must be a number, perhaps with K, M, G or T";
+    let unit_start = text.find(char::is_alphabetic).unwrap_or(text.len());
+    let (number, unit) = text.split_at(unit_start);
+    let unit_bytes: u64 = match unit.to_uppercase().trim_end_matches(['B', 'I']) {
+        "" => 1,
+        "K" => 1 << 10,
+        "M" => 1 << 20,
+        "G" => 1 << 30,
+        "T" => 1 << 40,
+        _ => return Err(RULE),
+    };
+    match number.trim().parse::<f64>() {
+        Ok(number) if number >= 0.0 => Ok((number * unit_bytes as f64) as usize),
+        _ => Err(RULE),
+    }
+}

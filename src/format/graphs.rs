@@ -1,0 +1,93 @@
+//! Files of graphs, targets and plans.
+
+use std::path::Path;
+
+use super::allowance::Allowance;
+use super::input_file::InputFile;
+use super::json;
+use super::kind::{self, Format};
+#[cfg(feature = "onnx")]
+use super::onnx::{self, OnnxDialect};
+use super::output_file::OutputFile;
+use crate::error::Result;
+use crate::ir::Graph;
+use crate::tile::{Plan, Target};
+
+impl Graph {
+    /// Reads and checks an `.onnx` model, or a graph in JSON under any other name.
+    pub fn load(path: impl AsRef<Path>) -> Result<Graph> {
+        Graph::read(&InputFile::new(path.as_ref()))
+    }
+
+    /// Reads and checks an ONNX model that is in memory. One with external data needs [`Graph::load`].
+    #[cfg(feature = "onnx")]
+    pub fn from_onnx(bytes: &[u8]) -> Result<Graph> {
+        onnx::read_model(bytes, None)
+    }
+
+    /// Writes the graph as `.json`, or as `.onnx` in standard ops. A file is written whole or not at all.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        self.write(&OutputFile::new(path.as_ref()))
+    }
+
+    /// Writes the graph as an ONNX model of opset 18.
+    #[cfg(feature = "onnx")]
+    pub fn save_onnx(&self, path: impl AsRef<Path>, dialect: OnnxDialect) -> Result<()> {
+        self.write_onnx(&OutputFile::new(path.as_ref()), dialect)
+    }
+
+    pub(crate) fn read(file: &InputFile) -> Result<Graph> {
+        match file.format {
+            Some(Format::Onnx) => read_onnx(file).map_err(|error| error.in_file(file.path)),
+            _ => file.read_json(json::read_graph),
+        }
+    }
+
+    pub(crate) fn write(&self, file: &OutputFile) -> Result<()> {
+        match file.format {
+            Some(Format::Json) => file.write(|out| json::write_graph(out, self)),
+            #[cfg(feature = "onnx")]
+            Some(Format::Onnx) => self.write_onnx(file, OnnxDialect::Standard),
+            _ => Err(kind::unusable(file.path, "a graph", Format::OF_GRAPHS)),
+        }
+    }
+
+    #[cfg(feature = "onnx")]
+    pub(crate) fn write_onnx(&self, file: &OutputFile, dialect: OnnxDialect) -> Result<()> {
+        let bytes = onnx::write_model(self, dialect)?;
+        file.write(|out| out.write_all(&bytes))
+    }
+}
+
+#[cfg(feature = "onnx")]
+fn read_onnx(file: &InputFile) -> Result<Graph> {
+    let bytes = file.bytes(&mut Allowance::of_the_machine())?;
+    onnx::read_model(&bytes, Some(file.path))
+}
+
+#[cfg(not(feature = "onnx"))]
+fn read_onnx(file: &InputFile) -> Result<Graph> {
+    Err(kind::unusable(file.path, "a graph", Format::OF_GRAPHS))
+}
+
+impl InputFile<'_> {
+    /// Hands the file's JSON to `interpret`, whose faults get the file's name and their place in it.
+    pub fn read_json<T>(&self, interpret: impl FnOnce(json::Json) -> Result<T>) -> Result<T> {
+        let value = self.with_text(&mut Allowance::of_the_machine(), |text, _| json::read(text, interpret));
+        value.map_err(|error| error.in_file(self.path))
+    }
+}
+
+impl Target {
+    /// Reads an IPU from a JSON file that follows `schemas/target.json`.
+    pub fn load(path: impl AsRef<Path>) -> Result<Target> {
+        InputFile::new(path.as_ref()).read_json(json::read_target)
+    }
+}
+
+impl Plan {
+    /// Writes [`Plan::to_svg`] to a file, whole or not at all.
+    pub fn save_svg(&self, path: impl AsRef<Path>) -> Result<()> {
+        OutputFile::new(path.as_ref()).write(|out| out.write_all(self.to_svg().as_bytes()))
+    }
+}
