@@ -54,24 +54,45 @@ impl TileModel<'_> {
 
     /// With the indices spread evenly over the slots.
     pub fn cycles(&self, ipu: &Ipu, passes: usize) -> Cycles {
-        let Extent { groups, slots, columns, updates } = self.size;
-        let rate = wide(ipu.exchange_bytes_per_cycle);
-        let row_words = wide((columns * self.work.element_bytes).div_ceil(WORD_BYTES));
-        let moves = if self.work.layout == IndexLayout::PerElement { wide(columns) } else { row_words };
-        let rows = (wide(groups) * wide(updates) * wide(slots)).div_ceil(wide(self.work.extent.slots.max(1)));
-        let block_words = self.owned_bytes().div_ceil(wide(WORD_BYTES));
-        let instructions = wide(updates) * self.indices_per_update() * CYCLES_PER_INDEX
-            + rows * moves * CYCLES_PER_WORD
-            + block_words;
-        let one_merge = self.partial_bytes().div_ceil(rate) + block_words * CYCLES_PER_WORD;
-        let narrow = |cycles: u128| u64::try_from(cycles).unwrap_or(u64::MAX);
+        let rows_seen = wide(self.size.groups) * wide(self.size.updates);
+        let own_rows = (rows_seen * wide(self.size.slots)).div_ceil(wide(self.work.extent.slots.max(1)));
+        self.cycles_with(ipu, passes, own_rows * self.indices_per_row())
+    }
+
+    /// With this many indices naming one of its slots.
+    pub fn cycles_with(&self, ipu: &Ipu, passes: usize, own_indices: u128) -> Cycles {
         Cycles {
-            exchange: narrow(
-                (wide(updates) * self.bytes_per_update()).div_ceil(rate) + wide(passes) * SYNC_CYCLES,
-            ),
-            compute: narrow(instructions.next_multiple_of(wide(ipu.workers))),
-            merge: narrow(if self.merges() { wide(self.runs - 1) * one_merge + SYNC_CYCLES } else { 0 }),
+            exchange: narrow(self.exchange_cycles(ipu, passes)),
+            compute: narrow(self.compute_cycles(ipu, own_indices)),
+            merge: narrow(self.merge_cycles(ipu)),
         }
+    }
+
+    fn exchange_cycles(&self, ipu: &Ipu, passes: usize) -> u128 {
+        let received = wide(self.size.updates) * self.bytes_per_update();
+        received.div_ceil(wide(ipu.exchange_bytes_per_cycle)) + wide(passes) * SYNC_CYCLES
+    }
+
+    fn compute_cycles(&self, ipu: &Ipu, own_indices: u128) -> u128 {
+        let words_per_index = match self.work.layout {
+            IndexLayout::PerElement => 1,
+            IndexLayout::Shared | IndexLayout::PerRow => {
+                words(wide(self.size.columns) * wide(self.work.element_bytes))
+            }
+        };
+        let picking = wide(self.size.updates) * self.indices_per_update() * CYCLES_PER_INDEX;
+        let folding = own_indices * words_per_index * CYCLES_PER_WORD;
+        let starting = words(self.owned_bytes());
+        (picking + folding + starting).next_multiple_of(wide(ipu.workers))
+    }
+
+    fn merge_cycles(&self, ipu: &Ipu) -> u128 {
+        if !self.merges() {
+            return 0;
+        }
+        let receiving = self.partial_bytes().div_ceil(wide(ipu.exchange_bytes_per_cycle));
+        let folding = words(self.owned_bytes()) * CYCLES_PER_WORD;
+        wide(self.runs - 1) * (receiving + folding) + SYNC_CYCLES
     }
 
     fn merges(&self) -> bool {
@@ -84,16 +105,18 @@ impl TileModel<'_> {
     }
 
     fn count_bytes(&self) -> u128 {
-        let per_slot = if self.work.layout == IndexLayout::PerElement { self.size.columns } else { 1 };
-        u128::from(self.work.counts)
-            * wide(self.size.groups)
-            * wide(self.size.slots)
-            * wide(per_slot)
-            * COUNT_BYTES
+        if !self.work.counts {
+            return 0;
+        }
+        wide(self.size.groups) * wide(self.size.slots) * self.indices_per_row() * COUNT_BYTES
     }
 
     fn partial_bytes(&self) -> u128 {
         self.block() * wide(self.work.accumulator_bytes.max(self.work.output_bytes)) + self.count_bytes()
+    }
+
+    fn indices_per_row(&self) -> u128 {
+        if self.work.layout == IndexLayout::PerElement { wide(self.size.columns) } else { 1 }
     }
 
     fn indices_per_update(&self) -> u128 {
@@ -107,4 +130,12 @@ impl TileModel<'_> {
 
 fn wide(number: usize) -> u128 {
     number as u128
+}
+
+pub(super) fn narrow(number: u128) -> u64 {
+    number.try_into().unwrap_or(u64::MAX)
+}
+
+fn words(bytes: u128) -> u128 {
+    bytes.div_ceil(wide(WORD_BYTES))
 }

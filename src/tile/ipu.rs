@@ -1,5 +1,7 @@
 //! Plans for an IPU: of the splits that fit tile memory, the one whose worst tile takes the fewest cycles.
 
+use indexmap::IndexSet;
+
 use super::cost::{TileModel, WORD_BYTES};
 use super::{Ipu, Request, Tiling, Work};
 use crate::error::{Error, Result, fault};
@@ -12,26 +14,41 @@ pub(super) fn plan(ipu: &Ipu, work: &Work) -> Result<Tiling> {
     let proportion = work.memory_proportion.map_or(ipu.available_memory_proportion, f64::from_bits);
     let allowed = (proportion * ipu.tile_bytes as f64) as u128;
     let within_proportion = search(ipu, work, allowed);
-    let (parts, passes) = within_proportion
-        .or_else(|| search(ipu, work, ipu.tile_bytes as u128))
-        .ok_or_else(|| too_large(ipu, work))?;
-    let tiling = Tiling::even(work.extent, parts, work.grain(WORD_BYTES));
-    Ok(Tiling { passes, over_proportion: within_proportion.is_none(), ..tiling })
+    let best = within_proportion.or_else(|| search(ipu, work, ipu.tile_bytes as u128));
+    let best = best.ok_or_else(|| too_large(ipu, work))?;
+    let tiling = Tiling::even(work.extent, best.parts, work.grain(WORD_BYTES));
+    Ok(Tiling { passes: best.passes, over_proportion: within_proportion.is_none(), ..tiling })
+}
+
+/// A split that fits.
+#[derive(Clone, Copy)]
+struct Candidate {
+    parts: Extent,
+    passes: usize,
+    cycles: u64,
+}
+
+impl Candidate {
+    /// `None` if no number of passes keeps the temporaries within `allowed` and the tile's memory.
+    fn rate(ipu: &Ipu, work: &Work, parts: Extent, allowed: u128) -> Option<Candidate> {
+        let tile = worst_tile(work, parts);
+        let free = (ipu.tile_bytes as u128).checked_sub(resident_bytes(ipu, &tile))?;
+        let passes = tile.passes_within(allowed.min(free))?;
+        // Fewer parts of the same size do as well.
+        let slots = work.extent.slots.div_ceil(tile.size.slots.max(1)).max(1);
+        Some(Candidate { parts: Extent { slots, ..parts }, passes, cycles: tile.cycles(ipu, passes).total() })
+    }
+
+    fn tiles(&self) -> usize {
+        self.parts.groups * self.parts.slots * self.parts.columns * self.parts.updates
+    }
 }
 
 /// More parts of the slots never cost a tile more cycles or memory, so only the most are tried.
-fn search(ipu: &Ipu, work: &Work, allowed: u128) -> Option<(Extent, usize)> {
-    let rate = |mut parts: Extent| {
-        let tile = worst_tile(work, parts);
-        let passes = tile
-            .passes_within(allowed.min((ipu.tile_bytes as u128).checked_sub(resident_bytes(ipu, &tile))?))?;
-        // Fewer parts of the same size do as well.
-        parts.slots = work.extent.slots.div_ceil(tile.size.slots.max(1)).max(1);
-        let tiles = parts.groups * parts.slots * parts.columns * parts.updates;
-        Some(((tile.cycles(ipu, passes).total(), tiles), parts, passes))
-    };
-    let rated = work.splits(work.grain(WORD_BYTES), ipu.tiles).filter_map(rate);
-    rated.min_by_key(|(score, ..)| *score).map(|(_, parts, passes)| (parts, passes))
+fn search(ipu: &Ipu, work: &Work, allowed: u128) -> Option<Candidate> {
+    let splits = work.splits(work.grain(WORD_BYTES), ipu.tiles);
+    let fitting = splits.filter_map(|parts| Candidate::rate(ipu, work, parts, allowed));
+    fitting.min_by_key(|candidate| (candidate.cycles, candidate.tiles()))
 }
 
 fn worst_tile(work: &Work, parts: Extent) -> TileModel<'_> {
@@ -52,61 +69,76 @@ pub(super) fn resident_bytes(ipu: &Ipu, tile: &TileModel) -> u128 {
 }
 
 /// The most that one tile holds of a tensor that is spread evenly.
-pub(super) fn share(ipu: &Ipu, bytes: u128) -> u128 {
+fn share(ipu: &Ipu, bytes: u128) -> u128 {
     bytes.div_ceil(ipu.tiles as u128).max(LEAST_SHARE.min(bytes))
 }
 
-/// Each tensor of a step that is not cut by a plan, with its bytes.
-pub(super) fn tensors(request: &Request) -> Vec<(String, u128)> {
-    let inputs =
-        request.step.kind.inputs().into_iter().filter(|&input| Some(input) != request.step.kind.base());
-    let inputs: indexmap::IndexSet<_> = inputs.collect();
-    let inputs = inputs
-        .into_iter()
-        .enumerate()
-        .map(|(at, input)| (format!("input {at}"), request.registers[input.0].bytes()));
-    inputs
-        .chain(
-            request
-                .step
-                .outputs
-                .iter()
-                .enumerate()
-                .map(|(at, output)| (format!("output {at}"), output.1.bytes())),
-        )
-        .collect()
+/// A tensor that a step reads or writes, as an error calls it.
+struct Held {
+    name: String,
+    bytes: u128,
+}
+
+/// The tensors of a step that is not cut by a plan.
+fn held_tensors(request: &Request) -> Vec<Held> {
+    let step = request.step;
+    let mut inputs: IndexSet<_> = step.kind.inputs().into_iter().collect();
+    inputs.retain(|&input| Some(input) != step.kind.base());
+    let mut tensors = Vec::new();
+    for (position, input) in inputs.into_iter().enumerate() {
+        tensors.push(Held { name: format!("input {position}"), bytes: request.registers[input.0].bytes() });
+    }
+    for (position, (_, storage)) in step.outputs.iter().enumerate() {
+        tensors.push(Held { name: format!("output {position}"), bytes: storage.bytes() });
+    }
+    tensors
+}
+
+/// What the fullest tile holds for a step that is not cut by a plan.
+pub(super) fn spread_bytes(ipu: &Ipu, request: &Request) -> u128 {
+    held_tensors(request).iter().map(|tensor| share(ipu, tensor.bytes)).sum()
 }
 
 pub(super) fn check_spread(ipu: &Ipu, request: &Request) -> Result<()> {
-    let tensors = tensors(request);
-    let needed: u128 = tensors.iter().map(|(_, bytes)| share(ipu, *bytes)).sum();
-    match tensors.into_iter().max_by_key(|(_, bytes)| *bytes) {
-        Some((name, bytes)) if needed > ipu.tile_bytes as u128 => {
-            Err(no_room(ipu, request.step.kind.name(), needed, &name, bytes))
-        }
-        _ => Ok(()),
+    let needed = spread_bytes(ipu, request);
+    if needed <= ipu.tile_bytes as u128 {
+        return Ok(());
+    }
+    match held_tensors(request).into_iter().max_by_key(|tensor| tensor.bytes) {
+        Some(largest) => Err(no_room(ipu, request.step.kind.name(), needed, largest)),
+        None => Ok(()),
     }
 }
 
 fn too_large(ipu: &Ipu, work: &Work) -> Error {
-    let least = |parts: Extent| {
+    let with_most_passes = |parts: Extent| {
         let tile = worst_tile(work, parts);
         resident_bytes(ipu, &tile) + tile.temporary_bytes(tile.size.updates.max(1))
     };
-    let needed = work.splits(work.grain(WORD_BYTES), ipu.tiles).map(least).min().unwrap_or_default();
-    let output = TileModel { work, size: work.extent, runs: 1 }.owned_bytes();
-    let inputs = if work.gathers { "the data and indices" } else { "the updates and indices" };
-    let (name, bytes) =
-        if output >= work.spread_bytes { ("the output", output) } else { (inputs, work.spread_bytes) };
-    no_room(ipu, if work.gathers { "gather" } else { "scatter" }, needed, name, bytes)
+    let needed =
+        work.splits(work.grain(WORD_BYTES), ipu.tiles).map(with_most_passes).min().unwrap_or_default();
+    let output_bytes = TileModel { work, size: work.extent, runs: 1 }.owned_bytes();
+    let largest = if output_bytes >= work.spread_bytes {
+        Held { name: "the output".into(), bytes: output_bytes }
+    } else if work.gathers {
+        Held { name: "the data and indices".into(), bytes: work.spread_bytes }
+    } else {
+        Held { name: "the updates and indices".into(), bytes: work.spread_bytes }
+    };
+    no_room(ipu, if work.gathers { "gather" } else { "scatter" }, needed, largest)
 }
 
-fn no_room(ipu: &Ipu, step: &str, needed: u128, tensor: &str, bytes: u128) -> Error {
-    let available = ipu.tile_bytes;
-    let target = &ipu.name;
-    let tiles = (needed * ipu.tiles as u128).div_ceil(available as u128);
-    fault!(TileMemory, "its {step} step needs {needed} bytes on a tile, and {target} has {available}; most is for {tensor}, {bytes} bytes in all")
-        .with_help(format!("use smaller tensors or a narrower dtype, or at least {tiles} tiles instead of {}", ipu.tiles))
+fn no_room(ipu: &Ipu, step: &str, needed: u128, largest: Held) -> Error {
+    let Ipu { name: target, tiles, tile_bytes, .. } = ipu;
+    let Held { name, bytes } = largest;
+    let enough = (needed * *tiles as u128).div_ceil(*tile_bytes as u128);
+    let error = fault!(
+        TileMemory,
+        "its {step} step needs {needed} bytes on a tile, and {target} has {tile_bytes}; most is for {name}, {bytes} bytes in all"
+    );
+    error.with_help(format!(
+        "use smaller tensors or a narrower dtype, or at least {enough} tiles instead of {tiles}"
+    ))
 }
 
 #[cfg(test)]
@@ -138,27 +170,33 @@ mod tests {
 
     /// Tries every count of parts in every dimension, and every number of passes.
     fn fewest_cycles(ipu: &Ipu, work: &Work, allowed: u128) -> Option<u64> {
-        let most = work.finest(work.grain(WORD_BYTES));
-        let counts = || 1..=ipu.tiles;
-        let all = counts().flat_map(|g| {
-            counts().flat_map(move |s| counts().flat_map(move |c| counts().map(move |u| [g, s, c, u])))
-        });
-        let valid = all.filter(|&[g, s, c, u]| {
-            g * s * c * u <= ipu.tiles
-                && g <= most.groups
-                && s <= most.slots
-                && c <= most.columns
-                && u <= most.updates
-        });
-        let rate = |[groups, slots, columns, updates]: [usize; 4]| {
-            let tile = worst_tile(work, Extent { groups, slots, columns, updates });
-            let fits = |&passes: &usize| {
+        let mut cycles = Vec::new();
+        for parts in every_split(work.finest(work.grain(WORD_BYTES)), ipu.tiles) {
+            let tile = worst_tile(work, parts);
+            for passes in 1..=work.extent.updates.max(1) {
                 let temporaries = tile.temporary_bytes(passes);
-                temporaries <= allowed && temporaries + resident_bytes(ipu, &tile) <= ipu.tile_bytes as u128
-            };
-            (1..=work.extent.updates.max(1)).filter(fits).map(|passes| tile.cycles(ipu, passes).total()).min()
-        };
-        valid.filter_map(rate).min()
+                if temporaries <= allowed
+                    && temporaries + resident_bytes(ipu, &tile) <= ipu.tile_bytes as u128
+                {
+                    cycles.push(tile.cycles(ipu, passes).total());
+                }
+            }
+        }
+        cycles.into_iter().min()
+    }
+
+    fn every_split(most: Extent, tiles: usize) -> Vec<Extent> {
+        let mut splits = Vec::new();
+        for groups in 1..=most.groups.min(tiles) {
+            for slots in 1..=most.slots.min(tiles / groups) {
+                for columns in 1..=most.columns.min(tiles / groups / slots) {
+                    for updates in 1..=most.updates.min(tiles / groups / slots / columns) {
+                        splits.push(Extent { groups, slots, columns, updates });
+                    }
+                }
+            }
+        }
+        splits
     }
 
     #[test]

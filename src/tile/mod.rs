@@ -1,8 +1,11 @@
 //! Cuts scatters and gathers into tiles, for the host's threads or for an IPU.
 
+mod canvas;
 mod cost;
+mod describe;
 mod host;
 mod ipu;
+mod real_updates;
 mod report;
 mod summary;
 mod svg;

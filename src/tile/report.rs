@@ -2,12 +2,7 @@
 
 use serde::Serialize;
 
-use super::cost::TileModel;
-use super::{Planner, Request, Tiling, Work, ipu};
-use crate::error::Result;
-use crate::machine;
-use crate::program::{Indexing, StepKind};
-use crate::tensor::Tensor;
+use crate::program::Extent;
 
 /// The rewrites made, the lowered steps, and their tiles. It displays as a summary.
 ///
@@ -65,7 +60,7 @@ pub struct PlannedStep {
     /// The sizes of a scatter or gather.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub extent: Option<PlannedExtent>,
-    /// Into how many parts each of those is cut.
+    /// Into how many parts each of those is cut, if the tiles form a grid.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub split: Option<PlannedExtent>,
     /// How many indices it reads.
@@ -79,6 +74,10 @@ pub struct PlannedStep {
     pub estimated_cycles: u64,
     /// The same by phase.
     pub cycles: Cycles,
+    /// The slowest tile's cycles with the indices that were given, where `cycles` takes them to be spread
+    /// evenly. Only a scatter on an IPU has them, and the JSON leaves them out.
+    #[serde(skip)]
+    pub real_cycles: Option<Cycles>,
     /// Empty unless it is a scatter or gather.
     pub tiles: Vec<PlannedTile>,
 }
@@ -145,123 +144,9 @@ impl Plan {
     }
 }
 
-impl From<crate::program::Extent> for PlannedExtent {
-    fn from(extent: crate::program::Extent) -> Self {
-        PlannedExtent {
-            groups: extent.groups,
-            slots: extent.slots,
-            columns: extent.columns,
-            updates: extent.updates,
-        }
+impl From<Extent> for PlannedExtent {
+    fn from(extent: Extent) -> Self {
+        let Extent { groups, slots, columns, updates } = extent;
+        PlannedExtent { groups, slots, columns, updates }
     }
-}
-
-fn narrow(bytes: u128) -> u64 {
-    bytes.try_into().unwrap_or(u64::MAX)
-}
-
-impl Planner {
-    pub fn describe_target(&self) -> PlannedTarget {
-        match &self.ipu {
-            Some(ipu) => PlannedTarget {
-                name: ipu.name.clone(),
-                tiles: ipu.tiles,
-                tile_bytes: ipu.tile_bytes,
-                clock_hz: Some(ipu.clock_hz),
-            },
-            None => {
-                let tiles = self.forced_tiles.unwrap_or(self.threads);
-                PlannedTarget {
-                    name: "host".into(),
-                    tiles,
-                    tile_bytes: machine::core_cache(),
-                    clock_hz: None,
-                }
-            }
-        }
-    }
-
-    /// The step without its back end and nodes, which are the caller's to fill in.
-    pub fn describe(&self, request: &Request, tiling: Option<&Tiling>) -> Result<PlannedStep> {
-        let kind = &request.step.kind;
-        let mut step = PlannedStep {
-            kind: kind.name().into(),
-            output_bytes: narrow(request.step.outputs.iter().map(|output| output.1.bytes()).sum()),
-            indices: kind.indices().map(|indices| indices.count),
-            passes: 1,
-            ..PlannedStep::default()
-        };
-        let Some((work, tiling)) = Work::of(request, self.order).zip(tiling) else {
-            let shares =
-                |ipu| ipu::tensors(request).into_iter().map(|(_, bytes)| ipu::share(ipu, bytes)).sum();
-            step.worst_tile_bytes = narrow(self.ipu.as_ref().map_or(0, shares));
-            return Ok(step);
-        };
-        let real = match (kind, request.indices) {
-            (StepKind::Scatter(scatter), Some(indices)) => {
-                Some(real_updates(&scatter.indexing, tiling, indices)?)
-            }
-            _ => None,
-        };
-        for (number, tile) in tiling.tiles().into_iter().enumerate() {
-            let model = TileModel { work: &work, size: tile.size(), runs: tiling.parts().updates };
-            // On the host, a tile reads its updates where they lie.
-            let (resident, temporary) = match &self.ipu {
-                Some(ipu) => (ipu::resident_bytes(ipu, &model), model.temporary_bytes(tiling.passes)),
-                None => (model.owned_bytes(), model.fixed_bytes()),
-            };
-            let cycles = self.ipu.as_ref().map(|ipu| model.cycles(ipu, tiling.passes)).unwrap_or_default();
-            if cycles.total() > step.estimated_cycles {
-                (step.cycles, step.estimated_cycles) = (cycles, cycles.total());
-            }
-            let [groups, slots, columns, updates] =
-                [tile.groups, tile.slots, tile.columns, tile.updates].map(|range| [range.start, range.end]);
-            let bytes = narrow(resident + temporary);
-            let temporary_bytes = narrow(temporary);
-            let real_updates = real.as_ref().map(|real| real[number]);
-            step.worst_tile_bytes = step.worst_tile_bytes.max(bytes);
-            step.tiles.push(PlannedTile {
-                tile: number,
-                groups,
-                slots,
-                columns,
-                updates,
-                bytes,
-                temporary_bytes,
-                real_updates,
-            });
-        }
-        Ok(PlannedStep {
-            extent: Some(work.extent.into()),
-            split: Some(tiling.parts().into()),
-            passes: tiling.passes,
-            ..step
-        })
-    }
-}
-
-/// For each tile, how many indices name one of its slots.
-fn real_updates(indexing: &Indexing, tiling: &Tiling, indices: &Tensor) -> Result<Vec<usize>> {
-    let parts = tiling.parts();
-    let width = indexing.indices_per_update();
-    let mut counts = vec![0; parts.groups * parts.slots * parts.columns * parts.updates];
-    for position in 0..indexing.indices.count {
-        let Some(slot) = indexing.indices.slot(indices, position)? else { continue };
-        let row = position / width;
-        let column = position % width;
-        let only = |cuts: &[usize], at: usize| Tiling::part_of(cuts, at)..Tiling::part_of(cuts, at) + 1;
-        let shared = indexing.layout == crate::program::IndexLayout::Shared;
-        let slots = Tiling::part_of(&tiling.slots, slot);
-        let updates = Tiling::part_of(&tiling.updates, row % indexing.extent.updates);
-        for groups in
-            if shared { 0..parts.groups } else { only(&tiling.groups, row / indexing.extent.updates) }
-        {
-            for columns in if width == 1 { 0..parts.columns } else { only(&tiling.columns, column) } {
-                let tile =
-                    ((groups * parts.slots + slots) * parts.columns + columns) * parts.updates + updates;
-                counts[tile] += if shared { tiling.groups[groups + 1] - tiling.groups[groups] } else { 1 };
-            }
-        }
-    }
-    Ok(counts)
 }

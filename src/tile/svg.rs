@@ -1,177 +1,298 @@
-//! A plan as a picture: for each scatter and gather, the cut of its output and heat maps of its tiles.
+//! A plan as a picture: an overview of its steps, and for each scatter and gather the cut of its output and
+//! heat maps of its tiles.
 
-use super::summary::{CYCLES_CAVEAT, abridged, bytes};
+use super::canvas::{Canvas, LINE, MARGIN, Rectangle};
+use super::summary::{CYCLES_CAVEAT, abridged, bytes, counted};
 use super::{Plan, PlannedExtent, PlannedStep, PlannedTile};
 
-const MARGIN: f64 = 24.0;
+/// The picture has three panels side by side.
 const PANEL: f64 = 250.0;
 const GAP: f64 = 48.0;
-const LINE: f64 = 18.0;
-const WIDTH: f64 = 2.0 * MARGIN + 3.0 * PANEL + 2.0 * GAP;
+const LEFT_PANEL: f64 = MARGIN;
+const MIDDLE_PANEL: f64 = LEFT_PANEL + PANEL + GAP;
+const RIGHT_PANEL: f64 = MIDDLE_PANEL + PANEL + GAP;
+const WIDTH: f64 = RIGHT_PANEL + PANEL + MARGIN;
+
+/// Of a longer plan, the costliest steps are shown.
+const MOST_LISTED: usize = 200;
+const MOST_DRAWN: usize = 64;
+
+const DARK_BLUE: &str = "#4c78a8";
+const LIGHT_BLUE: &str = "#b9d3ee";
+const DARK_GREEN: &str = "#54a24b";
+const LIGHT_GREEN: &str = "#c2e3bc";
+const GREY: &str = "#e4e4e4";
+
+/// A step, and its position in the plan.
+struct Numbered<'a> {
+    number: usize,
+    step: &'a PlannedStep,
+}
 
 impl Plan {
     /// The plan as an SVG picture.
     pub fn to_svg(&self) -> String {
-        let mut canvas = Canvas { body: String::new(), y: MARGIN };
-        let target = &self.target;
-        canvas.line(
-            &format!("{}: {} tiles of {}", target.name, target.tiles, bytes(target.tile_bytes as u64)),
-            true,
-        );
-        if target.clock_hz.is_some() {
-            canvas.line(CYCLES_CAVEAT, false);
+        let mut canvas = Canvas::new();
+        canvas.heading(&self.heading());
+        if self.is_for_ipu() {
+            canvas.line(CYCLES_CAVEAT);
         }
-        if self.steps.iter().all(|step| step.tiles.is_empty()) {
-            canvas.line("No step is a scatter or a gather, so nothing is cut.", false);
+        if self.steps.len() > 1 {
+            self.draw_overview(&mut canvas);
         }
-        for (number, step) in self.steps.iter().enumerate() {
-            let Some(extent) = step.extent else { continue };
-            canvas.y += LINE;
-            canvas.line(&format!("Step {number}, {}: {}", step.kind, abridged(&step.nodes)), true);
-            step.details(target.clock_hz).iter().for_each(|line| canvas.line(line, false));
-            canvas.y += 2.0 * LINE;
-            canvas.cut(step, extent);
-            let cells = if target.clock_hz.is_some() { target.tiles } else { step.tiles.len() };
-            let memory: Vec<u64> = step.tiles.iter().map(|tile| tile.bytes).collect();
-            canvas.heat_map(
-                1,
-                "Memory of each tile",
-                &memory,
-                cells,
-                step.worst_tile_bytes.max(target.tile_bytes as u64),
-                bytes,
-            );
-            let real: Vec<u64> =
-                step.tiles.iter().filter_map(|tile| Some(tile.real_updates? as u64)).collect();
-            if let Some(&most) = real.iter().max() {
-                canvas
-                    .heat_map(2, "Real updates of each tile", &real, cells, most, |count| count.to_string());
+        let is_cut = |step: &PlannedStep| step.extent.is_some();
+        match self.steps.iter().filter(|step| is_cut(step)).count() {
+            0 => canvas.line("No step is a scatter or a gather, so nothing is cut."),
+            1..=MOST_DRAWN => {}
+            count => {
+                canvas.line(&format!("Of {count} steps that are cut, the {MOST_DRAWN} costliest follow."))
             }
-            canvas.y += PANEL + 2.5 * LINE;
         }
-        format!(
-            "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{WIDTH}\" height=\"{height}\" viewBox=\"0 0 {WIDTH} {height}\" \
-             font-family=\"sans-serif\" font-size=\"13\">\n<rect width=\"100%\" height=\"100%\" fill=\"white\"/>\n{}</svg>\n",
-            canvas.body,
-            height = canvas.y + MARGIN,
-        )
+        for numbered in self.costliest(MOST_DRAWN, is_cut) {
+            self.draw_step(&mut canvas, numbered);
+        }
+        canvas.finish(WIDTH)
+    }
+
+    /// At most `most` of the `wanted` steps, in the plan's order.
+    fn costliest(&self, most: usize, wanted: impl Fn(&PlannedStep) -> bool) -> Vec<Numbered<'_>> {
+        let all = self.steps.iter().enumerate().map(|(number, step)| Numbered { number, step });
+        let mut steps: Vec<Numbered> = all.filter(|numbered| wanted(numbered.step)).collect();
+        let cost = |step: &PlannedStep| (step.likeliest_cycles().total(), step.output_bytes);
+        steps.sort_by_key(|numbered| std::cmp::Reverse(cost(numbered.step)));
+        steps.truncate(most);
+        steps.sort_by_key(|numbered| numbered.number);
+        steps
+    }
+
+    /// A row for each step, with bars for what it costs.
+    fn draw_overview(&self, canvas: &mut Canvas) {
+        const LONGEST_TITLE: usize = 38;
+        let steps = self.costliest(MOST_LISTED, |_| true);
+        canvas.y += LINE;
+        match self.steps.len() {
+            count @ ..=MOST_LISTED => canvas.heading(&format!("Overview of {count} steps")),
+            count => canvas.heading(&format!("Overview of the {MOST_LISTED} costliest of {count} steps")),
+        }
+        for line in self.totals() {
+            canvas.line(&line);
+        }
+        let charts = self.charts();
+        canvas.y += 1.5 * LINE;
+        for chart in &charts {
+            canvas.label_from(chart.x, canvas.y, chart.title);
+        }
+        for Numbered { number, step } in steps {
+            let title = format!("{number} {}: {}", step.kind, abridged(&step.nodes));
+            canvas.line(&title.chars().take(LONGEST_TITLE).collect::<String>());
+            for chart in &charts {
+                chart.draw_bar(canvas, step);
+            }
+        }
+    }
+
+    fn charts(&self) -> [BarChart; 2] {
+        let chart = |x, title, value: fn(&PlannedStep) -> u64, label| {
+            let full = self.steps.iter().map(value).max().unwrap_or(0);
+            BarChart { x, title, value, label, full }
+        };
+        if self.is_for_ipu() {
+            [
+                chart(MIDDLE_PANEL, "Estimated cycles", |step| step.likeliest_cycles().total(), digits),
+                chart(RIGHT_PANEL, "Memory of the fullest tile", |step| step.worst_tile_bytes, bytes),
+            ]
+        } else {
+            [
+                chart(MIDDLE_PANEL, "Memory of the outputs", |step| step.output_bytes, bytes),
+                chart(RIGHT_PANEL, "Tiles", |step| step.tiles.len() as u64, digits),
+            ]
+        }
+    }
+
+    fn draw_step(&self, canvas: &mut Canvas, Numbered { number, step }: Numbered) {
+        let Some(extent) = step.extent else { return };
+        canvas.y += LINE;
+        canvas.heading(&format!("Step {number}, {}: {}", step.kind, abridged(&step.nodes)));
+        for line in step.details(self.target.clock_hz) {
+            canvas.line(&line);
+        }
+        canvas.y += 2.0 * LINE;
+        draw_cut(canvas, step, extent);
+
+        let cells = if self.is_for_ipu() { self.target.tiles } else { step.tiles.len() };
+        let memory = HeatMap {
+            x: MIDDLE_PANEL,
+            title: "Memory of each tile",
+            values: step.tiles.iter().map(|tile| tile.bytes).collect(),
+            full: step.worst_tile_bytes.max(self.target.tile_bytes as u64),
+            label: bytes,
+        };
+        memory.draw(canvas, cells);
+        let values: Vec<u64> = step.tiles.iter().filter_map(|tile| Some(tile.real_updates? as u64)).collect();
+        if let Some(&full) = values.iter().max() {
+            let title = "Real updates of each tile";
+            HeatMap { x: RIGHT_PANEL, title, values, full, label: digits }.draw(canvas, cells);
+        }
+        canvas.y += PANEL + 2.5 * LINE;
     }
 }
 
-struct Canvas {
-    body: String,
-    y: f64,
+fn digits(count: u64) -> String {
+    count.to_string()
 }
 
-impl Canvas {
-    /// The output as a matrix: its groups and rows down, its columns across.
-    fn cut(&mut self, step: &PlannedStep, extent: PlannedExtent) {
-        let gathers = step.kind == "gather";
-        let (rows, row_name) = if gathers { (extent.updates, "updates") } else { (extent.slots, "slots") };
-        self.text(MARGIN, self.y - 8.0, "start", "Cut of the output");
-        let groups = step.split.map_or(1, |split| split.groups) as f64;
-        let first_run = |tile: &&PlannedTile| gathers || tile.updates[0] == 0;
-        let mut starts: [Vec<usize>; 3] = Default::default();
-        for tile in step.tiles.iter().filter(first_run) {
-            let ranges = [tile.groups, if gathers { tile.updates } else { tile.slots }, tile.columns];
-            // Tiles come in order, so each dimension's parts are numbered as they first appear.
-            let [group, row, column] = [0, 1, 2].map(|at| {
-                starts[at].binary_search(&ranges[at][0]).unwrap_or_else(|part| {
-                    starts[at].push(ranges[at][0]);
-                    part
-                })
-            });
-            let [top, bottom] =
-                ranges[1].map(|at| (group as f64 + at as f64 / rows.max(1) as f64) / groups * PANEL);
-            let [left, right] = ranges[2].map(|at| at as f64 / extent.columns.max(1) as f64 * PANEL);
-            let fill = [["#4c78a8", "#b9d3ee"], ["#54a24b", "#c2e3bc"]][group % 2][(row + column) % 2];
-            self.rectangle([MARGIN + left, self.y + top, right - left, bottom - top], fill);
+struct BarChart {
+    x: f64,
+    title: &'static str,
+    value: fn(&PlannedStep) -> u64,
+    label: fn(u64) -> String,
+    /// The value of the longest bar.
+    full: u64,
+}
+
+impl BarChart {
+    /// Beside the latest line of text.
+    fn draw_bar(&self, canvas: &mut Canvas, step: &PlannedStep) {
+        const LONGEST_BAR: f64 = PANEL - 70.0;
+        const HEIGHT: f64 = 11.0;
+        let value = (self.value)(step);
+        if value == 0 {
+            return;
         }
-        let groups = if extent.groups > 1 { format!("{} groups of ", extent.groups) } else { String::new() };
-        self.text(MARGIN, self.y + PANEL + LINE, "start", &format!("down: {groups}{rows} {row_name}"));
-        self.text(
-            MARGIN,
-            self.y + PANEL + 2.0 * LINE,
-            "start",
-            &format!("across: {} columns", extent.columns),
-        );
+        let width = (LONGEST_BAR * share(value, self.full)).max(1.0);
+        let colour = if step.extent.is_some() { DARK_BLUE } else { LIGHT_BLUE };
+        canvas.fill(Rectangle { x: self.x, y: canvas.y - HEIGHT, width, height: HEIGHT }, colour);
+        canvas.label_from(self.x + width + 6.0, canvas.y, &(self.label)(value));
+    }
+}
+
+/// The output as a matrix: its rows down and its columns across, with a band for each part of the groups.
+fn draw_cut(canvas: &mut Canvas, step: &PlannedStep, extent: PlannedExtent) {
+    let gathers = step.kind == "gather";
+    let rows = if gathers { extent.updates } else { extent.slots };
+    let rows_of = |tile: &PlannedTile| if gathers { tile.updates } else { tile.slots };
+    let is_grid = step.split.is_some();
+    let is_shown = |tile: &&PlannedTile| {
+        let [first_update, _] = tile.updates;
+        let [first_group, _] = tile.groups;
+        (gathers || first_update == 0) && (is_grid || first_group == 0)
+    };
+    let tiles: Vec<&PlannedTile> = step.tiles.iter().filter(is_shown).collect();
+    let bands = Starts::of(tiles.iter().map(|tile| tile.groups));
+    let row_parts = Starts::of(tiles.iter().map(|tile| rows_of(tile)));
+    let column_parts = Starts::of(tiles.iter().map(|tile| tile.columns));
+    let band_height = PANEL / bands.0.len() as f64;
+
+    let top = canvas.y;
+    canvas.label_from(LEFT_PANEL, top - 8.0, "Cut of the output");
+    for tile in tiles {
+        let band = bands.part(tile.groups);
+        let is_dark = (row_parts.part(rows_of(tile)) + column_parts.part(tile.columns)).is_multiple_of(2);
+        let colour = match (band.is_multiple_of(2), is_dark) {
+            (true, true) => DARK_BLUE,
+            (true, false) => LIGHT_BLUE,
+            (false, true) => DARK_GREEN,
+            (false, false) => LIGHT_GREEN,
+        };
+        let [upper, lower] = rows_of(tile).map(|row| band_height * share(row as u64, rows as u64));
+        let [left, right] = tile.columns.map(|column| PANEL * share(column as u64, extent.columns as u64));
+        let y = top + band as f64 * band_height + upper;
+        canvas
+            .fill(Rectangle { x: LEFT_PANEL + left, y, width: right - left, height: lower - upper }, colour);
     }
 
-    /// One cell for each of `cells` tiles, row by row. Those without a value are idle.
-    fn heat_map(
-        &mut self,
-        panel: usize,
-        title: &str,
-        values: &[u64],
-        cells: usize,
-        full: u64,
-        label: fn(u64) -> String,
-    ) {
-        const SHADES: usize = 25;
-        let x = MARGIN + panel as f64 * (PANEL + GAP);
-        let y = self.y;
-        self.text(
-            x,
-            y - 8.0,
-            "start",
-            &if cells > values.len() { format!("{title} (grey: idle)") } else { title.to_owned() },
-        );
-        let across = (cells as f64).sqrt().ceil().max(1.0);
-        let side = PANEL / across;
+    let rows = counted(rows, if gathers { "update" } else { "slot" });
+    let down = match extent.groups {
+        ..=1 => format!("down: {rows}"),
+        groups if is_grid => format!("down: {groups} groups of {rows}"),
+        _ => format!("down: the first group's {rows}"),
+    };
+    canvas.label_from(LEFT_PANEL, top + PANEL + LINE, &down);
+    canvas.label_from(
+        LEFT_PANEL,
+        top + PANEL + 2.0 * LINE,
+        &format!("across: {}", counted(extent.columns, "column")),
+    );
+}
+
+/// Where the parts of one dimension begin, in order.
+struct Starts(Vec<usize>);
+
+impl Starts {
+    fn of(ranges: impl Iterator<Item = [usize; 2]>) -> Starts {
+        let mut starts: Vec<usize> = ranges.map(|[start, _]| start).collect();
+        starts.sort_unstable();
+        starts.dedup();
+        Starts(starts)
+    }
+
+    fn part(&self, [start, _]: [usize; 2]) -> usize {
+        self.0.partition_point(|&earlier| earlier < start)
+    }
+}
+
+struct HeatMap {
+    x: f64,
+    title: &'static str,
+    values: Vec<u64>,
+    /// The value of the darkest colour.
+    full: u64,
+    label: fn(u64) -> String,
+}
+
+impl HeatMap {
+    /// A cell for each tile, row by row. Those without a value are idle.
+    fn draw(&self, canvas: &mut Canvas, cells: usize) {
+        let top = canvas.y;
+        let note = if cells > self.values.len() { " (grey: idle)" } else { "" };
+        canvas.label_from(self.x, top - 8.0, &format!("{}{note}", self.title));
+        let across = ((cells as f64).sqrt().ceil() as usize).max(1);
+        let pitch = PANEL / across as f64;
         for cell in 0..cells {
-            let fill = values
-                .get(cell)
-                .map_or("#e4e4e4".to_owned(), |&value| heat(value as f64 / full.max(1) as f64));
-            let column = cell as f64 % across;
-            let row = (cell as f64 / across).floor();
-            self.rectangle([x + column * side, y + row * side, side * 0.9, side * 0.9], &fill);
+            let colour = match self.values.get(cell) {
+                Some(&value) => heat(share(value, self.full)),
+                None => GREY.to_owned(),
+            };
+            let x = self.x + (cell % across) as f64 * pitch;
+            let y = top + (cell / across) as f64 * pitch;
+            canvas.fill(Rectangle { x, y, width: 0.9 * pitch, height: 0.9 * pitch }, &colour);
         }
+        self.draw_legend(canvas, top + PANEL);
+    }
+
+    fn draw_legend(&self, canvas: &mut Canvas, top: f64) {
+        const SHADES: u64 = 25;
+        let width = PANEL / SHADES as f64;
         for shade in 0..SHADES {
-            let width = PANEL / SHADES as f64;
-            self.rectangle(
-                [x + shade as f64 * width, y + PANEL + 8.0, width, 10.0],
-                &heat(shade as f64 / (SHADES - 1) as f64),
-            );
+            let x = self.x + shade as f64 * width;
+            canvas.fill(Rectangle { x, y: top + 8.0, width, height: 10.0 }, &heat(share(shade, SHADES - 1)));
         }
-        self.text(x, y + PANEL + 2.0 * LINE, "start", &label(0));
-        self.text(x + PANEL, y + PANEL + 2.0 * LINE, "end", &label(full));
-    }
-
-    fn line(&mut self, text: &str, bold: bool) {
-        self.y += LINE;
-        let weight = if bold { "bold" } else { "normal" };
-        self.body += &format!(
-            "<text x=\"{MARGIN}\" y=\"{}\" font-weight=\"{weight}\">{}</text>\n",
-            self.y,
-            escape(text)
-        );
-    }
-
-    fn text(&mut self, x: f64, y: f64, anchor: &str, text: &str) {
-        self.body += &format!(
-            "<text x=\"{x}\" y=\"{y}\" text-anchor=\"{anchor}\" fill=\"#444\">{}</text>\n",
-            escape(text)
-        );
-    }
-
-    fn rectangle(&mut self, [x, y, width, height]: [f64; 4], fill: &str) {
-        self.body += &format!(
-            "<rect x=\"{x:.2}\" y=\"{y:.2}\" width=\"{width:.2}\" height=\"{height:.2}\" fill=\"{fill}\"/>\n"
-        );
+        canvas.label_from(self.x, top + 2.0 * LINE, &(self.label)(0));
+        canvas.label_to(self.x + PANEL, top + 2.0 * LINE, &(self.label)(self.full));
     }
 }
 
-/// From pale yellow at 0, through orange, to dark red at 1.
+fn share(part: u64, whole: u64) -> f64 {
+    part as f64 / whole.max(1) as f64
+}
+
+/// The colour of a level from 0 to 1.
 fn heat(level: f64) -> String {
-    const STOPS: [[f64; 3]; 3] = [[255.0, 243.0, 176.0], [245.0, 133.0, 24.0], [128.0, 0.0, 38.0]];
-    let (from, share) = if level < 0.5 { (0, 2.0 * level) } else { (1, 2.0 * level.min(1.0) - 1.0) };
-    let [red, green, blue] =
-        [0, 1, 2].map(|at| (STOPS[from][at] + share * (STOPS[from + 1][at] - STOPS[from][at])) as u8);
-    format!("#{red:02x}{green:02x}{blue:02x}")
+    const PALE_YELLOW: [f64; 3] = [255.0, 243.0, 176.0];
+    const ORANGE: [f64; 3] = [245.0, 133.0, 24.0];
+    const DARK_RED: [f64; 3] = [128.0, 0.0, 38.0];
+    if level < 0.5 {
+        blend(PALE_YELLOW, ORANGE, 2.0 * level)
+    } else {
+        blend(ORANGE, DARK_RED, 2.0 * level - 1.0)
+    }
 }
 
-/// Names are the user's text, and XML cannot hold every character even as an entity.
-fn escape(text: &str) -> String {
-    let text = text.replace(|c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}'), "\u{fffd}");
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+fn blend(from: [f64; 3], to: [f64; 3], share: f64) -> String {
+    let mut colour = "#".to_owned();
+    for (from, to) in from.into_iter().zip(to) {
+        let channel = (from + share * (to - from)) as u8;
+        colour += &format!("{channel:02x}");
+    }
+    colour
 }

@@ -160,3 +160,66 @@ fn a_plan_needs_every_named_size() {
     assert_fails(program.plan(&[]), Code::Input, &["--dim edges="]);
     assert_fails(program.plan(&[("edge", 1)]), Code::Input, &["did you mean `edges`"]);
 }
+
+#[test]
+fn skewed_indices_raise_the_cycles_of_the_text_and_leave_those_of_the_json() {
+    let options = Options::default().target(Target::ipu_mk2());
+    let program = row_sum("sum", [20_000, 64, 4096], 0.6).compile(&options).unwrap();
+    let even = program.plan(&[]).unwrap();
+    let skewed = program.plan_with_inputs(&[], [("index", vec![7i32; 20_000].into())]).unwrap();
+    let step = &skewed.steps[0];
+    assert_eq!(step.cycles, even.steps[0].cycles);
+    // One tile picks out and folds every update, a word wide, into its 90 slots.
+    let cycles = step.real_cycles.unwrap();
+    assert_eq!(cycles.compute, (20_000 * (2 + 3) + 90u64).next_multiple_of(6));
+    let text = skewed.to_string();
+    assert!(
+        text.contains(&format!("total: estimated cycles {} ", cycles.exchange + cycles.compute)),
+        "{text}"
+    );
+    assert!(text.contains("4096 slots in 46 parts") && !text.contains("cpu"), "{text}");
+}
+
+#[test]
+fn every_index_counts_for_the_tiles_that_own_its_slot() {
+    for_seeds(60, |random| {
+        let [groups, updates, columns, slots] = [3, 40, 20, 11];
+        let is_per_element = random.bool();
+        let shape = if is_per_element { vec![groups, updates, columns] } else { vec![updates] };
+        let index = indices(random, DType::I64, &shape, 0, slots);
+        let op = ScatterReduce::new(Reduction::Max).axis(1).axis_size(slots);
+        let problem =
+            Problem::of(op, [awkward(random, DType::F64, &[groups, updates, columns]), index.clone()]);
+        let program = problem.graph.compile(&Options::default().tiles(random.usize(1..50))).unwrap();
+        let plan = program.plan_with_inputs(&[], problem.borrowed()).unwrap();
+        let index = index.as_slice::<i64>().unwrap();
+        for tile in &plan.steps[0].tiles {
+            let range = |[start, end]: [usize; 2]| start..end;
+            let mut seen = Vec::new();
+            for group in range(tile.groups) {
+                for update in range(tile.updates) {
+                    if is_per_element {
+                        seen.extend(&index[(group * updates + update) * columns..][range(tile.columns)]);
+                    } else {
+                        seen.push(index[update]);
+                    }
+                }
+            }
+            seen.retain(|&slot| range(tile.slots).contains(&(slot as usize)));
+            assert_eq!(tile.real_updates, Some(seen.len()));
+        }
+    });
+}
+
+#[test]
+fn the_picture_of_several_steps_begins_with_an_overview() {
+    let options = Options::default().target(Target::ipu_mk1()).optimize(false);
+    let graph = row_sum("sum", [100, 8, 10], 0.6);
+    assert!(!plan(&graph, &options).to_svg().contains("Overview"));
+    let plan = plan(&graph.grad(&[]).unwrap(), &options);
+    let svg = plan.to_svg();
+    assert!(svg.contains(&format!("Overview of {} steps", plan.steps.len())));
+    for (number, step) in plan.steps.iter().enumerate() {
+        assert!(svg.contains(&format!(">{number} {}: ", step.kind)));
+    }
+}
