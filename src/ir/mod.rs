@@ -21,7 +21,7 @@ pub use body::Body;
 pub use dim::Dim;
 pub use fragment::{Fragment, MappedOp, Operand};
 pub use graph::{Graph, NodeRef};
-pub(crate) use graph::{Node, Origin, Value, ValueId};
+pub(crate) use graph::{Input, Node, Origin, Value, ValueId};
 pub(crate) use op::NamedNode;
 pub use op::Op;
 pub use operator::IndexForm;

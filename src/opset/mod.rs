@@ -12,6 +12,7 @@ mod inline;
 mod reference;
 mod registry;
 mod setup;
+mod synonyms;
 #[allow(dead_code)]
 mod wire;
 

@@ -169,7 +169,11 @@ pub(super) fn find(name: &str) -> Result<&'static Arc<Entry>> {
         Some(op) => Ok(op.entry()),
         None => {
             let known = shared.keys().copied().chain(BuiltIn::all().map(BuiltIn::name));
-            Err(fault!(UnknownOp, "unknown op `{name}`").suggest(name, known))
+            let error = fault!(UnknownOp, "unknown op `{name}`");
+            match super::synonyms::help_for(name) {
+                Some(help) => Err(error.with_help(help)),
+                None => Err(error.suggest(name, known)),
+            }
         }
     }
 }

@@ -153,3 +153,13 @@ fn a_size_that_data_decides_never_takes_an_input_s_name() {
     let found = builder.node("found", "NonZero", [x]).unwrap();
     assert_ne!(builder.type_of(found).unwrap().shape()[1], builder.type_of(x).unwrap().shape()[0]);
 }
+
+#[test]
+fn another_frameworks_name_for_a_scatter_leads_to_its_reduction() {
+    for (name, reduction) in
+        [("ScatterAdd", "`sum`"), ("scatter_max", "`max`"), ("UnsortedSegmentProd", "`mul`")]
+    {
+        assert_fails(strew::OpDefinition::find(name), Code::UnknownOp, &["`ScatterReduce`", reduction]);
+    }
+    assert_fails(strew::OpDefinition::find("ScatterElement"), Code::UnknownOp, &["`ScatterElements`"]);
+}

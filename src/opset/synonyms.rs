@@ -1,0 +1,16 @@
+//! What other frameworks call strew's ops.
+
+use crate::program::Reduction;
+
+/// Help for the name of an op that strew has in another form, such as `ScatterAdd` or `segment_max`.
+pub(super) fn help_for(name: &str) -> Option<String> {
+    const SCATTERS: [&str; 4] = ["scatter", "unsortedsegment", "segment", "index"];
+    let plain = name.to_lowercase().replace('_', "");
+    let operation = SCATTERS.iter().find_map(|stem| plain.strip_prefix(stem))?;
+    let reduction = match operation {
+        "select" => return Some("did you mean `Gather`?".to_owned()),
+        "copy" | "update" => Reduction::None,
+        _ => operation.parse().ok()?,
+    };
+    Some(format!("did you mean `ScatterReduce` with the reduction `{reduction}`?"))
+}
