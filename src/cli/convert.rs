@@ -7,7 +7,7 @@ use super::reading::{Weights, format_name, input_file};
 use super::writing::{Dialect, output_file};
 use crate::format::json::{self, Json, Kind};
 use crate::format::{Format, InputFile, read_all, read_all_from_json, write_tensors};
-use crate::{Graph, Result, Tensor};
+use crate::{Graph, Registry, Result, Tensor};
 
 #[derive(clap::Args)]
 pub struct ConvertCommand {
@@ -57,7 +57,7 @@ impl ConvertCommand {
 
 fn read(file: &InputFile, needs_graph: bool) -> Result<Content> {
     match file.format {
-        Some(Format::Onnx) => Ok(Content::Graph(Box::new(Graph::read(file)?))),
+        Some(Format::Onnx) => Ok(Content::Graph(Box::new(Graph::read(file, &Registry::new())?))),
         Some(Format::Json) => file.read_json(|json| {
             if needs_graph || is_graph(json)? {
                 Ok(Content::Graph(Box::new(json::read_graph(json)?)))

@@ -15,6 +15,12 @@ pub struct GradCommand {
     /// An input or constant to differentiate by [default: every float input]
     #[arg(long, value_name = "NAME")]
     wrt: Vec<String>,
+    /// An output to differentiate [default: every float output]
+    #[arg(long, value_name = "NAME")]
+    of: Vec<String>,
+    /// Forward mode: take X.tangent for each X of --wrt, and give Y.tangent for each Y of --of
+    #[arg(long)]
+    forward: bool,
     /// Differentiate by every float constant, and turn those into inputs that default to their values
     #[arg(long)]
     parameters: bool,
@@ -41,8 +47,9 @@ impl GradCommand {
             graph = graph.with_parameters_as_inputs()?;
         }
         let wrt: Vec<&str> = wrt.iter().map(String::as_str).collect();
-        let gradient = graph.grad(&wrt)?;
-        Ok(self.output.dialect.save(&gradient, &output)?)
+        let of: Vec<&str> = self.of.iter().map(String::as_str).collect();
+        let derived = if self.forward { graph.tangent(&of, &wrt)? } else { graph.grad_of(&of, &wrt)? };
+        Ok(self.output.dialect.save(&derived, &output)?)
     }
 }
 

@@ -7,7 +7,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use indexmap::IndexMap;
 
 use crate::format::{Allowance, Format, InputFile};
-use crate::{Graph, Program, Result, Tensor};
+use crate::{Graph, Program, Registry, Result, Tensor};
 
 /// The path that an argument stands for, where `-` is standard input.
 pub fn input_path(argument: &Path) -> &Path {
@@ -35,7 +35,7 @@ pub struct GraphFile {
 
 impl GraphFile {
     pub fn load(&self) -> Result<Graph> {
-        Graph::read(&input_file(&self.graph, self.graph_format))
+        Graph::read(&input_file(&self.graph, self.graph_format), &Registry::new())
     }
 }
 

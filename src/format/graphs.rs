@@ -11,12 +11,18 @@ use super::onnx::{self, OnnxDialect};
 use super::output_file::OutputFile;
 use crate::error::Result;
 use crate::ir::Graph;
+use crate::opset::Registry;
 use crate::tile::{Plan, Target};
 
 impl Graph {
     /// Reads and checks an `.onnx` model, or a graph in JSON under any other name.
     pub fn load(path: impl AsRef<Path>) -> Result<Graph> {
-        Graph::read(&InputFile::new(path.as_ref()))
+        Graph::load_with(path, &Registry::new())
+    }
+
+    /// As [`Graph::load`], where the nodes of a JSON graph may also have the ops of the `registry`.
+    pub fn load_with(path: impl AsRef<Path>, registry: &Registry) -> Result<Graph> {
+        Graph::read(&InputFile::new(path.as_ref()), registry)
     }
 
     /// Reads and checks an ONNX model that is in memory. One with external data needs [`Graph::load`].
@@ -36,10 +42,10 @@ impl Graph {
         self.write_onnx(&OutputFile::new(path.as_ref()), dialect)
     }
 
-    pub(crate) fn read(file: &InputFile) -> Result<Graph> {
+    pub(crate) fn read(file: &InputFile, registry: &Registry) -> Result<Graph> {
         match file.format {
             Some(Format::Onnx) => read_onnx(file).map_err(|error| error.in_file(file.path)),
-            _ => file.read_json(json::read_graph),
+            _ => file.read_json(|json| json::read_graph_with(json, registry)),
         }
     }
 

@@ -43,7 +43,8 @@ impl Checks {
             let program = self.graph.compile(options)?;
             for trial in &self.trials {
                 let outputs = program.run(borrowed(&trial.given))?;
-                differences.extend(trial.differences(&outputs, ""));
+                let names = trial.expected.iter().map(|(name, _)| name.as_str());
+                differences.extend(trial.differences(&outputs, names));
             }
         }
         if let Some(gradient) = &self.gradient {
@@ -107,18 +108,19 @@ impl Checks {
             inputs.push((derived.name(input.value).to_owned(), seed));
         }
         let gradients = derived.compile(options)?.run(borrowed(&inputs))?;
-        Ok(gradient.differences(&gradients, ".grad"))
+        // Likewise the gradients follow the outputs.
+        let names = derived.outputs().skip(self.graph.outputs.len()).map(|(name, _)| name);
+        Ok(gradient.differences(&gradients, names))
     }
 }
 
 impl Trial {
-    /// Each expected tensor is the output of its name with the `suffix`.
-    fn differences(&self, outputs: &Outputs, suffix: &str) -> Vec<String> {
+    /// `names` has the output to compare with each expected tensor.
+    fn differences<'a>(&self, outputs: &Outputs, names: impl Iterator<Item = &'a str>) -> Vec<String> {
         let mut differences = Vec::new();
-        for (name, expected) in &self.expected {
-            let name = format!("{name}{suffix}");
-            match outputs.get(&name) {
-                Ok(found) => differences.extend(self.tolerance.difference(&name, found, expected)),
+        for (name, (_, expected)) in names.zip(&self.expected) {
+            match outputs.get(name) {
+                Ok(found) => differences.extend(self.tolerance.difference(name, found, expected)),
                 Err(error) => differences.push(error.message().to_owned()),
             }
         }

@@ -28,11 +28,11 @@ impl Graph {
         }
         let gradients = derived.compile(&Options::default())?.run(seeded)?;
 
-        for (position, (name, tensor)) in inputs.iter().enumerate() {
-            if !is_float(name) {
-                continue;
-            }
-            let gradient = gradients.get(&format!("{name}.grad"))?;
+        // Likewise the gradients follow the outputs.
+        let gradient_names = derived.outputs().skip(self.outputs.len()).map(|(name, _)| name);
+        let float_inputs = inputs.iter().enumerate().filter(|(_, (name, _))| is_float(name));
+        for ((position, (name, tensor)), gradient_name) in float_inputs.zip(gradient_names) {
+            let gradient = gradients.get(gradient_name)?;
             let spacing = tensor.len().div_ceil(MOST_PROBES).max(1);
             for element in (0..tensor.len()).step_by(spacing) {
                 let claimed = gradient.get(element).to_f64();

@@ -110,6 +110,28 @@ fn graphs_and_tensors_pass_through_files() {
 }
 
 #[test]
+fn grad_takes_outputs_to_differentiate_and_goes_forward_or_twice() {
+    let square_and_negation = br#"{"inputs": {"x": {"dtype": "f64", "shape": []}}, "outputs": ["y", "z"], "nodes": [
+        {"op": "Mul", "inputs": ["x", "x"], "outputs": ["y"]}, {"op": "Neg", "inputs": ["x"], "outputs": ["z"]}]}"#;
+    let scratch = Scratch::new();
+    let inputs = scratch.file("inputs.json", r#"{"x": 3, "x.tangent": 2}"#);
+    let run = |graph: &[u8]| piped(graph, &["run", "-", "-i", &inputs]).succeeded().json();
+    let first = piped(square_and_negation, &["grad", "-", "--of", "y"]).succeeded().bytes;
+    assert_eq!(run(&first)["x.grad"]["data"], json!([6.0]));
+    let second = piped(&first, &["grad", "-", "--of", "x.grad", "--wrt", "x"]).succeeded().bytes;
+    assert_eq!(run(&second)["x.grad2"]["data"], json!([2.0]));
+    let forward = run(&piped(square_and_negation, &["grad", "-", "--forward"]).succeeded().bytes);
+    assert_eq!(forward["y.tangent"]["data"], json!([12.0]));
+    assert_eq!(forward["z.tangent"]["data"], json!([-2.0]));
+
+    let case = json!({
+        "graph": serde_json::from_slice::<serde_json::Value>(&first).unwrap(),
+        "inputs": {"x": 3}, "grad": {"seeds": {"x.grad": 1}, "expected": {"x": 2}},
+    });
+    piped(case.to_string().as_bytes(), &["test", "-"]).succeeded();
+}
+
+#[test]
 fn a_misspelt_input_is_told_from_the_right_one() {
     let scratch = Scratch::new();
     let inputs = scratch.file("in.json", r#"{"mesages": [[1, 2]], "targets": [0]}"#);

@@ -5,7 +5,7 @@ use super::tensor::{read_dtype, read_tensor};
 use super::value::{Json, Kind, Object};
 use crate::error::{Faults, Result, ensure, list};
 use crate::ir::{Attribute, Body, Dim, Graph, NamedNode, Op, Type};
-use crate::opset::Assembler;
+use crate::opset::{Assembler, Registry};
 use crate::tensor::Tensor;
 
 pub(super) const VERSION: usize = 1;
@@ -15,11 +15,20 @@ impl Graph {
     pub fn from_json(text: &str) -> Result<Graph> {
         read(text, read_graph)
     }
+
+    /// As [`Graph::from_json`], where nodes may also have the ops of the `registry`.
+    pub fn from_json_with(text: &str, registry: &Registry) -> Result<Graph> {
+        read(text, |json| read_graph_with(json, registry))
+    }
 }
 
 pub(crate) fn read_graph(json: Json) -> Result<Graph> {
+    read_graph_with(json, &Registry::new())
+}
+
+pub(in crate::format) fn read_graph_with(json: Json, registry: &Registry) -> Result<Graph> {
     // What is malformed could make anything else look wrong, so it is reported alone.
-    Sections::read(&json.object()?)?.assemble()
+    Sections::read(&json.object()?)?.assemble(registry)
 }
 
 /// A graph that is well formed, but not yet checked.
@@ -63,8 +72,9 @@ impl Sections {
         })
     }
 
-    fn assemble(self) -> Result<Graph> {
+    fn assemble(self, registry: &Registry) -> Result<Graph> {
         let mut assembler = Assembler::default();
+        assembler.registry = registry.clone();
         assembler.graph.description = self.description;
         for Declaration { name, ty, default } in self.inputs {
             let added = assembler.graph.add_input(&name, ty, default);

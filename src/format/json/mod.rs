@@ -11,6 +11,7 @@ mod value;
 mod write;
 
 pub(crate) use document::read;
+pub(super) use graph::read_graph_with;
 pub(crate) use graph::{read_graph, read_types};
 pub(super) use target::read_target;
 pub(super) use tensor::JsonTensors;
