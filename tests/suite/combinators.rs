@@ -1,7 +1,7 @@
 //! Reduce, AssociativeScan and ReduceByIndex.
 
 use fastrand::Rng;
-use strew::{Body, Code, DType, Op, Options, Tensor};
+use strew::{Body, Code, DType, Op, Tensor};
 
 use crate::gradients::check;
 use crate::scatters::random_cut;
@@ -9,16 +9,27 @@ use crate::support::*;
 
 /// Composes the maps `h -> a h + b`. It is associative, exactly so on integers, and not commutative.
 fn affine(op: &str) -> Op {
-    let body = Body::new(&["a1", "b1"], &["a2", "b2"], &["a", "b"]).node("Mul", &["a1", "a2"], "a").node(
-        "Mul",
-        &["b1", "a2"],
-        "c",
-    );
-    Op::new(op).with("operator", body.node("Add", &["c", "b2"], "b")).with("neutral", [1, 0])
+    let body = Body::new(&["a1", "b1"], &["a2", "b2"], &["a", "b"])
+        .node("Mul", &["a1", "a2"], "a")
+        .node("Mul", &["b1", "a2"], "c")
+        .node("Add", &["c", "b2"], "b");
+    Op::new(op).with("operator", body).with("neutral", [1, 0])
 }
 
-fn compose((a1, b1): (i64, i64), (a2, b2): (i64, i64)) -> (i64, i64) {
-    (a1.wrapping_mul(a2), b1.wrapping_mul(a2).wrapping_add(b2))
+/// The map `h -> gain h + offset`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Map {
+    gain: i64,
+    offset: i64,
+}
+
+impl Map {
+    const IDENTITY: Map = Map { gain: 1, offset: 0 };
+
+    fn then(self, next: Map) -> Map {
+        let offset = self.offset.wrapping_mul(next.gain).wrapping_add(next.offset);
+        Map { gain: self.gain.wrapping_mul(next.gain), offset }
+    }
 }
 
 fn pair_problem(op: Op, tensors: impl IntoIterator<Item = Tensor<'static>>) -> Problem {
@@ -28,61 +39,67 @@ fn pair_problem(op: Op, tensors: impl IntoIterator<Item = Tensor<'static>>) -> P
     sketch.finish(&outputs)
 }
 
-fn run_pairs(
-    op: Op,
-    index: Option<Tensor<'static>>,
-    maps: &[(i64, i64)],
-    options: &Options,
-) -> Vec<(i64, i64)> {
-    let (a, b): (Vec<i64>, Vec<i64>) = maps.iter().copied().unzip();
-    let outputs = pair_problem(op, index.into_iter().chain([a.into(), b.into()])).run(options).unwrap();
+fn run_on_maps(op: Op, index: Option<Tensor<'static>>, maps: &[Map], random: &mut Rng) -> Vec<Map> {
+    let gains = Vec::from_iter(maps.iter().map(|map| map.gain));
+    let offsets = Vec::from_iter(maps.iter().map(|map| map.offset));
+    let problem = pair_problem(op, index.into_iter().chain([gains.into(), offsets.into()]));
+    let outputs = problem.run(&random_cut(random)).unwrap();
     let columns: Vec<&[i64]> = outputs.iter().map(|(_, output)| output.as_slice().unwrap()).collect();
-    columns[0].iter().copied().zip(columns[1].iter().copied()).collect()
+    let [gains, offsets] = columns[..] else { panic!("there should be two outputs") };
+    gains.iter().zip(offsets).map(|(&gain, &offset)| Map { gain, offset }).collect()
+}
+
+/// Their gains are odd, or the product would soon wrap to 0 and hide the order.
+fn random_maps(random: &mut Rng) -> Vec<Map> {
+    let len = pick(random, &[0, 1, 15, 16, 17, 256, 257, 4099, 100_000]);
+    (0..len).map(|_| Map { gain: random.i64(..) | 1, offset: random.i64(..) }).collect()
 }
 
 #[test]
-fn a_non_commutative_body_equals_a_left_fold() {
+fn a_reduction_by_a_non_commutative_body_equals_a_left_fold() {
     for_seeds(40, |random| {
-        let len = pick(random, &[0, 1, 15, 16, 17, 256, 257, 4099, 100_000]);
-        let options = random_cut(random);
-        // Odd gains, or their product would soon wrap to 0 and hide the order.
-        let maps: Vec<(i64, i64)> = (0..len).map(|_| (random.i64(..) | 1, random.i64(..))).collect();
-        let total = maps.iter().copied().fold((1, 0), compose);
-        assert_eq!(run_pairs(affine("Reduce"), None, &maps, &options), [total]);
+        let maps = random_maps(random);
+        let total = maps.iter().copied().fold(Map::IDENTITY, Map::then);
+        assert_eq!(run_on_maps(affine("Reduce"), None, &maps, random), [total]);
+    });
+}
 
+#[test]
+fn a_scan_by_a_non_commutative_body_equals_a_running_fold() {
+    for_seeds(40, |random| {
+        let maps = random_maps(random);
         let exclusive = random.bool();
         let reverse = random.bool();
-        let mut carry = (1, 0);
+        let mut order = Vec::from_iter(0..maps.len());
+        if reverse {
+            order.reverse();
+        }
+        let mut carry = Map::IDENTITY;
         let mut expected = maps.clone();
-        for at in (0..len).map(|at| if reverse { len - 1 - at } else { at }) {
-            let next = if reverse { compose(maps[at], carry) } else { compose(carry, maps[at]) };
-            (expected[at], carry) = (if exclusive { carry } else { next }, next);
+        for at in order {
+            let next = if reverse { maps[at].then(carry) } else { carry.then(maps[at]) };
+            expected[at] = if exclusive { carry } else { next };
+            carry = next;
         }
-        assert!(
-            run_pairs(
-                affine("AssociativeScan").with("exclusive", exclusive).with("reverse", reverse),
-                None,
-                &maps,
-                &options
-            ) == expected
-        );
+        let op = affine("AssociativeScan").with("exclusive", exclusive).with("reverse", reverse);
+        assert!(run_on_maps(op, None, &maps, random) == expected);
+    });
+}
 
+#[test]
+fn a_reduction_by_index_equals_a_left_fold_of_each_slot() {
+    for_seeds(40, |random| {
+        let maps = random_maps(random);
         let slots = pick(random, &[1, 7, 5000]);
-        let index = indices(random, DType::I64, &[len], -1, slots);
-        let mut expected = vec![(1, 0); slots];
-        for (&slot, &map) in
-            index.as_slice::<i64>().unwrap().iter().zip(&maps).filter(|(slot, _)| **slot >= 0)
-        {
-            expected[slot as usize] = compose(expected[slot as usize], map);
+        let index = indices(random, DType::I64, &[maps.len()], -1, slots);
+        let mut expected = vec![Map::IDENTITY; slots];
+        for (&slot, &map) in index.as_slice::<i64>().unwrap().iter().zip(&maps) {
+            if let Ok(slot) = usize::try_from(slot) {
+                expected[slot] = expected[slot].then(map);
+            }
         }
-        assert!(
-            run_pairs(
-                affine("ReduceByIndex").with("axis_size", slots).with("out_of_range", "skip"),
-                Some(index),
-                &maps,
-                &options
-            ) == expected
-        );
+        let op = affine("ReduceByIndex").with("axis_size", slots).with("out_of_range", "skip");
+        assert!(run_on_maps(op, Some(index), &maps, random) == expected);
     });
 }
 

@@ -1,17 +1,22 @@
 //! The stored cases, the exported models and the ops' own examples.
 
 use serde_json::{Value, json};
-use strew::{Backend, Graph, OpDefinition, Options, Target, check_cases};
+use strew::{Backend, Graph, Options, Target, check_cases};
+
+use crate::support::{built_in_ops, sorted_entries};
 
 fn every_way() -> Vec<Options> {
     let default = Options::default;
-    let cuts = [1, 7, 64].map(|tiles| default().tiles(tiles));
-    let targets = [Target::ipu_mk1(), Target::ipu_mk2()].map(|target| default().target(target));
-    [default(), default().backend(Backend::Reference), default().optimize(false)]
-        .into_iter()
-        .chain(cuts)
-        .chain(targets)
-        .collect()
+    vec![
+        default(),
+        default().backend(Backend::Reference),
+        default().optimize(false),
+        default().tiles(1),
+        default().tiles(7),
+        default().tiles(64),
+        default().target(Target::ipu_mk1()),
+        default().target(Target::ipu_mk2()),
+    ]
 }
 
 #[test]
@@ -38,17 +43,16 @@ fn read_json(path: impl AsRef<std::path::Path>) -> Value {
 fn example_case(op: &str) -> Value {
     let example = read_json(format!("ops/{op}.json"))["example"].take();
     let names = |side: &str| example[side].as_object().unwrap().keys().cloned().collect::<Vec<_>>();
-    let node = json!({"op": op, "inputs": names("inputs"), "outputs": names("outputs"), "attributes": example.get("attributes").unwrap_or(&json!({}))});
+    let attributes = example.get("attributes").cloned().unwrap_or(json!({}));
+    let node =
+        json!({"op": op, "inputs": names("inputs"), "outputs": names("outputs"), "attributes": attributes});
     let graph = json!({"constants": example["inputs"], "nodes": [node], "outputs": names("outputs")});
     json!({"name": op, "graph": graph, "outputs": example["outputs"]})
 }
 
 #[test]
 fn the_example_of_every_op_is_right() {
-    let ops = std::fs::read_dir("ops")
-        .unwrap()
-        .map(|file| file.unwrap().path().file_stem().unwrap().to_str().unwrap().to_owned());
-    let cases: Vec<Value> = ops.map(|op| example_case(OpDefinition::find(&op).unwrap().name())).collect();
+    let cases: Vec<Value> = built_in_ops().iter().map(|op| example_case(op)).collect();
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("ops.json"), json!(cases).to_string()).unwrap();
     for options in every_way() {
@@ -65,12 +69,11 @@ fn the_schemas_admit_what_strew_reads_and_writes() {
     let graphs = schema("graph");
     let cases = schema("case");
     let ops = schema("op");
-    for file in std::fs::read_dir("ops").unwrap() {
-        ops.validate(&read_json(file.unwrap().path())).unwrap();
+    for file in sorted_entries("ops") {
+        ops.validate(&read_json(file)).unwrap();
     }
-    for file in std::fs::read_dir("tests/cases").unwrap() {
-        let text = std::fs::read_to_string(file.unwrap().path()).unwrap();
-        let all: Value = serde_json::from_str(&text).unwrap();
+    for file in sorted_entries("tests/cases") {
+        let all = read_json(file);
         for case in all.as_array().unwrap().iter().filter(|case| case.get("error").is_none()) {
             cases.validate(case).unwrap();
             graphs.validate(&case["graph"]).unwrap();

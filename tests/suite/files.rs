@@ -13,36 +13,35 @@ use crate::support::*;
 fn every_format_keeps_every_dtype() {
     let folder = tempfile::tempdir().unwrap();
     let mut random = fastrand::Rng::with_seed(0);
-    for (&dtype, extension) in DType::ALL
-        .iter()
-        .flat_map(|dtype| ["json", "npy", "NPZ", "safetensors", "pb"].map(|extension| (dtype, extension)))
-    {
-        for shape in [&[][..], &[0, 2], &[2, 3]] {
+    for &dtype in DType::ALL {
+        for extension in ["json", "npy", "NPZ", "safetensors", "pb"] {
             let path = folder.path().join(format!("données 図.{extension}"));
-            let tensor = awkward(&mut random, dtype, shape);
-            match save_tensors(&path, [("données 図", &tensor)]) {
-                Ok(()) => assert_eq!(
-                    load_tensors(&path)
-                        .unwrap()
-                        .iter()
-                        .map(|(name, read)| (&**name, read.to_json()))
-                        .collect::<Vec<_>>(),
-                    [("données 図", tensor.to_json())]
-                ),
-                refused => assert_fails(
-                    refused.inspect_err(|_| assert_eq!(dtype, DType::BF16)),
-                    Code::Unsupported,
-                    &["bf16"],
-                ),
+            for shape in [&[][..], &[0, 2], &[2, 3]] {
+                assert_kept(&path, &awkward(&mut random, dtype, shape));
             }
         }
     }
 }
 
+fn assert_kept(path: &Path, tensor: &Tensor) {
+    let name = path.file_stem().unwrap().to_str().unwrap();
+    let saved = save_tensors(path, [(name, tensor)]);
+    let is_for_numpy = path.extension().is_some_and(|extension| extension == "npy" || extension == "NPZ");
+    if is_for_numpy && tensor.dtype() == DType::BF16 {
+        return assert_fails(saved, Code::Unsupported, &["bf16"]);
+    }
+    saved.unwrap();
+    let [(read_name, read)] = &load_tensors(path).unwrap()[..] else { panic!("there should be one tensor") };
+    assert_eq!(read_name, name);
+    assert_eq!(read.to_json(), tensor.to_json());
+}
+
 fn npy(version: u8, header: &str, data: &[u8]) -> Vec<u8> {
-    let len = (header.len() as u32).to_le_bytes();
-    [b"\x93NUMPY", &[version, 0][..], &len[..if version == 1 { 2 } else { 4 }], header.as_bytes(), data]
-        .concat()
+    let len = match version {
+        1 => (header.len() as u16).to_le_bytes().to_vec(),
+        _ => (header.len() as u32).to_le_bytes().to_vec(),
+    };
+    [b"\x93NUMPY", &[version, 0][..], &len, header.as_bytes(), data].concat()
 }
 
 fn load_bytes(name: &str, bytes: &[u8]) -> strew::Result<Tensor<'static>> {
@@ -120,10 +119,8 @@ fn a_failed_write_leaves_the_old_file() {
         Code::Unsupported,
         &["node `gain`"],
     );
-    assert_eq!(
-        (std::fs::read(&path).unwrap(), std::fs::read_dir(folder.path()).unwrap().count()),
-        (b"old".to_vec(), 1)
-    );
+    assert_eq!(std::fs::read(&path).unwrap(), b"old");
+    assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 1);
 }
 
 #[test]

@@ -8,29 +8,46 @@ use strew::{DType, Graph, Op, Options, Tensor, ValueHandle};
 use crate::scatters::random_cut;
 use crate::support::*;
 
-fn rounds(count: u64) -> u64 {
+pub fn rounds(count: u64) -> u64 {
     count * std::env::var("FUZZ_ROUNDS").map_or(1, |factor| factor.parse().unwrap())
 }
 
 /// Takes a graph through everything that it can be given to, on small made-up inputs.
 fn exercise(graph: &Graph, random: &mut Rng) {
-    let size = random.usize(..4);
-    let input = |(name, ty): (&str, &strew::Type)| {
-        let shape: Vec<usize> = ty.shape().iter().map(|dim| dim.size().unwrap_or(size)).collect();
-        let small = shape.iter().all(|&size| size < 100)
-            && shape.iter().map(|&size| size as f64).product::<f64>() < 1e4;
-        small.then(|| (name.to_owned(), tensor(ty.dtype(), &shape, || random.u8(..2).into())))
-    };
-    let inputs: Vec<(String, Tensor)> = graph.inputs().filter_map(input).collect();
-    let _ = (graph.check_strict(), graph.grad(&[]).map(|gradient| gradient.to_json()));
+    let inputs = made_up_inputs(graph, random);
     assert!(Graph::from_json(&graph.to_json()).is_ok(), "{}", graph.to_json());
-    if let Ok(program) = graph.compile(&random_cut(random).memory_limit(1 << 24)) {
-        let _ =
-            (program.plan_with_inputs(&[], inputs.clone()).map(|plan| plan.to_svg()), program.run(inputs));
+    // Any of what follows may be refused, but none of it may panic.
+    let _ = graph.check_strict();
+    if let Ok(gradient) = graph.grad(&[]) {
+        gradient.to_json();
     }
+    let Ok(program) = graph.compile(&random_cut(random).memory_limit(1 << 24)) else { return };
+    if let Ok(plan) = program.plan_with_inputs(&[], inputs.clone()) {
+        plan.to_svg();
+    }
+    let _ = program.run(inputs);
 }
 
-fn mutate(value: &mut Value, random: &mut Rng) {
+/// Zeros and ones, for each input that is small.
+fn made_up_inputs(graph: &Graph, random: &mut Rng) -> Vec<(String, Tensor<'static>)> {
+    let named_size = random.usize(..4);
+    let mut inputs = Vec::new();
+    for (name, ty) in graph.inputs() {
+        let shape: Vec<usize> = ty.shape().iter().map(|dim| dim.size().unwrap_or(named_size)).collect();
+        if shape.iter().all(|&size| size < 100) && element_count(&shape) < 1e4 {
+            inputs.push((name.to_owned(), tensor(ty.dtype(), &shape, || random.u8(..2).into())));
+        }
+    }
+    inputs
+}
+
+/// As a float, which cannot overflow.
+fn element_count(shape: &[usize]) -> f64 {
+    shape.iter().map(|&size| size as f64).product()
+}
+
+/// Changes, repeats or removes one part of it.
+pub fn mutate(value: &mut Value, random: &mut Rng) {
     let odd = json!([
         0,
         1,
@@ -57,7 +74,7 @@ fn mutate(value: &mut Value, random: &mut Rng) {
         [1, 1],
         {}
     ]);
-    let deeper = random.u8(..12) > 0;
+    let deeper = !one_in(12, random);
     match value {
         Value::Array(items) if deeper && !items.is_empty() => {
             let at = random.usize(..items.len());
@@ -71,7 +88,7 @@ fn mutate(value: &mut Value, random: &mut Rng) {
             let key = fields.keys().nth(random.usize(..fields.len())).unwrap().clone();
             match key.as_str() {
                 "op" => fields[&key] = pick(random, built_in_ops()).into(),
-                _ if random.u8(..10) == 0 => drop(fields.remove(&key)),
+                _ if one_in(10, random) => drop(fields.remove(&key)),
                 _ => mutate(&mut fields[&key], random),
             }
         }
@@ -79,31 +96,35 @@ fn mutate(value: &mut Value, random: &mut Rng) {
     }
 }
 
+/// The graphs of the stored cases, and their gradient graphs.
+fn stored_graphs() -> Vec<String> {
+    let mut graphs = Vec::new();
+    for file in sorted_entries("tests/cases") {
+        let cases: Vec<Value> = serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap();
+        for case in cases {
+            let text = case["graph"].to_string();
+            if let Ok(gradient) = Graph::from_json(&text).and_then(|graph| graph.grad(&[])) {
+                graphs.push(gradient.to_json());
+            }
+            graphs.push(text);
+        }
+    }
+    graphs
+}
+
 #[test]
 fn mutated_json_graphs() {
-    let read = |file: std::io::Result<std::fs::DirEntry>| {
-        serde_json::from_slice::<Vec<Value>>(&std::fs::read(file.unwrap().path()).unwrap()).unwrap()
-    };
-    let mut graphs: Vec<String> = std::fs::read_dir("tests/cases")
-        .unwrap()
-        .flat_map(read)
-        .map(|case| case["graph"].to_string())
-        .collect();
-    graphs.sort();
-    graphs.extend(
-        graphs
-            .iter()
-            .filter_map(|graph| Some(Graph::from_json(graph).ok()?.grad(&[]).ok()?.to_json()))
-            .collect::<Vec<_>>(),
-    );
+    let graphs = stored_graphs();
     let survivors = std::cell::Cell::new(0);
     for_seeds(rounds(20_000), |random| {
         let mut graph: Value = serde_json::from_str(&graphs[random.usize(..graphs.len())]).unwrap();
         let part = pick(random, &["nodes", "nodes", "inputs"]);
-        (0..random.usize(1..3)).for_each(|_| mutate(&mut graph[part], random));
+        for _ in 0..random.usize(1..3) {
+            mutate(&mut graph[part], random);
+        }
         if let Ok(graph) = Graph::from_json(&graph.to_string()) {
             exercise(&graph, random);
-            survivors.set(survivors.get() + 1);
+            survivors.update(|count| count + 1);
         }
     });
     assert!(survivors.get() > 500);
@@ -116,14 +137,12 @@ fn damaged_files() {
     let sample = awkward(&mut Rng::with_seed(0), DType::F32, &[2, 3]);
     let save = |extension: &str| {
         let path = folder.path().join(format!("sample.{extension}"));
-        strew::save_tensors(&path, [("x", &sample)]).map(|()| path).unwrap()
+        strew::save_tensors(&path, [("x", &sample)]).unwrap();
+        path
     };
-    let mut models: Vec<_> = std::fs::read_dir("tests/models")
-        .unwrap()
-        .map(|entry| entry.unwrap().path().join("model.onnx"))
-        .filter(|path| path.exists())
-        .collect();
-    models.sort();
+    let mut models: Vec<_> =
+        sorted_entries("tests/models").iter().map(|folder| folder.join("model.onnx")).collect();
+    models.retain(|model| model.exists());
     let tensors = ["npy", "npz", "safetensors", "pb", "json"].map(save);
     let loaded = std::cell::Cell::new(0);
     for_seeds(rounds(10_000), |random| {
@@ -142,13 +161,35 @@ fn damaged_files() {
         } else {
             strew::load_tensors(&path).map(drop)
         };
-        loaded.set(loaded.get() + usize::from(outcome.is_ok()));
+        if outcome.is_ok() {
+            loaded.update(|count| count + 1);
+        }
     });
     assert!(loaded.get() > 500);
 }
 
+/// The op with each usual set of attributes, in random order.
+fn attribute_variants(name: &str, random: &mut Rng) -> Vec<Op> {
+    let plain = Op::new(name);
+    let along = Op::new(name).with("axis", random.i32(-2..2));
+    let folding = along.clone().with("operator", pick(random, &["sum", "mul", "max"]));
+    let reduction = pick(random, strew::Reduction::ALL);
+    let scattering = along.clone().with("reduction", reduction).with("out_of_range", "skip");
+    let mut variants = vec![
+        plain.clone().with("to", pick(random, DType::ALL)),
+        plain.clone().with("keepdims", false),
+        scattering.clone().with("axis_size", 3),
+        scattering,
+        folding,
+        along,
+        plain,
+    ];
+    random.shuffle(&mut variants);
+    variants
+}
+
 /// Tries ops on random operands, and keeps those that pass their checks.
-fn random_graph(random: &mut Rng) -> Problem {
+pub fn random_graph(random: &mut Rng) -> Problem {
     let mut sketch = Sketch::default();
     let dtype = pick(random, DType::ALL);
     let sizes = [pick(random, &[0, 1, 2, 2, 5, 40]), pick(random, &[1, 3, 17, 70])];
@@ -176,35 +217,15 @@ fn random_graph(random: &mut Rng) -> Problem {
                 _ => sketch.input(list),
             });
         }
-        let axis = random.i32(-2..2);
-        let plain = Op::new(name);
-        let along = Op::new(name).with("axis", axis);
-        let folding = along.clone().with("operator", pick(random, &["sum", "mul", "max"]));
-        let scattering =
-            along.clone().with("reduction", pick(random, strew::Reduction::ALL)).with("out_of_range", "skip");
-        let mut variants = [
-            plain.clone().with("to", pick(random, DType::ALL)),
-            plain.clone().with("keepdims", false),
-            scattering.clone().with("axis_size", 3),
-            scattering,
-            folding,
-            along,
-            plain,
-        ];
-        random.shuffle(&mut variants);
-        let added = variants.into_iter().find_map(|op| sketch.try_node(op, &inputs).ok());
-        let is_small = |value: &ValueHandle| {
-            sketch
-                .builder
-                .type_of(*value)
-                .unwrap()
-                .shape()
-                .iter()
-                .map(|dim| dim.size().unwrap_or(70) as f64)
-                .product::<f64>()
-                < 1e5
+        let variants = attribute_variants(name, random);
+        let Some(added) = variants.into_iter().find_map(|op| sketch.try_node(op, &inputs).ok()) else {
+            continue;
         };
-        tensors.extend(added.filter(is_small));
+        let dims = sketch.builder.type_of(added).unwrap().shape();
+        let largest_shape: Vec<usize> = dims.iter().map(|dim| dim.size().unwrap_or(70)).collect();
+        if element_count(&largest_shape) < 1e5 {
+            tensors.push(added);
+        }
     }
     let outputs = [tensors[tensors.len() - 1], pick(random, &tensors), pick(random, &tensors)];
     sketch.finish(&outputs)
@@ -222,7 +243,7 @@ fn random_graphs_equal_the_reference() {
         let same_steps = problem.run(&limited(reference().optimize(true)));
         if plain.is_ok() && !tuned.as_ref().is_err_and(|error| error.code() == strew::Code::TileMemory) {
             assert_same(tuned, plain, &problem.graph.to_json());
-            compared.set(compared.get() + 1);
+            compared.update(|count| count + 1);
         } else if same_steps.is_ok() {
             assert_same(problem.run(&Options::default()), same_steps, &problem.graph.to_json());
         }

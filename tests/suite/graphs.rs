@@ -128,9 +128,9 @@ fn json_keeps_every_value_exactly() {
 #[test]
 fn integer_division_by_zero_is_an_error() {
     let problem = Problem::of("Div", [integers(&[1, i64::MIN]), integers(&[0, -1])]);
-    [Options::default(), reference()]
-        .iter()
-        .for_each(|options| assert_fails(problem.run(options), Code::DivisionByZero, &["node `v3`"]));
+    for options in [Options::default(), reference()] {
+        assert_fails(problem.run(&options), Code::DivisionByZero, &["node `v3`"]);
+    }
     assert_fails(
         Op::new("Div").infer(&["bool[]".parse().unwrap(), "bool[]".parse().unwrap()]),
         Code::Dtype,
@@ -140,9 +140,9 @@ fn integer_division_by_zero_is_an_error() {
 
 #[test]
 fn a_builder_refuses_the_values_of_another() {
-    let [mut own, mut other] = [GraphBuilder::new(), GraphBuilder::new()];
-    let [_, foreign] =
-        [&mut own, &mut other].map(|builder| builder.input("x", "f32[2]".parse().unwrap()).unwrap());
+    let mut own = GraphBuilder::new();
+    own.input("x", "f32[2]".parse().unwrap()).unwrap();
+    let foreign = GraphBuilder::new().input("x", "f32[2]".parse().unwrap()).unwrap();
     assert_fails(own.node("y", "Neg", [foreign]), Code::Graph, &["another builder"]);
 }
 

@@ -1,15 +1,17 @@
 //! Tile plans and their reports.
 
+use std::ops::Range;
+
 use strew::{
-    Code, DType, Graph, GraphBuilder, Options, Order, Plan, PlannedStep, Reduction, ScatterReduce, Target,
-    Type,
+    Code, DType, Graph, GraphBuilder, Options, Order, Plan, PlannedStep, PlannedTile, Reduction,
+    ScatterReduce, Target, Type,
 };
 
 use crate::conformance::schema;
 use crate::scatters::Recipe;
 use crate::support::*;
 
-fn small_ipu(tiles: usize, tile_bytes: usize) -> Target {
+pub fn small_ipu(tiles: usize, tile_bytes: usize) -> Target {
     let file = tempfile::NamedTempFile::new().unwrap();
     let json = serde_json::json!({"name": "small", "tiles": tiles, "tile_bytes": tile_bytes});
     schema("target").validate(&json).unwrap();
@@ -21,16 +23,24 @@ fn small_ipu(tiles: usize, tile_bytes: usize) -> Target {
 fn assert_covered_once(step: &PlannedStep) {
     let Some(extent) = step.extent else { return };
     let whole = [extent.groups, extent.slots, extent.columns, extent.updates];
-    let boxes: Vec<[[usize; 2]; 4]> =
-        step.tiles.iter().map(|tile| [tile.groups, tile.slots, tile.columns, tile.updates]).collect();
-    for (at, one) in boxes.iter().enumerate() {
-        assert!(one.iter().zip(whole).all(|(range, size)| range[0] <= range[1] && range[1] <= size));
-        assert!(
-            boxes[..at].iter().all(|other| one.iter().zip(other).any(|(a, b)| a[1] <= b[0] || b[1] <= a[0]))
-        );
+    let mut volume = 0;
+    for (position, tile) in step.tiles.iter().enumerate() {
+        for (range, size) in ranges(tile).iter().zip(whole) {
+            assert!(range.start <= range.end && range.end <= size);
+        }
+        assert!(step.tiles[..position].iter().all(|earlier| are_apart(earlier, tile)));
+        volume += ranges(tile).iter().map(Range::len).product::<usize>();
     }
-    let volume = |ranges: &[[usize; 2]; 4]| ranges.iter().map(|range| range[1] - range[0]).product::<usize>();
-    assert_eq!(boxes.iter().map(volume).sum::<usize>(), whole.iter().product::<usize>());
+    assert_eq!(volume, whole.iter().product::<usize>());
+}
+
+fn ranges(tile: &PlannedTile) -> [Range<usize>; 4] {
+    [tile.groups, tile.slots, tile.columns, tile.updates].map(|[start, end]| start..end)
+}
+
+fn are_apart(one: &PlannedTile, other: &PlannedTile) -> bool {
+    let mut pairs = ranges(one).into_iter().zip(ranges(other));
+    pairs.any(|(one, other)| one.end <= other.start || other.end <= one.start)
 }
 
 #[test]
@@ -59,16 +69,16 @@ fn plans_cover_their_steps_once_and_respect_both_memory_limits() {
         let allowed = if plan.warnings.is_empty() { 0.6 } else { 1.0 } * tile_bytes as f64;
         for step in &plan.steps {
             assert_covered_once(step);
-            assert!(step.tiles.len() <= tiles && step.worst_tile_bytes <= tile_bytes as u64);
-            assert!(
-                step.tiles
-                    .iter()
-                    .all(|tile| tile.temporary_bytes as f64 <= allowed && tile.bytes <= tile_bytes as u64)
-            );
+            assert!(step.tiles.len() <= tiles);
+            assert!(step.worst_tile_bytes <= tile_bytes as u64);
+            for tile in &step.tiles {
+                assert!(tile.temporary_bytes as f64 <= allowed);
+                assert!(tile.bytes <= tile_bytes as u64);
+            }
         }
         plans.validate(&serde_json::from_str(&plan.to_json()).unwrap()).unwrap();
         problem.assert_same(&options.order(Order::Exact), &reference());
-        planned.set(planned.get() + 1);
+        planned.update(|count| count + 1);
     });
     assert!(planned.get() > 150);
 }
@@ -90,19 +100,22 @@ fn plan(graph: &Graph, options: &Options) -> Plan {
 #[test]
 fn a_lower_proportion_takes_more_passes_and_gives_the_same_result() {
     for_seeds(20, |random| {
-        let shape = [random.usize(5000..20_000), random.usize(1..40), random.usize(1..3000)];
+        let updates = random.usize(5000..20_000);
+        let columns = random.usize(1..40);
+        let slots = random.usize(1..3000);
+        let shape = [updates, columns, slots];
         let options = Options::default().target(Target::ipu_mk1());
         let inputs = [
-            ("data", awkward(random, DType::F32, &shape[..2])),
-            ("index", indices(random, DType::I32, &shape[..1], 0, shape[2])),
+            ("data", awkward(random, DType::F32, &[updates, columns])),
+            ("index", indices(random, DType::I32, &[updates], 0, slots)),
         ];
         let run = |graph: &Graph, options: &Options| graph.compile(options).unwrap().run(inputs.clone());
         let graphs = [0.9, 0.1, 0.02, 0.001].map(|proportion| row_sum("sum", shape, proportion));
         let passes = graphs.each_ref().map(|graph| plan(graph, &options).steps[0].passes);
         assert!(passes.is_sorted_by(|more, less| more < less), "{passes:?}");
-        graphs
-            .iter()
-            .for_each(|graph| assert_same(run(graph, &options), run(graph, &Options::default()), ""));
+        for graph in &graphs {
+            assert_same(run(graph, &options), run(graph, &Options::default()), "");
+        }
     });
 }
 

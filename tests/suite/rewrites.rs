@@ -9,9 +9,9 @@ use crate::support::*;
 #[track_caller]
 fn assert_rewritten(problem: &Problem, rules: &[&str]) {
     let plan = problem.graph.compile(&Options::default()).unwrap().plan(&[]).unwrap();
-    rules.iter().for_each(|rule| {
-        assert!(plan.rewrites.iter().any(|rewrite| rewrite.rule == *rule), "{rule} did not fire:\n{plan}")
-    });
+    for rule in rules {
+        assert!(plan.rewrites.iter().any(|rewrite| rewrite.rule == *rule), "{rule} did not fire:\n{plan}");
+    }
     problem.assert_same_or_fails(&Options::default(), &reference(), Code::IndexOutOfRange);
 }
 
@@ -143,7 +143,8 @@ fn message_passing(
     let mut sketch = Sketch::default();
     let nodes = edges / 10 + 1;
     let x = sketch.input(awkward(random, dtype, &[&[nodes], row].concat()));
-    let [sources, targets] = [(); 2].map(|()| sketch.input(indices(random, DType::I64, &[edges], 0, nodes)));
+    let sources = sketch.input(indices(random, DType::I64, &[edges], 0, nodes));
+    let targets = sketch.input(indices(random, DType::I64, &[edges], 0, nodes));
     let mut messages = sketch.node("Gather", &[x, sources]);
     if random.u8(..3) == 0 {
         let own = sketch.node("Gather", &[x, targets]);

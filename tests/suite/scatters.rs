@@ -13,84 +13,115 @@ pub struct Recipe<'a> {
     pub values: fn(&mut Rng, DType, &[usize]) -> Tensor<'static>,
 }
 
+/// An op with the attributes that every scatter has.
+struct Basis {
+    op: Op,
+    dtype: DType,
+    reduction: Reduction,
+    skips: bool,
+}
+
+/// The updates and the table differ along the axis alone.
+struct Shapes {
+    updates: Vec<usize>,
+    table: Vec<usize>,
+    axis: usize,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum IndexStyle {
+    Full,
+    Partial,
+    Grouped,
+    Vector,
+}
+
 impl Recipe<'_> {
-    fn common(&self, random: &mut Rng, name: &str) -> (Op, DType, Reduction, bool) {
+    fn basis(&self, random: &mut Rng, name: &str) -> Basis {
         let dtype = pick(random, self.dtypes);
-        let allowed = |reduction: &Reduction| match reduction {
+        let mut reductions = Reduction::ALL.to_vec();
+        reductions.retain(|reduction| match reduction {
             Reduction::Div => dtype.is_float(),
             Reduction::Sub | Reduction::Mean | Reduction::AddMean => dtype != DType::Bool,
             _ => true,
-        };
-        let reduction = pick(random, &Vec::from_iter(Reduction::ALL.iter().copied().filter(allowed)));
-        let skips = random.u8(..4) == 0;
-        let op = Op::new(name).with("reduction", reduction).with("include_initial", random.u8(..3) > 0);
-        let op = op
+        });
+        let reduction = pick(random, &reductions);
+        let skips = one_in(4, random);
+        let op = Op::new(name)
+            .with("reduction", reduction)
+            .with("include_initial", !one_in(3, random))
             .with("out_of_range", if skips { "skip" } else { "error" })
             .with("ties", pick(random, &["all", "split", "first"]));
-        (op, dtype, reduction, skips)
+        Basis { op, dtype, reduction, skips }
     }
 
-    /// The shapes of the updates and of the table, and the axis.
-    fn shapes(&self, random: &mut Rng) -> (Vec<usize>, Vec<usize>, usize) {
-        let widths: &[usize] = if self.elements < 100 {
-            &[1, 2, 3]
-        } else {
-            &[1, 1, 1, 2, 3, 4, 5, 8, 9, 16, 17, 32, 39, 64, 300, 1100]
+    fn shapes(&self, random: &mut Rng) -> Shapes {
+        let is_tiny = self.elements < 100;
+        let group_counts: &[usize] = if is_tiny { &[1, 1, 2, 3] } else { &[1, 2, 3, 16] };
+        let widths: &[usize] =
+            if is_tiny { &[1, 2, 3] } else { &[1, 1, 1, 2, 3, 4, 5, 8, 9, 16, 17, 32, 39, 64, 300, 1100] };
+        let axis = pick(random, &[0, 0, 1, 2]);
+        let mut outer: Vec<usize> = (0..axis).map(|_| pick(random, group_counts)).collect();
+        let mut inner = match pick(random, &[0, 1, 1, 1, 2]) {
+            0 => vec![],
+            1 => vec![pick(random, widths)],
+            _ => vec![pick(random, widths), pick(random, &[1, 2])],
         };
-        let mut outer: Vec<usize> = (0..pick(random, &[0, 0, 1, 2]))
-            .map(|_| pick(random, &[1, 2, 3, if self.elements < 100 { 1 } else { 16 }]))
-            .collect();
-        let inner: Vec<usize> = (0..pick(random, &[0, 1, 1, 1, 2]))
-            .map(|at| pick(random, if at == 0 { widths } else { &[1, 2] }))
-            .collect();
-        let mut count = self.elements / outer.iter().chain(&inner).product::<usize>() + random.usize(..3);
-        if count > 100 && !outer.is_empty() && random.u8(..3) == 0 {
+        let per_update: usize = outer.iter().chain(&inner).product();
+        let mut count = self.elements / per_update + random.usize(..3);
+        if count > 100 && !outer.is_empty() && one_in(3, random) {
             // Many small groups.
             let few = pick(random, &[1, 3, 20, 90]);
-            (outer[0], count) = (outer[0] * (count / few), few);
+            outer[0] *= count / few;
+            count = few;
         }
         let slots = pick(random, &[1, 5, count / 9 + 1, count + 1, 3 * count + 1]);
-        let mut shapes = [count, slots].map(|size| [&outer[..], &[size], &inner].concat());
-        if random.u8(..40) == 0 && !inner.is_empty() {
-            shapes.iter_mut().for_each(|shape| shape[outer.len() + 1] = 0);
+        if one_in(40, random) && !inner.is_empty() {
+            inner[0] = 0;
         }
-        let [updates, table] = shapes;
-        (updates, table, outer.len())
+        let along_axis = |size: usize| [&outer[..], &[size], &inner].concat();
+        Shapes { updates: along_axis(count), table: along_axis(slots), axis }
     }
 
     pub fn scatter_reduce(&self, random: &mut Rng) -> Problem {
-        let (mut op, dtype, reduction, skips) = self.common(random, "ScatterReduce");
-        let (data, mut table, axis) = self.shapes(random);
-        let form = random.u8(..6);
-        let mut index = match form {
-            0 | 1 => data.clone(),
-            2 => data.iter().map(|&size| pick(random, &[size, 1])).collect(),
-            3 if axis > 0 && data[0] > 1 => {
-                op = op.with("group_size", data[0]);
-                vec![data[0], data[axis]]
+        use IndexStyle::{Full, Grouped, Partial, Vector};
+        let Basis { mut op, dtype, reduction, skips } = self.basis(random, "ScatterReduce");
+        let Shapes { updates, mut table, axis } = self.shapes(random);
+        let style = pick(random, &[Full, Full, Partial, Grouped, Vector, Vector]);
+        let mut index_shape = match style {
+            Full => updates.clone(),
+            Partial => updates.iter().map(|&size| pick(random, &[size, 1])).collect(),
+            Grouped if axis > 0 && updates[0] > 1 => {
+                op = op.with("group_size", updates[0]);
+                vec![updates[0], updates[axis]]
             }
-            _ => vec![data[axis]],
+            Grouped | Vector => vec![updates[axis]],
         };
-        if index == data && form != 3 && random.u8(..4) == 0 {
+        if index_shape == updates && style != Grouped && one_in(4, random) {
             op = op.with("enable_index_broadcast", false);
-            index.iter_mut().for_each(|size| *size -= usize::from(*size > 1 && random.bool()));
+            for size in &mut index_shape {
+                if *size > 1 && random.bool() {
+                    *size -= 1;
+                }
+            }
         }
         let mut sketch = Sketch::default();
         let index_dtype = pick(random, &INDEX_DTYPES);
-        let index = indices(random, index_dtype, &index, -i64::from(skips), table[axis] + usize::from(skips));
+        let beyond = usize::from(skips);
+        let index = indices(random, index_dtype, &index_shape, -(beyond as i64), table[axis] + beyond);
         // Constant indices are bucketed where others are scanned.
-        let index = if random.u8(..4) == 0 { sketch.constant(index) } else { sketch.input(index) };
-        let mut inputs = vec![sketch.input((self.values)(random, dtype, &data)), index];
+        let index = if one_in(4, random) { sketch.constant(index) } else { sketch.input(index) };
+        let mut inputs = vec![sketch.input((self.values)(random, dtype, &updates)), index];
         op = op.with("axis", axis).with("axis_size", table[axis]);
-        match random.u8(..4) {
-            0 => op = op.with("init", 1),
-            1 => {
-                *table.last_mut().unwrap() += usize::from(random.u8(..4) == 0);
-                inputs.push(sketch.input((self.values)(random, dtype, &table)));
-            }
-            _ => {}
+        if one_in(4, random) {
+            op = op.with("init", 1);
+        } else if one_in(3, random) {
+            // Initial values may be larger than what the updates reach.
+            *table.last_mut().unwrap() += usize::from(one_in(4, random));
+            inputs.push(sketch.input((self.values)(random, dtype, &table)));
         }
-        if matches!(reduction, Reduction::Max | Reduction::Min | Reduction::None) && random.bool() {
+        let has_winners = matches!(reduction, Reduction::Max | Reduction::Min | Reduction::None);
+        if has_winners && random.bool() {
             let outputs: [_; 2] = sketch.nodes(op, &inputs);
             return sketch.finish(&outputs);
         }
@@ -99,66 +130,82 @@ impl Recipe<'_> {
     }
 
     pub fn onnx_family(&self, random: &mut Rng) -> Problem {
-        let name = pick(
+        let kinds = [
+            Self::scatter_elements,
+            Self::scatter_nd,
+            Self::scatter_nd,
+            Self::gather,
+            Self::gather_elements,
+            Self::gather_nd,
+            Self::tensor_scatter,
+        ];
+        pick(random, &kinds)(self, random)
+    }
+
+    fn scatter_elements(&self, random: &mut Rng) -> Problem {
+        let Basis { op, dtype, skips, .. } = self.basis(random, "ScatterElements");
+        let Shapes { updates, table, axis } = self.shapes(random);
+        let index = wrapping_indices(random, &updates, table[axis], skips);
+        let table = (self.values)(random, dtype, &table);
+        let updates = (self.values)(random, dtype, &updates);
+        Problem::of(op.with("axis", axis), [table, index, updates])
+    }
+
+    fn scatter_nd(&self, random: &mut Rng) -> Problem {
+        let Basis { op, dtype, skips, .. } = self.basis(random, "ScatterND");
+        let Shapes { updates, axis, .. } = self.shapes(random);
+        let (leading, row) = updates.split_at(axis + 1);
+        let count = leading.iter().product();
+        let size = pick(random, &[1, 3, 11]);
+        let index = wrapping_indices(random, &[count, leading.len()], size, skips);
+        let table = (self.values)(random, dtype, &[&vec![size; leading.len()], row].concat());
+        let updates = (self.values)(random, dtype, &[&[count], row].concat());
+        Problem::of(op, [table, index, updates])
+    }
+
+    fn gather(&self, random: &mut Rng) -> Problem {
+        let shapes = self.shapes(random);
+        let index_shape = [shapes.updates[shapes.axis] / 2, 2];
+        self.gather_with(random, Op::new("Gather").with("axis", shapes.axis), &shapes, &index_shape)
+    }
+
+    fn gather_elements(&self, random: &mut Rng) -> Problem {
+        let shapes = self.shapes(random);
+        self.gather_with(
             random,
-            &[
-                "ScatterElements",
-                "ScatterND",
-                "ScatterND",
-                "Gather",
-                "GatherElements",
-                "GatherND",
-                "TensorScatter",
-            ],
-        );
-        let (op, dtype, _, skips) = self.common(random, name);
-        let (mut updates, mut table, axis) = self.shapes(random);
-        let index_dtype = pick(random, &INDEX_DTYPES);
+            Op::new("GatherElements").with("axis", shapes.axis),
+            &shapes,
+            &shapes.updates,
+        )
+    }
+
+    fn gather_nd(&self, random: &mut Rng) -> Problem {
+        let shapes = self.shapes(random);
+        let index_shape = [&shapes.updates[..=shapes.axis], &[1]].concat();
+        self.gather_with(random, Op::new("GatherND").with("batch_dims", shapes.axis), &shapes, &index_shape)
+    }
+
+    fn gather_with(&self, random: &mut Rng, op: Op, shapes: &Shapes, index_shape: &[usize]) -> Problem {
+        let dtype = pick(random, self.dtypes);
+        let table = (self.values)(random, dtype, &shapes.table);
+        let index = wrapping_indices(random, index_shape, shapes.table[shapes.axis], false);
+        Problem::of(op, [table, index])
+    }
+
+    fn tensor_scatter(&self, random: &mut Rng) -> Problem {
+        const BATCH: usize = 2;
+        let dtype = pick(random, self.dtypes);
+        let Shapes { mut updates, table, axis } = self.shapes(random);
         let slots = table[axis];
-        let index = |random: &mut Rng, shape: &[usize], size: usize| {
-            indices(
-                random,
-                index_dtype,
-                shape,
-                -(size as i64),
-                size + usize::from(skips && name.starts_with("Scatter")),
-            )
-        };
-        let (op, index) = match name {
-            "ScatterElements" => (op.with("axis", axis), index(random, &updates, slots)),
-            "GatherElements" => (Op::new(name).with("axis", axis), index(random, &updates, slots)),
-            "Gather" => (Op::new(name).with("axis", axis), index(random, &[updates[axis] / 2, 2], slots)),
-            "GatherND" => (
-                Op::new(name).with("batch_dims", axis),
-                index(random, &[&updates[..=axis], &[1]].concat(), slots),
-            ),
-            "ScatterND" => {
-                let count = updates[..=axis].iter().product::<usize>();
-                let size = pick(random, &[1, 3, 11]);
-                table.splice(..=axis, vec![size; axis + 1]);
-                updates.splice(..=axis, [count]);
-                (op, index(random, &[count, axis + 1], size))
-            }
-            _ => {
-                let circular = random.bool();
-                let op = Op::new(name)
-                    .with("axis", axis + 1)
-                    .with("mode", if circular { "circular" } else { "linear" });
-                updates[axis] = updates[axis].min(slots);
-                let starts = indices(
-                    random,
-                    DType::I64,
-                    &[2],
-                    0,
-                    if circular { 3 * slots } else { slots - updates[axis] + 1 },
-                );
-                let [table, updates] =
-                    [table, updates].map(|shape| (self.values)(random, dtype, &[&[2], &shape[..]].concat()));
-                return Problem::of(op, [table, updates, starts]);
-            }
-        };
-        let updates = name.starts_with("Scatter").then(|| (self.values)(random, dtype, &updates));
-        Problem::of(op, [(self.values)(random, dtype, &table), index].into_iter().chain(updates))
+        updates[axis] = updates[axis].min(slots);
+        let is_circular = random.bool();
+        let mode = if is_circular { "circular" } else { "linear" };
+        let start_bound = if is_circular { 3 * slots } else { slots - updates[axis] + 1 };
+        let starts = indices(random, DType::I64, &[BATCH], 0, start_bound);
+        let table = (self.values)(random, dtype, &[&[BATCH], &table[..]].concat());
+        let updates = (self.values)(random, dtype, &[&[BATCH], &updates[..]].concat());
+        let op = Op::new("TensorScatter").with("axis", axis + 1).with("mode", mode);
+        Problem::of(op, [table, updates, starts])
     }
 
     pub fn any(&self, random: &mut Rng) -> Problem {
@@ -166,8 +213,14 @@ impl Recipe<'_> {
     }
 }
 
+/// As ONNX has them, where a negative one counts from the end.
+fn wrapping_indices(random: &mut Rng, shape: &[usize], size: usize, goes_beyond: bool) -> Tensor<'static> {
+    let dtype = pick(random, &INDEX_DTYPES);
+    indices(random, dtype, shape, -(size as i64), size + usize::from(goes_beyond))
+}
+
 pub fn random_cut(random: &mut Rng) -> Options {
-    let options = Options::default().threads(pick(random, &[1, 2, 3, 8])).optimize(random.u8(..4) > 0);
+    let options = Options::default().threads(pick(random, &[1, 2, 3, 8])).optimize(!one_in(4, random));
     match random.u8(..4) {
         0 => options.tiles(pick(random, &[1, 2, 4, 7, 12, 64, 500])),
         1 => options.target(Target::ipu_mk2()).tiles(pick(random, &[24, 100, 1472])),
@@ -220,9 +273,9 @@ fn the_tiled_order_equals_a_plain_simulation_of_the_plan() {
         let target = pick(random, &[Target::host(), Target::ipu_mk1()]);
         let tiled = Options::default().order(Order::Tiled).target(target).tiles(pick(random, &[6, 40]));
         problem.assert_same(&tiled.clone().threads(3), &tiled.clone().backend(strew::Backend::Reference));
-        differing.set(
-            differing.get() + usize::from(problem.run(&tiled).unwrap() != problem.run(&reference()).unwrap()),
-        );
+        if problem.run(&tiled).unwrap() != problem.run(&reference()).unwrap() {
+            differing.update(|count| count + 1);
+        }
     });
     assert!(differing.get() > 20, "splitting the updates should change the rounding");
 }
@@ -230,7 +283,8 @@ fn the_tiled_order_equals_a_plain_simulation_of_the_plan() {
 #[test]
 fn the_first_bad_index_is_reported_whatever_the_cut() {
     let mut index: Vec<i64> = (0..600_000).map(|at| at % 1000).collect();
-    (index[400_001], index[599_000]) = (1 << 32, -1);
+    index[400_001] = 1 << 32;
+    index[599_000] = -1;
     let problem = Problem::of(
         ScatterReduce::new(Reduction::Sum).axis(0).axis_size(1000),
         [tensor(DType::F32, &[600_000, 2], || 1.0), index.into()],
@@ -248,9 +302,8 @@ fn unique_indices_refuses_two_writers_of_one_slot() {
     };
     let unique = Options::default().unique_indices(true);
     assert_fails(overwrite(&[2, 0, -1]).run(&unique), Code::DuplicateIndex, &["[0] and [2]", "slot 2"]);
-    assert!(
-        overwrite(&[2, 0, 1]).run(&unique).is_ok() && overwrite(&[2, 0, -1]).run(&Options::default()).is_ok()
-    );
+    overwrite(&[2, 0, 1]).run(&unique).unwrap();
+    overwrite(&[2, 0, -1]).run(&Options::default()).unwrap();
 }
 
 #[test]
@@ -299,5 +352,9 @@ fn one_program_serves_many_threads_at_once() {
             assert_eq!(outputs.get("nodes").unwrap().as_slice::<f32>().unwrap(), expected);
         }
     };
-    std::thread::scope(|scope| (0..8).for_each(|caller| _ = scope.spawn(move || serve(caller))));
+    std::thread::scope(|scope| {
+        for caller in 0..8 {
+            scope.spawn(move || serve(caller));
+        }
+    });
 }

@@ -1,23 +1,29 @@
 //! Random tensors, graphs built from them, and comparisons.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use fastrand::Rng;
+use serde_json::Value;
 use strew::half::{bf16, f16};
 use strew::{Code, DType, Graph, GraphBuilder, Op, Options, Outputs, Result, Tensor, Type, ValueHandle};
 
 /// Calls `test` with each seed, and says which one failed.
 pub fn for_seeds(count: u64, test: impl Fn(&mut Rng)) {
     for seed in 0..count {
-        let outcome =
-            std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| test(&mut Rng::with_seed(seed))));
+        let mut random = Rng::with_seed(seed);
+        let outcome = catch_unwind(AssertUnwindSafe(|| test(&mut random)));
         assert!(outcome.is_ok(), "failed with seed {seed}");
     }
 }
 
 pub fn pick<T: Clone>(random: &mut Rng, options: &[T]) -> T {
     options[random.usize(..options.len())].clone()
+}
+
+pub fn one_in(odds: u32, random: &mut Rng) -> bool {
+    random.u32(..odds) == 0
 }
 
 pub const INDEX_DTYPES: [DType; 8] =
@@ -66,22 +72,32 @@ pub fn smooth(random: &mut Rng, shape: &[usize]) -> Tensor<'static> {
 
 /// Indices below `size`: even, sorted or skewed. With `least` below 0, some are negative.
 pub fn indices(random: &mut Rng, dtype: DType, shape: &[usize], least: i64, size: usize) -> Tensor<'static> {
-    let size = size.min(if dtype.size() == 1 {
-        127
-    } else if dtype.size() == 2 {
-        32767
-    } else {
-        size
-    }) as f64;
-    let least = if dtype.name().starts_with('u') { 0.0 } else { (least as f64).max(-size) };
-    let style = random.u8(..4);
+    let size = match dtype.size() {
+        1 => size.min(i8::MAX as usize),
+        2 => size.min(i16::MAX as usize),
+        _ => size,
+    } as f64;
+    let is_unsigned = dtype.name().starts_with('u');
+    let least = if is_unsigned { 0.0 } else { (least as f64).max(-size) };
+    let spread = pick(random, &[Spread::Even, Spread::Even, Spread::Sorted, Spread::Skewed]);
     let count = shape.iter().product::<usize>() as f64;
-    let mut drawn = -1.0;
+    let mut drawn = 0.0;
     tensor(dtype, shape, || {
+        let share = match spread {
+            Spread::Even => random.f64(),
+            Spread::Sorted => drawn / count,
+            Spread::Skewed => random.f64().powi(12),
+        };
         drawn += 1.0;
-        let share = [random.f64(), random.f64(), drawn / count, random.f64().powi(12)][usize::from(style)];
         (least + share * (size - least)).floor()
     })
+}
+
+#[derive(Clone, Copy)]
+enum Spread {
+    Even,
+    Sorted,
+    Skewed,
 }
 
 pub fn integers(values: &[i64]) -> Tensor<'static> {
@@ -99,8 +115,8 @@ pub struct Sketch {
 impl Sketch {
     pub fn input(&mut self, tensor: Tensor<'static>) -> ValueHandle {
         let name = self.name();
-        let value =
-            self.builder.input(&name, Type::new(tensor.dtype(), tensor.shape().iter().copied())).unwrap();
+        let ty = Type::new(tensor.dtype(), tensor.shape().iter().copied());
+        let value = self.builder.input(&name, ty).unwrap();
         self.inputs.push((name, tensor));
         value
     }
@@ -121,9 +137,8 @@ impl Sketch {
 
     pub fn nodes<const N: usize>(&mut self, op: impl Into<Op>, inputs: &[ValueHandle]) -> [ValueHandle; N] {
         let names: [String; N] = std::array::from_fn(|_| self.name());
-        self.builder
-            .node_with_outputs(names.each_ref().map(String::as_str), op, inputs.iter().copied().map(Some))
-            .unwrap()
+        let names = names.each_ref().map(String::as_str);
+        self.builder.node_with_outputs(names, op, inputs.iter().copied().map(Some)).unwrap()
     }
 
     pub fn finish(self, outputs: &[ValueHandle]) -> Problem {
@@ -164,11 +179,12 @@ impl Problem {
         let graph = self.graph.grad(&[]).unwrap();
         let outputs = self.run(&Options::default()).unwrap();
         let floats = outputs.iter().filter(|(_, output)| output.dtype().is_float());
-        let seed = |((name, _), (_, output)): ((&str, _), (_, &Tensor))| {
-            (name.to_owned(), tensor(output.dtype(), output.shape(), || random.f64() + 0.5))
-        };
-        let seeds: Vec<_> = graph.inputs().skip(self.inputs.len()).zip(floats).map(seed).collect();
-        Problem { inputs: [self.inputs.clone(), seeds].concat(), graph }
+        let seed_names = graph.inputs().skip(self.inputs.len()).map(|(name, _)| name.to_owned());
+        let mut inputs = self.inputs.clone();
+        for (name, (_, output)) in seed_names.zip(floats) {
+            inputs.push((name, tensor(output.dtype(), output.shape(), || random.f64() + 0.5)));
+        }
+        Problem { graph, inputs }
     }
 
     /// Both runs succeed, and give the same bits.
@@ -195,15 +211,8 @@ impl Problem {
     }
 
     pub fn step_kinds(&self, options: &Options) -> Vec<String> {
-        self.graph
-            .compile(options)
-            .unwrap()
-            .plan(&[])
-            .unwrap()
-            .steps
-            .into_iter()
-            .map(|step| step.kind)
-            .collect()
+        let plan = self.graph.compile(options).unwrap().plan(&[]).unwrap();
+        plan.steps.into_iter().map(|step| step.kind).collect()
     }
 }
 
@@ -239,10 +248,10 @@ pub fn sorted_entries(folder: &str) -> Vec<PathBuf> {
 /// The elements of a tensor of any dtype.
 pub fn values(tensor: &Tensor) -> Vec<f64> {
     let json = serde_json::to_value(tensor).unwrap();
-    let value = |item: &serde_json::Value| {
-        item.as_f64()
-            .or(item.as_bool().map(f64::from))
-            .unwrap_or_else(|| item.as_str().unwrap().parse().unwrap())
+    let value = |item: &Value| match item {
+        Value::Bool(flag) => f64::from(*flag),
+        Value::String(non_finite) => non_finite.parse().unwrap(),
+        number => number.as_f64().unwrap(),
     };
     json["data"].as_array().unwrap().iter().map(value).collect()
 }
@@ -271,5 +280,7 @@ pub fn reference() -> Options {
 pub fn assert_fails<T>(result: Result<T>, code: Code, words: &[&str]) {
     let error = result.map(drop).expect_err("it should fail");
     assert_eq!(error.code(), code, "{error}");
-    words.iter().for_each(|word| assert!(error.to_string().contains(word), "`{word}` is not in: {error}"));
+    for word in words {
+        assert!(error.to_string().contains(word), "`{word}` is not in: {error}");
+    }
 }

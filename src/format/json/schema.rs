@@ -34,13 +34,22 @@ fn count() -> Value {
 
 /// The `enum` is for completion, and the pattern admits the other spellings and letter cases.
 fn choice<'a>(spellings: impl IntoIterator<Item = &'a [&'a str]>) -> Value {
-    let spellings: Vec<&[&str]> = spellings.into_iter().collect();
-    let either_case =
-        |c: char| if c.is_alphabetic() { format!("[{c}{}]", c.to_uppercase()) } else { c.to_string() };
-    let patterns: Vec<String> =
-        spellings.concat().iter().map(|name| name.chars().map(either_case).collect()).collect();
-    let names: Vec<&str> = spellings.iter().map(|names| names[0]).collect();
-    json!({"anyOf": [{"enum": names}, {"type": "string", "pattern": format!("^({})$", patterns.join("|"))}]})
+    let mut names = Vec::new();
+    let mut patterns = Vec::new();
+    for spellings in spellings {
+        names.push(spellings[0]);
+        patterns.extend(spellings.iter().map(|spelling| in_any_case(spelling)));
+    }
+    let pattern = format!("^({})$", patterns.join("|"));
+    json!({"anyOf": [{"enum": names}, {"type": "string", "pattern": pattern}]})
+}
+
+fn in_any_case(word: &str) -> String {
+    let pattern = |character: char| match character {
+        'a'..='z' => format!("[{character}{}]", character.to_ascii_uppercase()),
+        _ => character.to_string(),
+    };
+    word.chars().map(pattern).collect()
 }
 
 fn attribute(rule: &AttributeRule) -> Value {
@@ -63,42 +72,76 @@ fn attribute(rule: &AttributeRule) -> Value {
         Kind::Tensor => vec![reference("tensor")],
         Kind::Operator => vec![reference("body")],
     };
-    let names: Vec<[&str; 1]> = rule.choices.iter().map(|name| [name.as_str()]).collect();
-    let with_aliases = names
-        .iter()
-        .map(|name| name[0].parse().map_or(&name[..], |reduction: Reduction| reduction.spellings()));
-    options.extend((!names.is_empty()).then(|| choice(with_aliases)));
+    if !rule.choices.is_empty() {
+        let names: Vec<&str> = rule.choices.iter().map(String::as_str).collect();
+        options.push(choice(names.iter().map(with_aliases)));
+    }
     let mut schema = json!({"description": rule.doc, "anyOf": options});
-    rule.default.iter().for_each(|default| schema["default"] = default.clone());
+    if let Some(default) = &rule.default {
+        schema["default"] = default.clone();
+    }
     schema
+}
+
+fn with_aliases<'a>(name: &'a &'a str) -> &'a [&'a str] {
+    match name.parse::<Reduction>() {
+        Ok(reduction) => reduction.spellings(),
+        Err(_) => std::slice::from_ref(name),
+    }
 }
 
 fn node() -> Value {
     let ops = OpDefinition::all();
-    let rules = ops.iter().map(|op| {
-        let attributes: serde_json::Map<_, _> = op.attributes.iter().map(|(name, rule)| (name.clone(), attribute(rule))).collect();
-        let required: Vec<&str> = op.attributes.iter().filter(|(_, rule)| rule.required).map(|(name, _)| name.as_str()).collect();
-        let mut then = json!({"description": op.doc, "properties": {"attributes": object(attributes.into(), &required)}});
-        then["required"] = if required.is_empty() { json!([]) } else { json!(["attributes"]) };
-        for (side, ports) in [("inputs", &op.inputs), ("outputs", &op.outputs)] {
-            let least = if side == "inputs" { ports.iter().filter(|port| !port.optional).count() } else { 1 };
-            let names: Vec<&str> = ports.iter().map(|port| port.name.as_str()).collect();
-            then["properties"][side] = json!({"description": names.join(", "), "minItems": least});
-            if !ports.iter().any(|port| port.variadic) {
-                then["properties"][side]["maxItems"] = ports.len().into();
-            }
-        }
-        json!({"if": {"properties": {"op": {"const": op.name}}, "required": ["op"]}, "then": then})
-    });
     let names = array(json!({"type": ["string", "null"]}));
-    let op = json!({"enum": ops.iter().map(|op| &op.name).collect::<Vec<_>>()});
-    let fields = json!({"op": op, "name": of_type("string"), "description": of_type("string"), "inputs": names, "outputs": names, "attributes": of_type("object")});
+    let fields = json!({
+        "op": {"enum": Vec::from_iter(ops.iter().map(|op| &op.name))},
+        "name": of_type("string"),
+        "description": of_type("string"),
+        "inputs": names,
+        "outputs": names,
+        "attributes": of_type("object"),
+    });
     let mut node = object(fields, &["op", "outputs"]);
-    node["allOf"] = rules.collect();
+    node["allOf"] = ops.into_iter().map(rule_of).collect();
     node
 }
 
-/// What the schemas refer to. Each takes as many of these, from the first on, as it needs.
+/// What a node must have if it has this op.
+fn rule_of(op: &OpDefinition) -> Value {
+    let mut attributes = serde_json::Map::new();
+    let mut required = Vec::new();
+    for (name, rule) in &op.attributes {
+        attributes.insert(name.clone(), attribute(rule));
+        if rule.required {
+            required.push(name.as_str());
+        }
+    }
+    let required_inputs = op.inputs.iter().filter(|port| !port.optional).count();
+    let [inputs, outputs] = [(&op.inputs, required_inputs), (&op.outputs, 1)].map(|(ports, least)| {
+        let names = ports.iter().map(|port| port.name.as_str()).collect();
+        named_values(names, least, ports.iter().any(|port| port.variadic))
+    });
+    let then = json!({
+        "description": op.doc,
+        "properties": {
+            "attributes": object(attributes.into(), &required),
+            "inputs": inputs,
+            "outputs": outputs,
+        },
+        "required": if required.is_empty() { json!([]) } else { json!(["attributes"]) },
+    });
+    json!({"if": {"properties": {"op": {"const": op.name}}, "required": ["op"]}, "then": then})
+}
+
+fn named_values(names: Vec<&str>, least: usize, is_variadic: bool) -> Value {
+    let mut schema = json!({"description": names.join(", "), "minItems": least});
+    if !is_variadic {
+        schema["maxItems"] = names.len().into();
+    }
+    schema
+}
+
+/// What the schemas refer to.
 fn definitions() -> Vec<(&'static str, Value)> {
     let text = of_type("string");
     let names = array(of_type("string"));
@@ -195,17 +238,14 @@ fn target() -> Value {
     object(fields, &["tiles", "tile_bytes"])
 }
 
-/// More keys may be added, so no object is closed.
+/// An object to which more keys may be added.
+fn open(properties: Value, optional: &[&str]) -> Value {
+    let mut required: Vec<&String> = properties.as_object().unwrap().keys().collect();
+    required.retain(|key| !optional.contains(&key.as_str()));
+    json!({"type": "object", "properties": properties, "required": required})
+}
+
 fn plan() -> Value {
-    let open = |properties: Value, optional: &[&str]| {
-        let required: Vec<String> = properties
-            .as_object()
-            .into_iter()
-            .flat_map(|all| all.keys().cloned())
-            .filter(|key| !optional.contains(&key.as_str()))
-            .collect();
-        json!({"type": "object", "properties": properties, "required": required})
-    };
     let text = of_type("string");
     let names = array(of_type("string"));
     let n = count();
@@ -245,19 +285,37 @@ fn check_generated(path: &str, expected: &str) {
 fn the_schemas_are_up_to_date() {
     let tensors = json!({"anyOf": [reference("value"), {"type": "object", "properties": {"$schema": of_type("string")}, "additionalProperties": reference("value")}]});
     let schemas = [
-        ("graph", reference("graph"), 11),
-        ("tensor", tensors, 5),
-        ("case", cases(), 8),
-        ("op", op(), 4),
-        ("target", target(), 0),
-        ("plan", plan(), 0),
+        ("graph", reference("graph")),
+        ("tensor", tensors),
+        ("case", cases()),
+        ("op", op()),
+        ("target", target()),
+        ("plan", plan()),
     ];
-    for (name, body, needed) in schemas {
+    for (name, body) in schemas {
         let mut schema = json!({"$schema": "https://json-schema.org/draft/2020-12/schema", "title": format!("strew {name}")});
-        body.as_object().unwrap().iter().for_each(|(key, value)| schema[key] = value.clone());
-        schema["$defs"] = definitions().into_iter().take(needed).collect();
+        for (key, value) in body.as_object().unwrap() {
+            schema[key] = value.clone();
+        }
+        schema["$defs"] = definitions_for(&body);
         check_generated(&format!("schemas/{name}.json"), &format!("{schema:#}\n"));
     }
+}
+
+/// Those that `body` refers to, directly or through others.
+fn definitions_for(body: &Value) -> Value {
+    let mut definitions = definitions();
+    let mut text = body.to_string();
+    let mut needed = Vec::new();
+    let is_in = |text: &str, name: &str| text.contains(&reference(name)["$ref"].to_string());
+    while let Some((name, definition)) =
+        definitions.iter().find(|(name, _)| !needed.contains(name) && is_in(&text, name))
+    {
+        text += &definition.to_string();
+        needed.push(*name);
+    }
+    definitions.retain(|(name, _)| needed.contains(name));
+    definitions.into_iter().collect()
 }
 
 #[test]
