@@ -128,7 +128,7 @@ class Step:
         return [node for node, example in self.operands.items() if any(example is tensor for tensor in tensors)]
 
 
-def example(node: Node) -> Any:  # noqa: ANN401
+def example(node: Node) -> Any:
     """What the node gave when Dynamo ran it on fake tensors."""
     return node.meta.get("example_value")
 
