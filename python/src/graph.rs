@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
-use strew::{OnnxDialect, Ties};
+use pyo3::types::{PyDict, PyMapping};
+use strew::{Code, OnnxDialect, Ties};
 
 use crate::array::Form;
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::named;
 use crate::options::choice;
 use crate::program::Program;
 use crate::types::Type;
@@ -30,6 +31,12 @@ impl Graph {
     #[staticmethod]
     fn from_json(py: Python, text: &str) -> Result<Graph> {
         Ok(Graph(py.detach(|| strew::Graph::from_json(text))?))
+    }
+
+    /// Reads an ONNX model from its bytes. One with external data needs `load`.
+    #[staticmethod]
+    fn from_onnx(py: Python, model: &[u8]) -> Result<Graph> {
+        Ok(Graph(py.detach(|| strew::Graph::from_onnx(model))?))
     }
 
     /// Reads a graph from a dict in the shape of its JSON. A NumPy array may stand for a tensor.
@@ -96,18 +103,55 @@ impl Graph {
         Ok(self.0.check_strict()?)
     }
 
-    /// The gradient graph, by the inputs or constants in `wrt`, or by every float input.
-    ///
-    /// It adds an input `Y.grad` for each float output `Y`, and an output `X.grad` for each `X` in `wrt`.
-    /// `ties` is `"all"`, `"split"` or `"first"`, and overrides the rule of every node.
-    #[pyo3(signature = (wrt = None, *, ties = None))]
-    fn grad(&self, wrt: Option<Vec<String>>, ties: Option<&str>) -> Result<Graph> {
-        let wrt: Vec<&str> = wrt.iter().flatten().map(String::as_str).collect();
-        let gradient = match ties {
-            Some(rule) => self.0.with_ties(choice("ties", rule, TIES)?)?.grad(&wrt)?,
-            None => self.0.grad(&wrt)?,
+    /// The names of the float constants, and of the float inputs that have a stored array as their default.
+    #[getter]
+    fn parameters(&self) -> Vec<&str> {
+        self.0.parameters()
+    }
+
+    /// The same graph with other values for some parameters, from a dict of named arrays or from a file.
+    fn with_weights(&self, weights: &Bound<PyAny>) -> Result<Graph> {
+        let graph = match weights.cast::<PyMapping>() {
+            Ok(mapping) => self.0.with_weights(named::tensors(&named::arrays(mapping)?)?)?,
+            Err(_) => self.0.with_weights_from(weights.extract::<PathBuf>()?)?,
         };
-        Ok(Graph(gradient))
+        Ok(Graph(graph))
+    }
+
+    /// The gradient graph of the outputs in `of`, by the inputs or constants in `wrt`.
+    ///
+    /// Both default to every float one. It adds an input `Y.grad` for each `Y` in `of`, and an output `X.grad` for
+    /// each `X` in `wrt`. `parameters` adds the graph's parameters to `wrt`, and makes them inputs that default to
+    /// their values. `ties` is `"all"`, `"split"` or `"first"`, and overrides the rule of every node.
+    #[pyo3(signature = (wrt = None, *, of = None, parameters = false, ties = None))]
+    fn grad(
+        &self,
+        py: Python,
+        wrt: Option<Vec<String>>,
+        of: Option<Vec<String>>,
+        parameters: bool,
+        ties: Option<&str>,
+    ) -> Result<Graph> {
+        let mut graph = self.with_ties(ties)?;
+        let mut wrt = names(&wrt);
+        if parameters {
+            wrt.extend(self.parameters_to_train(py)?);
+            graph = graph.with_parameters_as_inputs()?;
+        }
+        Ok(Graph(graph.grad_of(&names(&of), &wrt)?))
+    }
+
+    /// The graph of the derivative in a direction: forward mode. The arguments are those of `grad`.
+    ///
+    /// It adds an input `X.tangent` for each `X` in `wrt`, and an output `Y.tangent` for each `Y` in `of`.
+    #[pyo3(signature = (wrt = None, *, of = None, ties = None))]
+    fn tangent(
+        &self,
+        wrt: Option<Vec<String>>,
+        of: Option<Vec<String>>,
+        ties: Option<&str>,
+    ) -> Result<Graph> {
+        Ok(Graph(self.with_ties(ties)?.tangent(&names(&of), &names(&wrt))?))
     }
 
     /// Makes a program, which runs on inputs of any sizes that the graph allows.
@@ -130,6 +174,33 @@ impl Graph {
     fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyAny>, (String,))> {
         Ok((py.get_type::<Graph>().getattr("from_json")?, (self.0.to_json(),)))
     }
+}
+
+impl Graph {
+    fn with_ties(&self, ties: Option<&str>) -> Result<strew::Graph> {
+        match ties {
+            Some(rule) => Ok(self.0.with_ties(choice("ties", rule, TIES)?)?),
+            None => Ok(self.0.clone()),
+        }
+    }
+
+    fn parameters_to_train(&self, py: Python) -> Result<Vec<&str>> {
+        let parameters = self.0.parameters();
+        if parameters.is_empty() {
+            return Err(Error::new(
+                Code::NotDifferentiable,
+                "`parameters` is set, but the graph has no float constant",
+            ));
+        }
+        if let Some(notice) = self.0.folded_parameters_notice() {
+            py.import("warnings")?.call_method1("warn", (notice,))?;
+        }
+        Ok(parameters)
+    }
+}
+
+fn names(given: &Option<Vec<String>>) -> Vec<&str> {
+    given.iter().flatten().map(String::as_str).collect()
 }
 
 /// Such as `(x: f32[N]) -> (y: f32[])`.

@@ -4,6 +4,7 @@ mod array;
 mod command;
 mod error;
 mod graph;
+mod named;
 mod options;
 mod plan;
 mod program;
@@ -17,6 +18,8 @@ mod native {
     use crate::command::command_line;
     #[pymodule_export]
     use crate::graph::Graph;
+    #[pymodule_export]
+    use crate::named::{load_tensors, save_tensors};
     #[pymodule_export]
     use crate::plan::Plan;
     #[pymodule_export]

@@ -2,13 +2,12 @@
 
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyMapping, PyTuple};
-use strew::Tensor;
 
-use crate::array::{Array, Form};
+use crate::array::Form;
 use crate::error::Result;
 use crate::graph::{Graph, signature};
-use crate::options;
 use crate::plan::Plan;
+use crate::{named, options};
 
 /// A graph that is ready to run, from any number of threads at once. `Graph.compile` makes one.
 #[pyclass(frozen, module = "strew")]
@@ -49,10 +48,10 @@ impl Program {
         dims: Option<&Bound<PyMapping>>,
         inputs: Option<&Bound<PyMapping>>,
     ) -> Result<Plan> {
-        let dims = dims.map(|dims| by_name(dims, options::count)).transpose()?.unwrap_or_default();
+        let dims = dims.map(|dims| named::convert(dims, options::count)).transpose()?.unwrap_or_default();
         let dims: Vec<(&str, usize)> = dims.iter().map(|(name, size)| (name.as_str(), *size)).collect();
-        let arrays = inputs.map(|inputs| by_name(inputs, Array::borrow)).transpose()?.unwrap_or_default();
-        let tensors = tensors(&arrays)?;
+        let arrays = inputs.map(named::arrays).transpose()?.unwrap_or_default();
+        let tensors = named::tensors(&arrays)?;
         Ok(Plan(py.detach(|| self.program.plan_with_inputs(&dims, tensors))?))
     }
 
@@ -80,31 +79,9 @@ impl Program {
 impl Program {
     fn run_as<'py>(&self, form: Form, inputs: &Bound<'py, PyMapping>) -> Result<Bound<'py, PyDict>> {
         let py = inputs.py();
-        let arrays = by_name(inputs, Array::borrow)?;
-        let tensors = tensors(&arrays)?;
+        let arrays = named::arrays(inputs)?;
+        let tensors = named::tensors(&arrays)?;
         let outputs = py.detach(|| self.program.run(tensors))?;
-        let results = PyDict::new(py);
-        for (name, tensor) in outputs {
-            results.set_item(name, form.export(py, tensor)?)?;
-        }
-        Ok(results)
+        named::export(py, form, outputs)
     }
-}
-
-/// Converts each value of a mapping whose keys are names.
-pub fn by_name<T>(
-    mapping: &Bound<PyMapping>,
-    convert: impl Fn(&str, &Bound<PyAny>) -> Result<T>,
-) -> Result<Vec<(String, T)>> {
-    let mut converted = Vec::new();
-    for item in mapping.items()? {
-        let (name, value): (String, Bound<PyAny>) = item.extract()?;
-        let value = convert(&name, &value)?;
-        converted.push((name, value));
-    }
-    Ok(converted)
-}
-
-pub fn tensors(arrays: &[(String, Array)]) -> Result<Vec<(&str, Tensor<'_>)>> {
-    arrays.iter().map(|(name, array)| Ok((name.as_str(), array.tensor()?))).collect()
 }

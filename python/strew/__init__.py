@@ -7,7 +7,7 @@ torch_scatter's.
 from strew._errors import Error
 from strew._functions import gather, propagate, scatter, segment_reduce, softmax
 from strew._index import Index
-from strew._native import VERSION, Graph, Plan, Program, Type, infer
+from strew._native import VERSION, Graph, Plan, Program, Type, infer, load_tensors, save_tensors
 
 __version__ = VERSION
 __all__ = [
@@ -19,7 +19,9 @@ __all__ = [
     "Type",
     "gather",
     "infer",
+    "load_tensors",
     "propagate",
+    "save_tensors",
     "scatter",
     "segment_reduce",
     "softmax",

@@ -35,6 +35,7 @@ def test_a_graph_survives_every_format(graph, tmp_path):
     copies = [
         strew.Graph.load(tmp_path / "graph.json"),
         strew.Graph.load(str(tmp_path / "graph.onnx")),
+        strew.Graph.from_onnx((tmp_path / "graph.onnx").read_bytes()),
         strew.Graph.from_json(graph.to_json()),
         strew.Graph.from_dict(graph.to_dict()),
         pickle.loads(pickle.dumps(graph)),
@@ -52,6 +53,31 @@ def test_a_program_pickles_with_its_options(graph):
 def test_a_gradient_graph_runs(graph):
     outputs = graph.grad(["messages"]).compile().run({**INPUTS, "nodes.grad": np.arange(8.0).reshape(4, 2)})
     assert outputs["messages.grad"].tolist() == [[0, 1], [0, 1], [6, 7]]
+
+
+SCALED = {
+    "inputs": {"x": {"dtype": "f32", "shape": [2]}},
+    "constants": {"w": np.array([2, 3], np.float32)},
+    "nodes": [{"op": "Mul", "inputs": ["w", "x"], "outputs": ["y"]}, {"op": "Neg", "inputs": ["x"], "outputs": ["z"]}],
+    "outputs": ["y", "z"],
+}
+
+
+def test_forward_mode_of_one_output():
+    outputs = strew.Graph.from_dict(SCALED).tangent(of=["y"]).compile().run({"x": [1, 1], "x.tangent": [1, 10]})
+    assert list(outputs) == ["y", "z", "y.tangent"]
+    assert outputs["y.tangent"].tolist() == [2, 30]
+
+
+def test_parameters_are_trained_and_stored(tmp_path):
+    model = strew.Graph.from_dict(SCALED)
+    assert model.parameters == ["w"]
+    step = model.grad(of=["y"], parameters=True).compile()
+    weights = {"w": model.constant("w") - step.run({"x": [5, 7], "y.grad": [1, 1]})["w.grad"]}
+    strew.save_tensors(tmp_path / "weights.safetensors", weights)
+    assert strew.load_tensors(tmp_path / "weights.safetensors")["w"].tolist() == [-3, -4]
+    for source in (weights, tmp_path / "weights.safetensors"):
+        assert model.with_weights(source).constant("w").tolist() == [-3, -4]
 
 
 def test_results_share_no_memory_with_inputs_or_constants():

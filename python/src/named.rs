@@ -1,0 +1,58 @@
+//! Dicts of named arrays, and their files.
+
+use std::path::PathBuf;
+
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyMapping};
+use strew::Tensor;
+
+use crate::array::{Array, Form};
+use crate::error::Result;
+
+/// Reads every tensor of a `.json`, `.npy`, `.npz`, `.safetensors` or `.pb` file, as a dict of arrays.
+#[pyfunction]
+pub fn load_tensors(py: Python<'_>, path: PathBuf) -> Result<Bound<'_, PyDict>> {
+    export(py, Form::NumPy, py.detach(|| strew::load_tensors(path))?)
+}
+
+/// Writes a dict of named arrays in the format that the file's name tells, whole or not at all.
+#[pyfunction]
+pub fn save_tensors(py: Python, path: PathBuf, tensors: &Bound<PyMapping>) -> Result<()> {
+    let arrays = arrays(tensors)?;
+    let tensors = self::tensors(&arrays)?;
+    Ok(py.detach(|| strew::save_tensors(path, tensors.iter().map(|(name, tensor)| (*name, tensor))))?)
+}
+
+/// Converts each value of a mapping whose keys are names.
+pub fn convert<T>(
+    mapping: &Bound<PyMapping>,
+    convert_value: impl Fn(&str, &Bound<PyAny>) -> Result<T>,
+) -> Result<Vec<(String, T)>> {
+    let mut converted = Vec::new();
+    for item in mapping.items()? {
+        let (name, value): (String, Bound<PyAny>) = item.extract()?;
+        let value = convert_value(&name, &value)?;
+        converted.push((name, value));
+    }
+    Ok(converted)
+}
+
+pub fn arrays(mapping: &Bound<PyMapping>) -> Result<Vec<(String, Array)>> {
+    convert(mapping, Array::borrow)
+}
+
+pub fn tensors(arrays: &[(String, Array)]) -> Result<Vec<(&str, Tensor<'_>)>> {
+    arrays.iter().map(|(name, array)| Ok((name.as_str(), array.tensor()?))).collect()
+}
+
+pub fn export(
+    py: Python<'_>,
+    form: Form,
+    tensors: impl IntoIterator<Item = (String, Tensor<'static>)>,
+) -> Result<Bound<'_, PyDict>> {
+    let arrays = PyDict::new(py);
+    for (name, tensor) in tensors {
+        arrays.set_item(name, form.export(py, tensor)?)?;
+    }
+    Ok(arrays)
+}
