@@ -85,6 +85,21 @@ def residual_in_place(x, source, target):
     return x
 
 
+def residual_after_a_graph_break(x, source, target):
+    x = x * 2
+    update = neighbours(x, source, target)
+    torch._dynamo.graph_break()
+    x += update
+    return x
+
+
+def kept_result_overwritten(x, source, target):
+    result = neighbours(x, source, target)
+    curved = result.tanh()
+    result[0] = 1
+    return result, curved
+
+
 def overwritten_after_the_gather(x, source, target):
     table = x + 1
     messages = table[source]
@@ -170,7 +185,8 @@ def with_equal_results(x, source, target):
     [
         *(residual_in_place, overwritten_after_the_gather, overwritten_through_a_view, index_overwritten),
         *(result_overwritten_by_pytorch, layout_changed_in_place, partly_without_gradient, with_a_custom_function),
-        *(with_a_checkpoint, with_dropout, with_transposes, with_equal_results),
+        *(with_a_checkpoint, with_dropout, with_transposes, with_equal_results, residual_after_a_graph_break),
+        kept_result_overwritten,
     ],
 )
 def test_as_in_eager_mode(model):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -44,15 +45,17 @@ class GraphFunction:
     def __call__(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
             # `requires_grad` does not tell by which inputs these will differentiate.
-            node: type[_Node] = _TransformableNode
-            wanted = self._float_inputs
+            outputs: tuple[Tensor, ...] = _TransformableNode.apply(self._tape(self._float_inputs), *tensors)
+        elif tape := self._tape_for(tensors):
+            outputs = _PlainNode.apply(tape, *tensors)
         else:
-            node = _PlainNode
-            wanted = tuple([tensor.requires_grad for tensor in tensors])
-            if not (torch.is_grad_enabled() and any(wanted)):
-                return self.run(tensors)
-        outputs: tuple[Tensor, ...] = node.apply(self.tape(wanted), *tensors)
+            return self.run(tensors)
         return outputs[: len(self.recipe.outputs)]
+
+    def saves(self, tensors: Sequence[Tensor]) -> Sequence[bool]:
+        """For each of these inputs, whether a call would keep it for its backward pass."""
+        tape = self._tape_for(tensors)
+        return tape.is_saved[: len(tensors)] if tape else [False] * len(tensors)
 
     def run(self, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
         """The outputs, unseen by autograd."""
@@ -62,8 +65,11 @@ class GraphFunction:
         outputs = _bridge.run(self._programs[threads], dict(zip(self.recipe.inputs, tensors, strict=True)))
         return tuple([outputs[name] for name in self.recipe.outputs])
 
-    def tape(self, wanted: tuple[bool, ...]) -> Tape:
-        """How to run so that the gradients of the inputs `wanted` can follow."""
+    def _tape_for(self, tensors: Sequence[Tensor]) -> Tape | None:
+        wanted = tuple([tensor.requires_grad for tensor in tensors])
+        return self._tape(wanted) if torch.is_grad_enabled() and any(wanted) else None
+
+    def _tape(self, wanted: tuple[bool, ...]) -> Tape:
         if wanted not in self._tapes:
             self._tapes[wanted] = Tape(self.recipe, _chosen(list(self.recipe.inputs), wanted))
         return self._tapes[wanted]
@@ -93,8 +99,8 @@ class Tape:
 
     def __init__(self, recipe: Recipe, wanted: Sequence[str]) -> None:
         self._recipe = recipe
-        self._pullbacks: dict[tuple[tuple[bool, ...], tuple[bool, ...]], Derivative | None] = {}
-        self._pushforwards: dict[tuple[bool, ...], Derivative | None] = {}
+        self.pullback = cache(self._make_pullback)
+        self.pushforward = cache(self._make_pushforward)
 
         varying = recipe.varying(wanted)
         differentiable = [name for name in recipe.outputs if name in varying]
@@ -110,11 +116,11 @@ class Tape:
 
         self._carriers = {carrier(size)[0]: self._find_size(size) for size in recipe.sizes}
         names = [*self.inputs, *self.outputs]
-        self._is_saved = [name in self._kept or (name in read and name in self.inputs) for name in names]
-        self._saved = _chosen(names, self._is_saved)
+        self.is_saved = [name in self._kept or (name in read and name in self.inputs) for name in names]
+        self._saved = _chosen(names, self.is_saved)
 
     def to_save(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[Tensor]:
-        return _chosen([*inputs, *outputs], self._is_saved)
+        return _chosen([*inputs, *outputs], self.is_saved)
 
     def sizes(self, inputs: Sequence[Tensor]) -> list[int]:
         return [inputs[position].shape[axis] for position, axis in self._carriers.values()]
@@ -126,32 +132,27 @@ class Tape:
             known[name] = make_carrier(size)
         return known
 
-    def pullback(self, seeded: tuple[bool, ...], wanted: tuple[bool, ...]) -> Derivative | None:
+    def _make_pullback(self, seeded: tuple[bool, ...], wanted: tuple[bool, ...]) -> Derivative | None:
         """From the gradients of the outputs `seeded` to those of the inputs `wanted`, unless none of them has any."""
-        key = (seeded, wanted)
-        if key not in self._pullbacks:
-            of = _chosen(self.outputs, seeded)
-            influencing = self._recipe.influencing(of)
-            by = [name for name in _chosen(self.inputs, wanted) if name in influencing]
-            self._pullbacks[key] = None
-            if by:
-                gradient = self._recipe.gradient(of, by)
-                self._pullbacks[key] = Derivative(GraphFunction(gradient.recipe.cut(self._kept)), gradient.seeds, by)
-        return self._pullbacks[key]
+        of = _chosen(self.outputs, seeded)
+        influencing = self._recipe.influencing(of)
+        by = [name for name in _chosen(self.inputs, wanted) if name in influencing]
+        if not by:
+            return None
+        gradient = self._recipe.gradient(of, by)
+        return Derivative(GraphFunction(gradient.recipe.cut(self._kept)), gradient.seeds, by)
 
-    def pushforward(self, moved: tuple[bool, ...]) -> Derivative | None:
+    def _make_pushforward(self, moved: tuple[bool, ...]) -> Derivative | None:
         """From the tangents of the inputs `moved` to those of the outputs. It is the transpose of a pullback."""
-        if moved not in self._pushforwards:
-            by = _chosen(self.inputs, moved)
-            of = [name for name, constant in zip(self.outputs, self.is_constant, strict=True) if not constant]
-            self._pushforwards[moved] = None
-            if of:
-                gradient = self._recipe.gradient(of, by)
-                pullback = gradient.recipe.cut(self._kept)
-                pullback = replace(pullback, inputs={**pullback.inputs, **_seeds(gradient.recipe, gradient.seeds)})
-                transpose = pullback.gradient(pullback.outputs, gradient.seeds)
-                self._pushforwards[moved] = Derivative(GraphFunction(transpose.recipe.cut()), transpose.seeds, of)
-        return self._pushforwards[moved]
+        of = [name for name, is_constant in zip(self.outputs, self.is_constant, strict=True) if not is_constant]
+        if not of:
+            return None
+        gradient = self._recipe.gradient(of, _chosen(self.inputs, moved))
+        pullback = gradient.recipe.cut(self._kept)
+        # An output that only the other inputs move has a tangent too, so its seed must not be cut away.
+        seeds = {name: gradient.recipe.inputs[name] for name in gradient.seeds}
+        transpose = replace(pullback, inputs={**pullback.inputs, **seeds}).gradient(pullback.outputs, gradient.seeds)
+        return Derivative(GraphFunction(transpose.recipe.cut()), transpose.seeds, of)
 
     def _is_worth_keeping(self, name: str) -> bool:
         recipe = self._recipe
@@ -160,7 +161,7 @@ class Tape:
         op = recipe.producers[name]["op"]
         if op in _ALWAYS_KEPT:
             return True
-        # The caller may overwrite an output, unless PyTorch's own op would have kept it too.
+        # An output is the caller's to overwrite.
         if op in _NEVER_KEPT or name in recipe.outputs:
             return False
         return recipe.is_float(name) and recipe.row_length(name) <= _LONGEST_KEPT_ROW
@@ -177,10 +178,6 @@ def make_carrier(size: int) -> Tensor:
 
 def _chosen(items: Sequence[Any], choices: Sequence[bool]) -> list[Any]:
     return [item for item, choice in zip(items, choices, strict=True) if choice]
-
-
-def _seeds(recipe: Recipe, seeds: Sequence[str]) -> dict[str, Any]:
-    return {name: recipe.inputs[name] for name in seeds}
 
 
 class _Node(torch.autograd.Function):

@@ -90,11 +90,8 @@ class Builder:
         self._sizes: dict[str, SymInt] = {}
 
     def finish(self, outputs: Sequence[Value]) -> Recipe:
-        # Two results may be one value here, but each needs a tensor of its own.
-        names = [value.name for value in outputs]
-        for position, value in enumerate(outputs):
-            if value.name in self._inputs or value.name in names[:position]:
-                names[position] = self.add("Identity", [value], value).name
+        # The model may overwrite a result, so it must be no input, no other result, and nothing that the backward pass keeps.
+        names = [self.add("Identity", [value], value).name for value in outputs]
         return Recipe(self._inputs, {}, self._nodes, names, self._shortcuts).cut()
 
     def type_of(self, tensor: Tensor) -> Type:

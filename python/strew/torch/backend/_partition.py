@@ -18,7 +18,7 @@ from strew.torch.backend._builder import Builder, NumberSource, SizeSource, Sour
 from strew.torch.backend._region import Region
 from strew.torch.backend._report import Explanation, Left, Taken
 from strew.torch.backend._sizes import Sizes
-from strew.torch.backend._steps import ChangesLayout, Step, example, find_steps, is_size_query, storage
+from strew.torch.backend._steps import ChangesLayout, Step, example, exposed_storages, find_steps, is_size_query, storage
 from strew.torch.backend._table import Kind
 
 
@@ -38,6 +38,7 @@ class _Partitioner:
         self._steps = steps
         self._explanation = explanation
         self._positions = {node: position for position, node in enumerate(steps)}
+        self._exposed = exposed_storages(module.graph)
         self._graph = Graph()
         self._sizes = Sizes(self._graph)
         self._put_off: set[Node] = set()
@@ -146,12 +147,13 @@ class _Partitioner:
         for node in cone:
             values[node] = self._steps[node].translate(b, value_of)
         recipe = b.finish([values[node] for node in outputs])
-        region = Region(recipe)
+        sources = [b.sources[name] for name in recipe.inputs]
+        region = Region(recipe, [position for position, source in enumerate(sources) if self._is_volatile(source, cone)])
         self._report(cone, recipe.to_run())
 
         name = f"strew_region_{len(self._graph.nodes)}"
         self._module.add_module(name, region)
-        call = self._graph.call_module(name, tuple(self._argument(b.sources[name], cone) for name in recipe.inputs))
+        call = self._graph.call_module(name, tuple(map(self._argument, sources)))
         self._put_off -= finished
         self._settled |= finished
         for position, node in enumerate(outputs):
@@ -177,7 +179,7 @@ class _Partitioner:
     def _is_used_later(self, node: Node) -> bool:
         return self._is_used_outside(node, self._put_off)
 
-    def _argument(self, source: Source, cone: Sequence[Node]) -> Node:
+    def _argument(self, source: Source) -> Node:
         match source:
             case SizeSource(size):
                 return self._graph.call_function(make_carrier, (self._sizes.compute(size),))
@@ -188,14 +190,18 @@ class _Partitioner:
                 argument = self._results[node]
                 for axis in repeated_axes:
                     argument = self._graph.call_method("narrow", (argument, axis, 0, 1))
-                # The backward pass gathers again from what eager mode would have copied, and `x += y` would spoil that.
-                if self._is_overwritten_later(node, cone) and any(example(member).requires_grad for member in cone):
-                    argument = self._graph.call_method("clone", (argument,))
                 return argument
 
-    def _is_overwritten_later(self, node: Node, cone: Sequence[Node]) -> bool:
-        later = (step for other, step in self._steps.items() if other not in self._settled and other not in cone)
-        return any(storage(example(node)) in step.written_storages for step in later)
+    def _is_volatile(self, source: Source, cone: Sequence[Node]) -> bool:
+        """Whether a later node overwrites the input, or it is a table that the code around this graph can reach."""
+        if not isinstance(source, TensorSource):
+            return False
+        memory = storage(example(source.node))
+        later = (step for node, step in self._steps.items() if node not in self._settled and node not in cone)
+        if any(memory in step.written_storages for step in later):
+            return True
+        is_table = any(memory == storage(example(table)) for node in cone for table in self._steps[node].tables())
+        return is_table and memory in self._exposed
 
     def _report(self, cone: Sequence[Node], graph: strew.Graph) -> None:
         steps = [self._steps[node] for node in cone]

@@ -1,6 +1,7 @@
 """A region as the new graph calls it."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict
 from functools import lru_cache
 
@@ -16,13 +17,23 @@ class BadIndex(IndexOutOfRange, RuntimeError):
 
 
 class Region(nn.Module):
-    def __init__(self, recipe: Recipe) -> None:
+    """`volatile` are the positions of the inputs that the model may overwrite before the backward pass."""
+
+    def __init__(self, recipe: Recipe, volatile: Sequence[int]) -> None:
         super().__init__()
+        self.volatile = volatile
         self.function = _shared_function(json.dumps(asdict(recipe)))
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        arguments = list(inputs)
+        if self.volatile:
+            # Eager mode keeps the gathered rows, so `x += layer(x)` may work there. Here they are gathered again from `x`.
+            is_saved = self.function.saves(inputs)
+            for position in self.volatile:
+                if is_saved[position]:
+                    arguments[position] = inputs[position].clone()
         try:
-            return self.function(*inputs)
+            return self.function(*arguments)
         except IndexOutOfRange as error:
             both = BadIndex(*error.args)
             vars(both).update(vars(error))

@@ -137,6 +137,13 @@ def storage(tensor: Tensor) -> int:
     return int(tensor.untyped_storage()._cdata)
 
 
+def exposed_storages(graph: Graph) -> set[int]:
+    """Those of the graph's inputs and outputs. Parameters change only after the backward pass, and do not count."""
+    nodes = [*graph.find_nodes(op="placeholder"), *graph.output_node().all_input_nodes]
+    tensors = filter(_is_plain, _tensors([example(node) for node in nodes]))
+    return {storage(tensor) for tensor in tensors if not isinstance(tensor, torch.nn.Parameter)}
+
+
 def find_steps(graph: Graph) -> dict[Node, Step]:
     """Also edits the graph, in ways that keep its meaning: see `_merge_with_twin` and `_isolate_write`."""
     steps: dict[Node, Step] = {}
