@@ -50,10 +50,25 @@ fn scatters_gathers_and_their_gradients_stay_on_the_gpu_and_equal_the_reference(
 
 #[test]
 fn elementwise_ops_equal_the_reference() {
-    let unary =
-        ["Neg", "Abs", "Exp", "Log", "Sqrt", "Tanh", "Sigmoid", "Relu", "Elu"].map(|op| (Op::new(op), 1));
-    let binary = ["Add", "Sub", "Mul", "Div", "Mod", "Pow", "Max", "Min", "Equal", "Less", "GreaterOrEqual"]
-        .map(|op| (Op::new(op), 2));
+    let unary = [
+        "Neg", "Abs", "Exp", "Log", "Sqrt", "Tanh", "Sigmoid", "Relu", "Elu", "Floor", "Ceil", "Round", "Sin",
+    ]
+    .map(|op| (Op::new(op), 1));
+    let binary = [
+        "Add",
+        "Sub",
+        "Mul",
+        "Div",
+        "Mod",
+        "AbsorbingMul",
+        "Pow",
+        "Max",
+        "Min",
+        "Equal",
+        "Less",
+        "GreaterOrEqual",
+    ]
+    .map(|op| (Op::new(op), 2));
     let dtypes = [DType::F32, DType::F16, DType::I32, DType::U32];
     let casts = [DType::F32, DType::F16, DType::I32, DType::U32, DType::Bool]
         .map(|to| (Op::new("Cast").with("to", to), 1));

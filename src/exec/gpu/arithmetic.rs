@@ -11,6 +11,9 @@ pub(super) fn has_dtype(dtype: DType) -> bool {
 pub(super) fn has_instruction(instruction: Instruction, dtype: DType) -> bool {
     match instruction {
         Instruction::Binary(Binary::Pow, ..) if dtype.is_integer() => false,
+        // WGSL's remainder of floats is a rounded quotient's, and so is not exact.
+        Instruction::Binary(Binary::Mod | Binary::Rem, ..) if dtype.is_float() => false,
+        Instruction::Unary(op, _) if unary_function(op).is_none() => false,
         _ => has_dtype(dtype),
     }
 }
@@ -25,16 +28,26 @@ pub(super) fn suffix(dtype: DType) -> &'static str {
 }
 
 pub(super) fn unary(op: Unary, a: &str, dtype: DType) -> String {
-    let function = match op {
-        Unary::Neg => "neg",
-        Unary::Abs => "abs",
-        Unary::Exp => "exp",
-        Unary::Expm1 => "expm1",
-        Unary::Log => "log",
-        Unary::Sqrt => "sqrt",
-        Unary::Tanh => "tanh",
-    };
+    let function = unary_function(op).expect("only a step that the GPU supports is run on it");
     format!("{function}_{}({a})", suffix(dtype))
+}
+
+fn unary_function(op: Unary) -> Option<&'static str> {
+    match op {
+        Unary::Neg => Some("neg"),
+        Unary::Abs => Some("abs"),
+        Unary::Floor => Some("floor"),
+        Unary::Ceil => Some("ceil"),
+        Unary::Round => Some("round"),
+        Unary::Exp => Some("exp"),
+        Unary::Expm1 => Some("expm1"),
+        Unary::Log => Some("log"),
+        Unary::Sqrt => Some("sqrt"),
+        Unary::Tanh => Some("tanh"),
+        // WGSL lacks these, or promises too few digits of them.
+        Unary::Log1p | Unary::Erf | Unary::Sinh | Unary::Cosh => None,
+        Unary::Sin | Unary::Cos | Unary::Tan | Unary::Asin | Unary::Acos | Unary::Atan => None,
+    }
 }
 
 /// `dtype` is that of the operands.
@@ -46,6 +59,8 @@ pub(super) fn binary(op: Binary, a: &str, b: &str, dtype: DType) -> String {
         Binary::Mul => format!("mul_{kind}({a}, {b})"),
         Binary::Div => format!("div_{kind}({a}, {b})"),
         Binary::Mod => format!("mod_{kind}({a}, {b})"),
+        Binary::Rem => format!("rem_{kind}({a}, {b})"),
+        Binary::AbsorbingMul => format!("absorbing_mul_{kind}({a}, {b})"),
         Binary::Pow => format!("pow_{kind}({a}, {b})"),
         Binary::Max => format!("select({a}, {b}, above_{kind}({b}, {a}))"),
         Binary::Min => format!("select({a}, {b}, below_{kind}({b}, {a}))"),

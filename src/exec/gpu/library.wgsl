@@ -28,8 +28,16 @@ fn mul_f32(a: u32, b: u32) -> u32 { return bits(float(a) * second(b)); }
 fn div_f32(a: u32, b: u32) -> u32 { return bits(float(a) / second(b)); }
 fn neg_f32(a: u32) -> u32 { return a ^ SIGN; }
 fn abs_f32(a: u32) -> u32 { return a & ~SIGN; }
+fn floor_f32(a: u32) -> u32 { return select(bits(floor(float(a))), a, is_nan(a)); }
+fn ceil_f32(a: u32) -> u32 { return neg_f32(floor_f32(neg_f32(a))); }
+fn round_f32(a: u32) -> u32 { return select((a & SIGN) | bits(round(float(a))), a, is_nan(a)); }
 fn exp_f32(a: u32) -> u32 { return select(bits(exp(float(a))), a, is_nan(a)); }
 fn sqrt_f32(a: u32) -> u32 { return select(bits(sqrt(float(a))), NAN, a > SIGN); }
+
+fn absorbing_mul_f32(a: u32, b: u32) -> u32 {
+    let product = mul_f32(a, b);
+    return select(product, 0u, is_nan(product) && !is_nan(a) && !is_nan(b));
+}
 
 fn log_f32(a: u32) -> u32 {
     if (a & ~SIGN) == 0u { return SIGN | INFINITY; }
@@ -84,11 +92,12 @@ fn add_i32(a: u32, b: u32) -> u32 { return a + b; }
 fn sub_i32(a: u32, b: u32) -> u32 { return a - b; }
 fn mul_i32(a: u32, b: u32) -> u32 { return a * b; }
 fn div_i32(a: u32, b: u32) -> u32 { return u32(i32(a) / i32(b)); }
+fn rem_i32(a: u32, b: u32) -> u32 { return a - div_i32(a, b) * b; }
 fn neg_i32(a: u32) -> u32 { return 0u - a; }
 fn abs_i32(a: u32) -> u32 { return select(a, 0u - a, a >= SIGN); }
 
 fn mod_i32(a: u32, b: u32) -> u32 {
-    let rest = a - div_i32(a, b) * b;
+    let rest = rem_i32(a, b);
     return select(rest, rest + b, rest != 0u && (rest ^ b) >= SIGN);
 }
 
@@ -101,6 +110,7 @@ fn sub_u32(a: u32, b: u32) -> u32 { return a - b; }
 fn mul_u32(a: u32, b: u32) -> u32 { return a * b; }
 fn div_u32(a: u32, b: u32) -> u32 { return a / b; }
 fn mod_u32(a: u32, b: u32) -> u32 { return a % b; }
+fn rem_u32(a: u32, b: u32) -> u32 { return a % b; }
 fn neg_u32(a: u32) -> u32 { return 0u - a; }
 fn abs_u32(a: u32) -> u32 { return a; }
 

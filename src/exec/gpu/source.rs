@@ -33,7 +33,7 @@ pub(super) fn define(shader: &mut Shader, context: &Context, source: &Source, fa
             Instruction::Unary(op, a) => arithmetic::unary(op, &format!("t{a}"), dtype),
             Instruction::Where(condition, a, b) => format!("select(t{b}, t{a}, t{condition} != 0u)"),
             Instruction::Binary(op, a, b) => {
-                if dtype.is_integer() && matches!(op, Binary::Div | Binary::Mod) {
+                if dtype.is_integer() && matches!(op, Binary::Div | Binary::Mod | Binary::Rem) {
                     body += &format!("if t{b} == 0u {{ atomicMax({}, 1u); }}\n", shader.raises(fault));
                 }
                 arithmetic::binary(op, &format!("t{a}"), &format!("t{b}"), expr.dtype(a))
