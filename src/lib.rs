@@ -73,7 +73,7 @@ pub use eager::{EagerGather, EagerScatter, gather, scatter};
 pub use error::{Code, Error, Result};
 pub use exec::Backend;
 #[cfg(feature = "onnx")]
-pub use format::onnx::OnnxDialect;
+pub use format::onnx::{OnnxDialect, OnnxModel};
 pub use format::{load_tensors, save_tensors};
 pub use ir::{Attribute, Body, Dim, Fragment, Graph, IndexForm, MappedOp, NodeRef, Op, Operand, Site, Type};
 pub use ops::{ScatterReduce, Ties};

@@ -33,18 +33,19 @@ pub fn output_file<'a>(
 
 #[derive(Args)]
 pub struct Dialect {
-    /// In ONNX, keep ScatterReduce as the op of the domain ai.graphcore
+    /// Write ONNX for PopART: opset 11, with ScatterReduce in the domain ai.graphcore
     #[arg(long)]
     graphcore: bool,
 }
 
 impl Dialect {
     pub fn save(&self, graph: &Graph, file: &OutputFile) -> Result<()> {
-        if self.graphcore && file.format == Some(Format::Onnx) {
-            graph.write_onnx(file, OnnxDialect::Graphcore)
-        } else {
-            graph.write(file)
+        if file.format != Some(Format::Onnx) {
+            return graph.write(file);
         }
+        let dialect = if self.graphcore { OnnxDialect::Graphcore } else { OnnxDialect::Standard };
+        super::outcome::warn(&graph.write_onnx(file, dialect)?);
+        Ok(())
     }
 }
 

@@ -7,7 +7,7 @@ use super::input_file::InputFile;
 use super::json;
 use super::kind::{self, Format};
 #[cfg(feature = "onnx")]
-use super::onnx::{self, OnnxDialect};
+use super::onnx::{self, OnnxDialect, OnnxModel};
 use super::output_file::OutputFile;
 use crate::error::Result;
 use crate::ir::Graph;
@@ -20,7 +20,7 @@ impl Graph {
         Graph::load_with(path, &Registry::new())
     }
 
-    /// As [`Graph::load`], where the nodes of a JSON graph may also have the ops of the `registry`.
+    /// As [`Graph::load`], where nodes may also have the ops of the `registry`.
     pub fn load_with(path: impl AsRef<Path>, registry: &Registry) -> Result<Graph> {
         Graph::read(&InputFile::new(path.as_ref()), registry)
     }
@@ -28,7 +28,7 @@ impl Graph {
     /// Reads and checks an ONNX model that is in memory. One with external data needs [`Graph::load`].
     #[cfg(feature = "onnx")]
     pub fn from_onnx(bytes: &[u8]) -> Result<Graph> {
-        onnx::read_model(bytes, None)
+        onnx::read_model(bytes, None, &Registry::new())
     }
 
     /// Writes the graph as `.json`, or as `.onnx` in standard ops. A file is written whole or not at all.
@@ -36,15 +36,21 @@ impl Graph {
         self.write(&OutputFile::new(path.as_ref()))
     }
 
-    /// Writes the graph as an ONNX model of opset 18.
+    /// The graph as an ONNX model. What ONNX cannot say exactly is an `unsupported` error.
+    #[cfg(feature = "onnx")]
+    pub fn to_onnx(&self, dialect: OnnxDialect) -> Result<OnnxModel> {
+        onnx::write_model(self, dialect)
+    }
+
+    /// Writes [`Graph::to_onnx`] to a file, without its warnings.
     #[cfg(feature = "onnx")]
     pub fn save_onnx(&self, path: impl AsRef<Path>, dialect: OnnxDialect) -> Result<()> {
-        self.write_onnx(&OutputFile::new(path.as_ref()), dialect)
+        self.write_onnx(&OutputFile::new(path.as_ref()), dialect).map(drop)
     }
 
     pub(crate) fn read(file: &InputFile, registry: &Registry) -> Result<Graph> {
         match file.format {
-            Some(Format::Onnx) => read_onnx(file).map_err(|error| error.in_file(file.path)),
+            Some(Format::Onnx) => read_onnx(file, registry).map_err(|error| error.in_file(file.path)),
             _ => file.read_json(|json| json::read_graph_with(json, registry)),
         }
     }
@@ -53,26 +59,28 @@ impl Graph {
         match file.format {
             Some(Format::Json) => file.write(|out| json::write_graph(out, self)),
             #[cfg(feature = "onnx")]
-            Some(Format::Onnx) => self.write_onnx(file, OnnxDialect::Standard),
+            Some(Format::Onnx) => self.write_onnx(file, OnnxDialect::Standard).map(drop),
             _ => Err(kind::unusable(file.path, "a graph", Format::OF_GRAPHS)),
         }
     }
 
+    /// Returns the model's warnings.
     #[cfg(feature = "onnx")]
-    pub(crate) fn write_onnx(&self, file: &OutputFile, dialect: OnnxDialect) -> Result<()> {
-        let bytes = onnx::write_model(self, dialect)?;
-        file.write(|out| out.write_all(&bytes))
+    pub(crate) fn write_onnx(&self, file: &OutputFile, dialect: OnnxDialect) -> Result<Vec<String>> {
+        let model = self.to_onnx(dialect)?;
+        file.write(|out| out.write_all(&model.bytes))?;
+        Ok(model.warnings)
     }
 }
 
 #[cfg(feature = "onnx")]
-fn read_onnx(file: &InputFile) -> Result<Graph> {
+fn read_onnx(file: &InputFile, registry: &Registry) -> Result<Graph> {
     let bytes = file.bytes(&mut Allowance::of_the_machine())?;
-    onnx::read_model(&bytes, Some(file.path))
+    onnx::read_model(&bytes, Some(file.path), registry)
 }
 
 #[cfg(not(feature = "onnx"))]
-fn read_onnx(file: &InputFile) -> Result<Graph> {
+fn read_onnx(file: &InputFile, _: &Registry) -> Result<Graph> {
     Err(kind::unusable(file.path, "a graph", Format::OF_GRAPHS))
 }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Body, Dim};
+use super::{Body, Branch, Dim};
 use crate::error::list;
 use crate::program::Reduction;
 use crate::tensor::{DType, Scalar, Tensor};
@@ -20,6 +20,7 @@ pub(crate) enum Datum {
     List(Vec<Attribute>),
     Tensor(Tensor<'static>),
     Body(Arc<Body>),
+    Branch(Arc<Branch>),
 }
 
 impl Attribute {
@@ -77,6 +78,7 @@ impl fmt::Display for Attribute {
             Datum::List(items) => f.write_str(&list(items)),
             Datum::Tensor(_) => f.write_str("a tensor"),
             Datum::Body(_) => f.write_str("a body"),
+            Datum::Branch(_) => f.write_str("a branch"),
         }
     }
 }
@@ -106,6 +108,7 @@ attribute_from! {
     Dim: |dim| dim.integer().map_or_else(|| Datum::Text(dim.to_string()), |size| Datum::Number(Scalar::Int(size)));
     Tensor<'static>: |tensor| Datum::Tensor(tensor);
     Body: |body| Datum::Body(Arc::new(body));
+    Branch: |branch| Datum::Branch(Arc::new(branch));
 }
 
 impl<T: Into<Attribute>> From<Vec<T>> for Attribute {

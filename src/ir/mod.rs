@@ -3,6 +3,7 @@
 mod assertion;
 mod attribute;
 mod body;
+mod branch;
 mod dim;
 mod fragment;
 mod graph;
@@ -18,6 +19,7 @@ pub(crate) use assertion::{FreeSizes, check_assertion};
 pub use attribute::Attribute;
 pub(crate) use attribute::{Datum, non_finite};
 pub use body::Body;
+pub(crate) use branch::Branch;
 pub use dim::Dim;
 pub use fragment::{Fragment, MappedOp, Operand};
 pub use graph::{Graph, NodeRef};

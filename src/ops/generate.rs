@@ -36,32 +36,6 @@ impl Operator for Constant {
 }
 
 #[derive(Debug, PartialEq)]
-pub(crate) struct ConstantOfShape(Tensor<'static>);
-
-impl ConstantOfShape {
-    pub fn new(attributes: &Attributes) -> ConstantOfShape {
-        let value = attributes.get("value").and_then(|value| value.as_tensor().cloned());
-        ConstantOfShape(value.unwrap_or_else(|| Tensor::scalar(0f32)))
-    }
-}
-
-impl Operator for ConstantOfShape {
-    fn infer(&self, site: &Site) -> Result<Vec<Fact>> {
-        ensure!(self.0.len() == 1, Attribute, "`value` must have one element, not {}", self.0.len());
-        let fact = Fact::new(self.0.dtype(), site.sizes_in(0)?);
-        let count = fact.ty.element_count().filter(|&count| count <= Fact::SMALL);
-        let elements =
-            self.0.get(0).to_integer().zip(count).map(|(value, count)| vec![Dim::fixed(value); count]);
-        Ok(vec![fact.with_elements(elements)])
-    }
-
-    fn expand(&self, _: &Site, f: &Fragment) -> Result<()> {
-        f.result(0, f.add("Expand", [f.constant(self.0.clone().reshaped(&[])), Input(0)]));
-        Ok(())
-    }
-}
-
-#[derive(Debug, PartialEq)]
 pub(crate) struct Range;
 
 impl Range {

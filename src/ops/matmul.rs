@@ -1,12 +1,10 @@
-//! MatMul and Gemm.
+//! MatMul.
 
 use super::reduce::fold_named;
-use crate::error::{Result, ensure, fault, list};
+use crate::error::{Result, fault, list};
 use crate::ir::Operand::{Input, OutputGrad};
-use crate::ir::{Dim, Fact, Fragment, Inputs, Op, Operand, Operator, Site};
-use crate::opset::Attributes;
+use crate::ir::{Dim, Fact, Fragment, Inputs, Operator, Site};
 use crate::program::{self, Binary, Lowering, Reduction, Source, StepKind, View};
-use crate::tensor::{DType, Scalar};
 
 #[derive(Debug, PartialEq)]
 pub(crate) struct MatMul;
@@ -91,81 +89,5 @@ impl Operator for MatMul {
 
     fn absorbs(&self, _: &Site, _: usize) -> bool {
         true
-    }
-}
-
-#[derive(Debug, PartialEq)]
-pub(crate) struct Gemm {
-    alpha: f64,
-    beta: f64,
-    transposed: [bool; 2],
-}
-
-impl Gemm {
-    pub fn new(attributes: &Attributes) -> Gemm {
-        let transposed = [attributes.flag("transA"), attributes.flag("transB")];
-        Gemm { alpha: attributes.float("alpha"), beta: attributes.float("beta"), transposed }
-    }
-
-    /// The dtype to compute in, so that nothing but the result is rounded.
-    fn working_dtype(&self, dtype: DType) -> DType {
-        let fits = [self.alpha, self.beta].iter().all(|&scale| Scalar::Float(scale).fit(dtype).is_some());
-        if dtype.is_integer() && !fits { DType::F64 } else { dtype.accumulator() }
-    }
-}
-
-fn scaled(f: &Fragment, value: Operand, scale: f64, dtype: DType) -> Operand {
-    if scale == 1.0 { value } else { f.add("Mul", [value, f.number(scale, dtype)]) }
-}
-
-impl Operator for Gemm {
-    fn infer(&self, site: &Site) -> Result<Vec<Fact>> {
-        let mut matrices = [site.shape(0).to_vec(), site.shape(1).to_vec()];
-        for (shape, transposed) in matrices.iter_mut().zip(self.transposed) {
-            ensure!(shape.len() == 2, Shape, "Gemm takes matrices, not shape {}", list(&*shape));
-            shape.rotate_left(transposed.into());
-        }
-        let shape = product_shape(site, &matrices[0], &matrices[1])?;
-        if let Some(bias) = site.input(2) {
-            let fits = site.unify_shapes(&site.broadcast(&shape, &bias.shape)?, &shape).is_some();
-            ensure!(fits, Shape, "`C` of shape {} does not broadcast to {}", list(&bias.shape), list(&shape));
-        }
-        Ok(vec![Fact::new(site.dtype(0), shape)])
-    }
-
-    fn gradient(&self, site: &Site, f: &Fragment) -> Result<()> {
-        let gemm = |(left, transpose_left), (right, transpose_right)| {
-            let op = Op::new("Gemm")
-                .with("alpha", self.alpha)
-                .with("transA", transpose_left)
-                .with("transB", transpose_right);
-            f.add(op, [left, right])
-        };
-        let a = Input(0);
-        let b = Input(1);
-        let g = OutputGrad(0);
-        let [ta, tb] = self.transposed;
-        f.result(0, if ta { gemm((b, tb), (g, true)) } else { gemm((g, false), (b, !tb)) });
-        f.result(1, if tb { gemm((g, true), (a, ta)) } else { gemm((a, !ta), (g, false)) });
-        if site.has(2) {
-            let dtype = site.dtype(0);
-            let wide = self.working_dtype(site.dtype(0));
-            let sum = f.add("SumToShape", [f.convert(g, dtype, wide), f.shape(Input(2))]);
-            f.result(2, f.convert(scaled(f, sum, self.beta, wide), wide, dtype));
-        }
-        Ok(())
-    }
-
-    fn expand(&self, site: &Site, f: &Fragment) -> Result<()> {
-        let dtype = site.dtype(0);
-        let wide = self.working_dtype(site.dtype(0));
-        let widened = |input: usize| f.convert(Input(input), dtype, wide);
-        let matrix = |input: usize| {
-            if self.transposed[input] { f.add("Transpose", [widened(input)]) } else { widened(input) }
-        };
-        let product = scaled(f, f.add("MatMul", [matrix(0), matrix(1)]), self.alpha, wide);
-        let biased = || f.add("Add", [product, scaled(f, widened(2), self.beta, wide)]);
-        f.result(0, f.convert(if site.has(2) && self.beta != 0.0 { biased() } else { product }, wide, dtype));
-        Ok(())
     }
 }

@@ -3,6 +3,8 @@
 pub(crate) mod indexed;
 
 pub(crate) mod combinator;
+mod control;
+mod einsum;
 pub(crate) mod elementwise;
 pub(crate) mod generate;
 pub(crate) mod layout;
@@ -10,6 +12,7 @@ pub(crate) mod matmul;
 pub(crate) mod reduce;
 pub(crate) mod select;
 mod table;
+mod unique;
 
 pub use indexed::{Ties, builder::ScatterReduce};
 pub(crate) use table::primitive;

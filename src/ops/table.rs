@@ -3,17 +3,20 @@
 use std::sync::Arc;
 
 use super::combinator::{AssociativeScan, Cumulative, ProductOfOthers, Reduce, ReduceByIndex};
+use super::control::{If, Require};
+use super::einsum::Einsum;
 use super::elementwise::{Elementwise, Function};
-use super::generate::{Constant, ConstantOfShape, Range, Shape, Size, Sizes};
+use super::generate::{Constant, Range, Shape, Size, Sizes};
 use super::indexed::{
     OnnxGather, OnnxGatherGrad, OnnxScatter, OnnxScatterGrad, ScatterReduce, ScatterReduceGrad, SortIndices,
     TensorScatter,
 };
-use super::layout::{Concat, Expand, Reshape, Slice, SliceGrad, Split, Tile, Transpose};
-use super::matmul::{Gemm, MatMul};
+use super::layout::{Concat, Expand, Pad, Reshape, Slice, SliceGrad, Split, Tile, Transpose};
+use super::matmul::MatMul;
 use super::reduce::{ReduceAxes, SumToShape};
 use super::select::{ArgBest, NonZero, TopK};
-use crate::opset::{BuiltIn, Constructor};
+use super::unique::Unique;
+use crate::opset::{BuiltIn, Constructor, Derived};
 use crate::program::{Reduction, Unary};
 
 /// Each line makes an op's rules from its checked attributes.
@@ -108,7 +111,6 @@ primitives! {
     Split: |a| Split { axis: a.int("axis"), count: a.optional_int("num_outputs") },
 
     Constant: |a| Constant::new(a),
-    ConstantOfShape: |a| ConstantOfShape::new(a),
     Range: |_| Range,
     Shape: |a| Shape { start: a.int("start"), end: a.optional_int("end") },
     Size: |_| Size,
@@ -121,9 +123,14 @@ primitives! {
     ReduceMin: |a| ReduceAxes::new(Reduction::Min, a),
     SumToShape: |_| SumToShape,
     MatMul: |_| MatMul,
-    Gemm: |a| Gemm::new(a),
     TopK: |a| TopK { axis: a.int("axis"), largest: a.flag("largest") },
     ArgMax: |a| ArgBest::new(true, a),
     ArgMin: |a| ArgBest::new(false, a),
     NonZero: |_| NonZero,
+
+    Pad: |a| Derived(Pad::new(a)),
+    Unique: |a| Derived(Unique::new(a)),
+    Einsum: |a| Derived(Einsum::new(a)?),
+    If: |a| If::new(a),
+    Require: |a| Require::new(a),
 }

@@ -38,9 +38,14 @@ impl Assembler {
         self.broken.extend(names.into_iter().map(str::to_owned));
     }
 
+    /// Whether the definition of that name has been reported as faulty.
+    pub fn is_broken(&self, name: &str) -> bool {
+        self.broken.contains(name)
+    }
+
     /// The value of that name, or `None` if its definition has been reported as faulty.
     pub fn lookup(&self, name: &str) -> Result<Option<ValueId>> {
-        if self.broken.contains(name) { Ok(None) } else { self.graph.find(name).map(Some) }
+        if self.is_broken(name) { Ok(None) } else { self.graph.find(name).map(Some) }
     }
 
     /// Adds nodes that come in any order. Faults are placed under `nodes`.

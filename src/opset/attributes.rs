@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::OpDefinition;
 use crate::error::{Error, Result, fault};
-use crate::ir::{Attribute, Body, Datum, Dim, Op};
+use crate::ir::{Attribute, Body, Branch, Datum, Dim, Op};
 use crate::program::Reduction;
 use crate::tensor::{DType, Scalar};
 
@@ -36,6 +36,7 @@ pub(crate) enum Kind {
     Number,
     Numbers,
     Proportion,
+    Text,
     Choice,
     Reduction,
     Dtype,
@@ -43,6 +44,7 @@ pub(crate) enum Kind {
     Shape,
     Tensor,
     Operator,
+    Branch,
 }
 
 impl AttributeRule {
@@ -56,12 +58,14 @@ impl AttributeRule {
             Kind::Number => "a number".into(),
             Kind::Numbers => "a list of numbers".into(),
             Kind::Proportion => "a number in (0, 1]".into(),
+            Kind::Text => "a text".into(),
             Kind::Choice | Kind::Reduction => String::new(),
             Kind::Dtype => "a dtype".into(),
             Kind::Size => format!("an integer{least}, or the name of an input's dimension"),
             Kind::Shape => "a list of sizes and names".into(),
             Kind::Tensor => "a tensor".into(),
             Kind::Operator => "a body".into(),
+            Kind::Branch => "a branch".into(),
         };
         let names = self.names().into_iter().map(|name| format!("`{name}`"));
         let mut options: Vec<String> = names.chain((!kind.is_empty()).then_some(kind)).collect();
@@ -106,12 +110,14 @@ impl AttributeRule {
             Kind::Proportion => {
                 value.as_f64().filter(|&share| share > 0.0 && share <= 1.0).map(Attribute::from)
             }
+            Kind::Text => value.as_str().map(Attribute::from),
             Kind::Choice | Kind::Reduction => None,
             Kind::Dtype => dtype_of(value).map(Attribute::from),
             Kind::Size => size(value),
             Kind::Shape => list(&size),
             Kind::Tensor => value.as_tensor().map(|_| value.clone()),
             Kind::Operator => matches!(value.0, Datum::Body(_)).then(|| value.clone()),
+            Kind::Branch => matches!(value.0, Datum::Branch(_)).then(|| value.clone()),
         })
     }
 }
@@ -185,10 +191,6 @@ impl Attributes {
         self.int(name) == 1
     }
 
-    pub fn float(&self, name: &str) -> f64 {
-        defined(self.get(name).and_then(Attribute::as_f64))
-    }
-
     pub fn text(&self, name: &str) -> &str {
         defined(self.get(name).and_then(Attribute::as_str))
     }
@@ -211,6 +213,13 @@ impl Attributes {
 
     pub fn shape(&self, name: &str) -> Vec<Dim> {
         defined(self.get(name).and_then(Attribute::as_list)).iter().filter_map(size_of).collect()
+    }
+
+    pub fn branch(&self, name: &str) -> Arc<Branch> {
+        defined(match self.get(name) {
+            Some(Attribute(Datum::Branch(branch))) => Some(branch.clone()),
+            _ => None,
+        })
     }
 
     pub fn body(&self, name: &str) -> Option<Arc<Body>> {

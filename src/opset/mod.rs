@@ -25,11 +25,12 @@ pub(crate) use attributes::Kind;
 pub use builder::{GraphBuilder, ValueHandle};
 pub(crate) use built_in::BuiltIn;
 pub use custom::CustomOp;
+#[cfg(feature = "onnx")]
+pub(crate) use definition::DTypes;
 pub use definition::OpDefinition;
+pub(crate) use formula::{Derived, RustFormula, infer_results};
 pub use inference::Inference;
 pub(crate) use registry::Constructor;
 pub use registry::{Registry, register_op};
 pub(crate) use setup::resolve;
 pub(crate) use wire::{Wire, Wires};
-#[cfg(feature = "onnx")]
-pub(crate) use {definition::DTypes, registry::is_built_in};

@@ -63,6 +63,15 @@ impl BuiltIn {
         Op::from(self).with(name, value)
     }
 
+    /// What the op of a checked node is, unless it is a custom or an internal one.
+    #[cfg(feature = "onnx")]
+    pub fn of(op: &Op) -> Option<BuiltIn> {
+        let class = op.class.as_ref().filter(|_| op.internal.is_none())?;
+        let is_own =
+            |built_in: &BuiltIn| std::ptr::addr_eq(Arc::as_ptr(class), Arc::as_ptr(built_in.entry()));
+        BuiltIn::named(op.name()).filter(is_own)
+    }
+
     pub fn definition(self) -> &'static OpDefinition {
         &self.entry().definition
     }
@@ -123,6 +132,12 @@ impl Registry {
         self.bind(Op::new(name))
     }
 
+    /// The op of this name, if this registry or the process has one of its own.
+    #[cfg(feature = "onnx")]
+    pub(crate) fn custom_op(&self, name: &str) -> Option<Op> {
+        (self.entries.contains_key(name) || shared().contains_key(name)).then(|| self.op(name))
+    }
+
     /// Ties an op to this registry's definition, if it has one and the op has none yet.
     pub(crate) fn bind(&self, op: Op) -> Op {
         match self.entries.get(op.name()) {
@@ -176,12 +191,6 @@ pub(super) fn find(name: &str) -> Result<&'static Arc<Entry>> {
             }
         }
     }
-}
-
-/// `None` if there is no such op.
-#[cfg(feature = "onnx")]
-pub(crate) fn is_built_in(name: &str) -> Option<bool> {
-    if shared().contains_key(name) { Some(false) } else { BuiltIn::named(name).map(|_| true) }
 }
 
 impl OpDefinition {

@@ -4,6 +4,7 @@
 use std::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Not, Range, Sub};
 
 use super::BuiltIn;
+use crate::error::Code;
 use crate::ir::{Dim, Fragment, Op, Operand, Site};
 use crate::tensor::{DType, Scalar, Tensor};
 
@@ -183,6 +184,10 @@ impl<'a> Wire<'a> {
         self.apply(BuiltIn::Max, [other.beside(self)])
     }
 
+    pub fn min(self, other: impl Term<'a>) -> Wire<'a> {
+        self.apply(BuiltIn::Min, [other.beside(self)])
+    }
+
     pub fn pow(self, exponent: Wire<'a>) -> Wire<'a> {
         self.apply(BuiltIn::Pow, [exponent])
     }
@@ -237,6 +242,11 @@ impl<'a> Wire<'a> {
         condition.choose(self.like(0.0), self)
     }
 
+    /// This, in a run that fails with `message` unless the one element of `condition` holds.
+    pub fn require(self, condition: Wire<'a>, code: Code, message: &str) -> Wire<'a> {
+        self.apply(BuiltIn::Require.with("code", code.name()).with("message", message), [condition])
+    }
+
     fn compare(self, op: BuiltIn, other: impl Term<'a>) -> Wire<'a> {
         self.wires.node(op, [self, other.beside(self)], DType::Bool)
     }
@@ -252,6 +262,12 @@ impl<'a> Wire<'a> {
     pub fn dims(self, axes: Range<usize>) -> Wire<'a> {
         let op = BuiltIn::Shape.with("start", axes.start).with("end", axes.end);
         self.wires.node(op, [self], DType::I64)
+    }
+
+    /// The product of some sizes, as a vector of one element.
+    pub fn dims_product(self, axes: Range<usize>) -> Wire<'a> {
+        let sizes = axes.map(|axis| self.dims(axis..axis + 1));
+        sizes.reduce(|product, size| product * size).unwrap_or_else(|| self.wires.axes([1]))
     }
 
     /// The size of one axis, as a scalar.
@@ -306,6 +322,11 @@ impl<'a> Wire<'a> {
         self.apply(BuiltIn::Transpose.with("perm", order), [])
     }
 
+    /// Swaps the last two of `rank` axes.
+    pub fn transpose_matrices(self, rank: usize) -> Wire<'a> {
+        self.transpose((0..rank - 2).chain([rank - 1, rank - 2]).collect())
+    }
+
     pub fn expand(self, shape: Wire<'a>) -> Wire<'a> {
         self.apply(BuiltIn::Expand, [shape])
     }
@@ -329,6 +350,11 @@ impl<'a> Wire<'a> {
         self.apply(BuiltIn::Gather.with("axis", axis), [indices])
     }
 
+    /// One element of a vector, as a scalar.
+    pub fn element(self, position: usize) -> Wire<'a> {
+        self.take(0, self.wires.integer(position as i64))
+    }
+
     /// No axes change nothing.
     fn on_axes(self, op: impl Into<Op>, axes: impl IntoIterator<Item = usize>) -> Wire<'a> {
         let axes = Vec::from_iter(axes);
@@ -341,6 +367,16 @@ impl<'a> Wire<'a> {
     /// The axes stay, with size 1.
     pub fn sum(self, axes: impl IntoIterator<Item = usize>) -> Wire<'a> {
         self.on_axes(BuiltIn::ReduceSum, axes)
+    }
+
+    /// Whether every element holds, as a scalar.
+    pub fn all(self) -> Wire<'a> {
+        self.apply(BuiltIn::ReduceMin.with("keepdims", false), [])
+    }
+
+    /// The sums of a vector's prefixes.
+    pub fn running_sum(self) -> Wire<'a> {
+        self.apply(BuiltIn::CumSum, [self.wires.integer(0)])
     }
 
     /// Undoes a broadcast from the shape of `other`.

@@ -27,6 +27,18 @@ impl Scalar {
         if dtype.is_float() { Float(f64::NEG_INFINITY) } else { Int(dtype.integer_range().0) }
     }
 
+    /// The least and the greatest number of a dtype that are not infinite.
+    pub fn finite_range(dtype: DType) -> (Scalar, Scalar) {
+        let greatest = match dtype {
+            DType::F16 => half::f16::MAX.to_f64(),
+            DType::BF16 => half::bf16::MAX.to_f64(),
+            DType::F32 => f32::MAX.into(),
+            DType::F64 => f64::MAX,
+            _ => return (Scalar::lowest(dtype), Scalar::highest(dtype)),
+        };
+        (Float(-greatest), Float(greatest))
+    }
+
     pub fn highest(dtype: DType) -> Scalar {
         if dtype.is_float() { Float(f64::INFINITY) } else { Int(dtype.integer_range().1) }
     }

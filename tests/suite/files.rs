@@ -128,7 +128,7 @@ fn graphs_and_gradients_survive_onnx() {
     let folder = tempfile::tempdir().unwrap();
     for_seeds(500, |random| {
         let recipe = Recipe {
-            dtypes: &[DType::F64],
+            dtypes: &[DType::F64, DType::F32],
             elements: pick(random, &[0, 20]),
             values: |random, dtype, shape| tensor(dtype, shape, || pick(random, &[1.0, 2.0, -0.5])),
         };
@@ -139,7 +139,8 @@ fn graphs_and_gradients_survive_onnx() {
         problem.graph.save_onnx(&path, dialect).unwrap();
         let read = Problem { graph: Graph::load(&path).unwrap(), ..problem.clone() };
         let keeps = |graph: &Graph| graph.nodes().any(|node| node.op().name() == "ScatterReduce");
-        assert_eq!(keeps(&read.graph), keeps(&problem.graph) && dialect == OnnxDialect::Graphcore);
+        assert!(!keeps(&read.graph) || dialect == OnnxDialect::Graphcore);
+        read.graph.check_strict().unwrap();
         assert_close(
             &read.run(&Options::default()).unwrap(),
             &problem.run(&Options::default()).unwrap(),

@@ -4,7 +4,7 @@ use super::document::read;
 use super::tensor::{read_dtype, read_tensor};
 use super::value::{Json, Kind, Object};
 use crate::error::{Faults, Result, ensure, list};
-use crate::ir::{Attribute, Body, Dim, Graph, NamedNode, Op, Type};
+use crate::ir::{Attribute, Body, Branch, Dim, Graph, NamedNode, Op, Type};
 use crate::opset::{Assembler, Registry};
 use crate::tensor::Tensor;
 
@@ -184,10 +184,24 @@ fn read_attribute(json: Json) -> Result<Attribute> {
         Kind::Number | Kind::Null => Ok(json.number()?.into()),
         Kind::Object => {
             let object = json.object()?;
-            let is_tensor = object.has("dtype") || object.has("data");
-            if is_tensor { Ok(read_tensor(json, None)?.into()) } else { Ok(read_body(&object)?.into()) }
+            if object.has("dtype") || object.has("data") {
+                Ok(read_tensor(json, None)?.into())
+            } else if object.has("inputs") {
+                Ok(read_branch(&object)?.into())
+            } else {
+                Ok(read_body(&object)?.into())
+            }
         }
     }
+}
+
+fn read_branch(branch: &Object) -> Result<Branch> {
+    branch.check_keys(&["inputs", "nodes", "outputs"])?;
+    Ok(Branch {
+        inputs: branch.required("inputs", read_names)?,
+        nodes: branch.required("nodes", |nodes| nodes.items(read_node))?,
+        outputs: branch.required("outputs", read_names)?,
+    })
 }
 
 fn read_body(body: &Object) -> Result<Body> {

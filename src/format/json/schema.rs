@@ -61,6 +61,7 @@ fn attribute(rule: &AttributeRule) -> Value {
         Kind::Number => vec![reference("number")],
         Kind::Numbers => vec![array(reference("number")), reference("number")],
         Kind::Proportion => vec![json!({"type": "number", "exclusiveMinimum": 0, "maximum": 1})],
+        Kind::Text => vec![of_type("string")],
         Kind::Choice => vec![],
         Kind::Reduction => vec![reference("reduction")],
         Kind::Dtype => vec![
@@ -71,6 +72,7 @@ fn attribute(rule: &AttributeRule) -> Value {
         Kind::Shape => vec![reference("shape")],
         Kind::Tensor => vec![reference("tensor")],
         Kind::Operator => vec![reference("body")],
+        Kind::Branch => vec![reference("branch")],
     };
     if !rule.choices.is_empty() {
         let names: Vec<&str> = rule.choices.iter().map(String::as_str).collect();
@@ -155,6 +157,7 @@ fn definitions() -> Vec<(&'static str, Value)> {
         "nodes": array(reference("node")), "outputs": names, "types": map(reference("type")),
     });
     let body = json!({"description": text, "left": names, "right": names, "constants": tensors, "nodes": array(reference("node")), "outputs": names});
+    let branch = json!({"inputs": names, "nodes": array(reference("node")), "outputs": names});
     let tensor = json!({"$schema": text, "description": text, "dtype": reference("dtype"), "shape": array(count()), "data": reference("data")});
     vec![
         ("dtype", choice(DType::ALL.iter().map(|dtype| dtype.spellings()))),
@@ -172,6 +175,7 @@ fn definitions() -> Vec<(&'static str, Value)> {
             object(json!({"dtype": reference("dtype"), "shape": reference("shape")}), &["dtype", "shape"]),
         ),
         ("body", object(body, &["left", "right", "nodes", "outputs"])),
+        ("branch", object(branch, &["inputs", "nodes", "outputs"])),
         ("node", node()),
         ("graph", object(graph, &["nodes", "outputs"])),
     ]
@@ -209,6 +213,7 @@ fn op() -> Value {
         "number",
         "numbers",
         "proportion",
+        "text",
         "choice",
         "reduction",
         "dtype",
@@ -216,6 +221,7 @@ fn op() -> Value {
         "shape",
         "tensor",
         "operator",
+        "branch",
     ];
     let rule = json!({"type": {"enum": kinds}, "doc": text, "default": {}, "required": flag, "min": of_type("integer"), "choices": array(text.clone())});
     let example = json!({"attributes": of_type("object"), "inputs": map(reference("tensor")), "outputs": map(reference("tensor"))});

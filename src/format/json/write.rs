@@ -8,7 +8,7 @@ use serde::ser::{SerializeMap, Serializer};
 
 use super::graph::VERSION;
 use super::lines::{self, Lines};
-use crate::ir::{Attribute, Body, Datum, Dim, Graph, NamedNode, NodeRef, Op, Type};
+use crate::ir::{Attribute, Body, Branch, Datum, Dim, Graph, NamedNode, NodeRef, Op, Type};
 use crate::runtime::Outputs;
 use crate::tensor::{DType, Scalar, Tensor};
 
@@ -214,6 +214,20 @@ impl<'a> From<&'a Body> for WrittenBody<'a> {
     }
 }
 
+#[derive(Serialize)]
+struct WrittenBranch<'a> {
+    inputs: &'a [String],
+    nodes: Vec<WrittenNode<'a>>,
+    outputs: &'a [String],
+}
+
+impl<'a> From<&'a Branch> for WrittenBranch<'a> {
+    fn from(branch: &'a Branch) -> Self {
+        let nodes = branch.nodes.iter().map(WrittenNode::from).collect();
+        WrittenBranch { inputs: &branch.inputs, nodes, outputs: &branch.outputs }
+    }
+}
+
 /// As in a graph's JSON.
 impl Serialize for Attribute {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -223,6 +237,7 @@ impl Serialize for Attribute {
             Datum::Text(text) => text.serialize(serializer),
             Datum::List(items) => items.serialize(serializer),
             Datum::Tensor(tensor) => tensor.serialize(serializer),
+            Datum::Branch(branch) => WrittenBranch::from(&**branch).serialize(serializer),
             Datum::Body(body) => WrittenBody::from(&**body).serialize(serializer),
         }
     }

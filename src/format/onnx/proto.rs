@@ -1,6 +1,17 @@
 //! The part of ONNX's protobuf messages that strew uses. The tags are those of `onnx.proto`.
 
-use prost::Message;
+use prost::{DecodeError, Message};
+
+use crate::error::{Error, fault};
+
+/// prost names every message on the way to the fault before its cause, and graphs may nest deeply.
+pub(super) fn undecodable(what: &str, error: &DecodeError) -> Error {
+    let text = error.to_string();
+    let is_step = |part: &&str| part.contains('.') && !part.contains(' ');
+    let (path, words): (Vec<&str>, Vec<&str>) = text.split(": ").skip(1).partition(is_step);
+    let place = path.first().map(|field| format!(", in {field}")).unwrap_or_default();
+    fault!(Parse, "not an ONNX {what}: {}{place}", words.join(": "))
+}
 
 #[derive(Clone, Message)]
 pub(super) struct Model {
@@ -12,6 +23,29 @@ pub(super) struct Model {
     pub graph: Option<Graph>,
     #[prost(message, repeated, tag = "8")]
     pub opset_import: Vec<OperatorSet>,
+    #[prost(message, repeated, tag = "25")]
+    pub functions: Vec<Function>,
+}
+
+#[derive(Clone, Message)]
+pub(super) struct Function {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(string, repeated, tag = "4")]
+    pub input: Vec<String>,
+    #[prost(string, repeated, tag = "5")]
+    pub output: Vec<String>,
+    #[prost(message, repeated, tag = "7")]
+    pub node: Vec<Node>,
+    #[prost(message, repeated, tag = "9")]
+    pub opset_import: Vec<OperatorSet>,
+    #[prost(string, tag = "10")]
+    pub domain: String,
+    /// The attributes that have defaults.
+    #[prost(message, repeated, tag = "11")]
+    pub attribute_proto: Vec<Attribute>,
+    #[prost(string, tag = "13")]
+    pub overload: String,
 }
 
 #[derive(Clone, Message)]
@@ -52,6 +86,8 @@ pub(super) struct Node {
     pub attribute: Vec<Attribute>,
     #[prost(string, tag = "7")]
     pub domain: String,
+    #[prost(string, tag = "8")]
+    pub overload: String,
 }
 
 #[derive(Clone, Message)]
@@ -74,6 +110,9 @@ pub(super) struct Attribute {
     pub ints: Vec<i64>,
     #[prost(int32, tag = "20")]
     pub kind: i32,
+    /// In a function, the attribute of the call that holds the value.
+    #[prost(string, tag = "21")]
+    pub ref_attr_name: String,
 }
 
 impl Attribute {

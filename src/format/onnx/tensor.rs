@@ -10,7 +10,7 @@ use crate::error::{Result, ensure, fault, list};
 use crate::tensor::{DType, Tensor};
 
 pub(in crate::format) fn read_tensor_file(bytes: &[u8], path: &Path) -> Result<(String, Tensor<'static>)> {
-    let proto = proto::Tensor::decode(bytes).map_err(|cause| fault!(Parse, "not an ONNX tensor: {cause}"))?;
+    let proto = proto::Tensor::decode(bytes).map_err(|cause| proto::undecodable("tensor", &cause))?;
     ensure!(proto.data_type != 0, Parse, "not an ONNX tensor: it has no data type");
     Ok((proto.name.clone(), read_tensor(&proto, Some(path))?))
 }

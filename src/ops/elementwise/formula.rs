@@ -2,7 +2,7 @@
 
 use super::Function;
 use crate::program::{Binary, ExprBuilder, Term};
-use crate::tensor::DType;
+use crate::tensor::{DType, Scalar};
 
 impl Function {
     /// `operands` has `None` for an optional input that is left out.
@@ -43,13 +43,18 @@ fn with_zero(e: &mut ExprBuilder, op: Binary, x: Term) -> Term {
     e.binary(op, x, zero)
 }
 
-fn clip(e: &mut ExprBuilder, mut x: Term, bounds: &[Option<Term>]) -> Term {
-    for (op, bound) in [Binary::Max, Binary::Min].into_iter().zip(bounds) {
-        if let Some(bound) = *bound {
-            x = e.binary(op, x, bound);
-        }
-    }
-    x
+/// A bound that is left out is the dtype's least or greatest finite number.
+fn clip(e: &mut ExprBuilder, x: Term, bounds: &[Option<Term>]) -> Term {
+    let dtype = e.dtype(x);
+    let (least, greatest) = Scalar::finite_range(dtype);
+    let mut bound = |position: usize, default: Scalar| match bounds.get(position) {
+        Some(&Some(bound)) => bound,
+        _ => e.constant(default, dtype),
+    };
+    let lower = bound(0, least);
+    let upper = bound(1, greatest);
+    let raised = e.binary(Binary::Max, x, lower);
+    e.binary(Binary::Min, raised, upper)
 }
 
 fn power(e: &mut ExprBuilder, base: Term, exponent: Term) -> Term {

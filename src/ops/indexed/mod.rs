@@ -6,6 +6,7 @@ mod backward;
 pub(super) mod builder;
 mod core;
 mod onnx;
+mod popart;
 mod scatter_reduce;
 mod sort;
 mod tensor_scatter;

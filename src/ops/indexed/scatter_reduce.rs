@@ -1,13 +1,14 @@
 //! PopART's ScatterReduce and ScatterReduceGrad.
 
 use super::access::{expand_index, index_axes};
+use super::popart::PopartCheck;
 use super::{Access, Addressing, Backward, Initial, Rule, Scatter};
 use crate::error::{Result, ensure, fault, list};
 use crate::ir::Operand::{Absent, Input};
 use crate::ir::{Attribute, Dim, Fact, Fragment, IndexForm, Op, Operand, Operator, Site};
 use crate::ops::generate::NamedSize;
 use crate::opset::Attributes;
-use crate::program::{IndexRange, Record, Reduction};
+use crate::program::{IndexRange, Record};
 use crate::tensor::{DType, Scalar};
 
 #[derive(Debug, PartialEq)]
@@ -251,29 +252,16 @@ impl Operator for ScatterReduce {
 
     fn check_strict(&self, site: &Site) -> Result<()> {
         let Setup { axis, expanded, .. } = self.setup(site, site.shape(0))?;
-        let dtype = site.dtype(0);
         let reduction = self.rule.reduction;
-        let along = |at: usize| at == axis || (at == 0 && self.grouped());
-        let is_vector = expanded.iter().enumerate().all(|(at, dim)| dim.is(1) != along(at));
-        let has_reduction = reduction.selects() || matches!(reduction, Reduction::Sum | Reduction::Mul);
-        let lacking = [
-            (!has_reduction).then(|| format!("the reduction {reduction}")),
-            matches!(dtype, DType::BF16 | DType::F64).then(|| format!("the dtype {dtype}")),
-            site.wants(1).then(|| "`winners`".to_owned()),
-            self.axis_size
-                .as_ref()
-                .and_then(Dim::size)
-                .is_none()
-                .then(|| "a missing or named `axis_size`".to_owned()),
-            (self.broadcast && site.shape(1) != site.shape(0) && !is_vector).then(|| {
-                format!("a partial broadcast, here of {} to {}", list(&expanded), list(site.shape(0)))
-            }),
-        ];
-        let extras = ["init", "include_initial", "out_of_range", "ties"]
-            .map(|name| site.attribute(name).map(|_| format!("`{name}`")));
-        let lacking: Vec<String> = lacking.into_iter().chain(extras).flatten().collect();
-        ensure!(lacking.is_empty(), Unsupported, "PopART does not support {}", lacking.join(", nor "));
-        Ok(())
+        PopartCheck {
+            site,
+            reduction,
+            axis,
+            is_grouped: self.grouped(),
+            broadcasts: self.broadcast,
+            expanded: &expanded,
+        }
+        .run()
     }
 }
 

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use super::fixed;
 use super::syntax::{Expression, Statement};
-use crate::error::{Error, Result, fault};
-use crate::ir::{Attribute, Fact, Fragment, Op, Operand, Site};
+use crate::error::{Error, Result, ensure, fault, list};
+use crate::ir::{Attribute, Datum, Dim, Fact, Fragment, Op, Operand, Site, Type};
 use crate::opset::definition::DTypes;
 use crate::opset::{BuiltIn, setup};
 use crate::tensor::{DType, Scalar, Tensor};
@@ -15,6 +15,8 @@ use crate::tensor::{DType, Scalar, Tensor};
 pub(super) enum Meaning {
     /// A tensor of the fragment.
     Tensor(Operand, Fact),
+    /// The tensors of a variadic input. An op takes them one after another.
+    Several(Vec<Meaning>),
     /// Known before the run: an attribute, a literal, or what follows from those and from types.
     Fixed(Attribute),
     /// An optional input or attribute that is left out, or `none`.
@@ -87,7 +89,7 @@ impl<'a> Evaluator<'a> {
     }
 
     fn function(&self, name: &str, arguments: &[Meaning]) -> Result<Meaning> {
-        use Meaning::{Absent, Fixed, Tensor};
+        use Meaning::{Absent, Fixed, Several, Tensor};
         match (name, arguments) {
             ("has", [argument]) => Ok(Fixed((!matches!(argument, Absent)).into())),
             ("rank", [Tensor(_, fact)]) => Ok(Fixed(fact.ty.shape.len().into())),
@@ -95,6 +97,23 @@ impl<'a> Evaluator<'a> {
             ("is_float", [Tensor(_, fact)]) => Ok(Fixed(fact.ty.dtype.is_float().into())),
             ("wide" | "like", [Absent, ..]) => Ok(Absent),
             ("wide", [value @ Tensor(_, fact)]) => self.cast(value, fact.ty.dtype.accumulator()),
+            ("real", [value @ Tensor(_, fact)]) if fact.ty.dtype.is_float() => {
+                self.function("wide", std::slice::from_ref(value))
+            }
+            ("real", [value @ Tensor(..)]) => self.cast(value, DType::F64),
+            ("fit", [value @ Tensor(_, fact), Tensor(_, model)]) => {
+                self.check_fit(&fact.ty, &model.ty).map(|()| value.clone())
+            }
+            ("fits", [Fixed(number), Tensor(_, model)]) => {
+                Ok(Fixed(number.as_scalar().and_then(|number| number.fit(model.ty.dtype)).is_some().into()))
+            }
+            ("scalar", [Fixed(value)]) => fixed::scalar(value).map(Fixed),
+            ("len", [Several(values)]) => Ok(Fixed(values.len().into())),
+            ("wide", [Several(values)]) => {
+                let wide = |value| self.function("wide", std::slice::from_ref(value));
+                values.iter().map(wide).collect::<Result<_>>().map(Several)
+            }
+            ("like", [value, Several(models)]) => self.function("like", &[value.clone(), models[0].clone()]),
             ("like", [value, Tensor(_, model)]) => self.cast(value, model.ty.dtype),
             ("axis_of", [Fixed(axis), Tensor(_, fact)]) => fixed::axis_of(axis, &fact.ty).map(Fixed),
             ("range", [Fixed(start), Fixed(end)]) => fixed::range(start, end).map(Fixed),
@@ -103,6 +122,17 @@ impl<'a> Evaluator<'a> {
             }
             _ => Err(misuse(format!("no function `{name}` takes these arguments"))),
         }
+    }
+
+    /// Checks that `ty` broadcasts to the shape of `model`, and no further.
+    fn check_fit(&self, ty: &Type, model: &Type) -> Result<()> {
+        let sizes = ty.shape.iter().rev().zip(model.shape.iter().rev());
+        let may_fit = |(size, whole): (&Dim, &Dim)| {
+            size.is(1) || self.site.unify(size, whole).is_some() || size.integer().is_none()
+        };
+        let fits = ty.shape.len() <= model.shape.len() && sizes.into_iter().all(may_fit);
+        ensure!(fits, Shape, "shape {} does not broadcast to {}", list(&ty.shape), list(&model.shape));
+        Ok(())
     }
 
     fn cast(&self, value: &Meaning, dtype: DType) -> Result<Meaning> {
@@ -122,7 +152,8 @@ impl<'a> Evaluator<'a> {
         attributes: &[(String, Expression)],
         outputs: usize,
     ) -> Result<Vec<Meaning>> {
-        let inputs = self.evaluate_all(inputs)?;
+        let spread = |input: Meaning| if let Meaning::Several(values) = input { values } else { vec![input] };
+        let inputs: Vec<Meaning> = self.evaluate_all(inputs)?.into_iter().flat_map(spread).collect();
         if let Some(value) = fixed::compute(name, &inputs) {
             return Ok(vec![Meaning::Fixed(value)]);
         }
@@ -131,7 +162,9 @@ impl<'a> Evaluator<'a> {
             match self.evaluate(value)? {
                 Meaning::Fixed(value) => op = op.with(attribute, value),
                 Meaning::Absent => {}
-                Meaning::Tensor(..) => return Err(misuse(format!("attribute `{attribute}` is a tensor"))),
+                Meaning::Tensor(..) | Meaning::Several(_) => {
+                    return Err(misuse(format!("attribute `{attribute}` is a tensor")));
+                }
             }
         }
         let as_tensor = |(position, input): (usize, &Meaning)| match input {
@@ -163,7 +196,7 @@ impl<'a> Evaluator<'a> {
         for input in inputs {
             let (operand, fact) = match input {
                 Meaning::Tensor(operand, fact) => (*operand, Some(fact)),
-                Meaning::Fixed(_) | Meaning::Absent => (Operand::Absent, None),
+                Meaning::Several(_) | Meaning::Fixed(_) | Meaning::Absent => (Operand::Absent, None),
             };
             operands.push(operand);
             facts.push(fact);
@@ -189,7 +222,11 @@ fn literal_dtype(op: BuiltIn, position: usize, value: &Attribute, inputs: &[Mean
         (Meaning::Tensor(_, fact), _) => Some(fact.ty.dtype),
         _ => None,
     };
-    let own = if matches!(value.as_scalar(), Some(Scalar::Float(_))) { DType::F32 } else { DType::I64 };
+    let own = match value.0 {
+        Datum::Flag(_) => DType::Bool,
+        Datum::Number(Scalar::Float(_)) => DType::F32,
+        _ => DType::I64,
+    };
     match class(position) {
         Some(DTypes::Integer) => DType::I64,
         Some(DTypes::Bool) => DType::Bool,

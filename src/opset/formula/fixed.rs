@@ -1,7 +1,7 @@
 //! The part of a formula that is computed before the run.
 
 use super::evaluate::{Meaning, misuse};
-use crate::error::{Code, Error, Result, fault, list};
+use crate::error::{Code, Error, Result, ensure, fault, list};
 use crate::ir::{Attribute, Type, normalize_axis};
 use crate::opset::BuiltIn;
 use crate::tensor::Scalar;
@@ -10,7 +10,7 @@ pub(super) fn holds(condition: &Attribute) -> bool {
     condition.as_f64() != Some(0.0)
 }
 
-/// An operator whose operands are all fixed. `+` also joins lists.
+/// An operator whose operands are all fixed. `+` also joins lists, and `*` repeats one.
 pub(super) fn compute(op: BuiltIn, inputs: &[Meaning]) -> Option<Attribute> {
     match inputs {
         [Meaning::Fixed(operand)] => unary(op, operand),
@@ -31,6 +31,9 @@ fn unary(op: BuiltIn, operand: &Attribute) -> Option<Attribute> {
 fn binary(op: BuiltIn, left: &Attribute, right: &Attribute) -> Option<Attribute> {
     if let (BuiltIn::Add, Some(left), Some(right)) = (op, left.as_list(), right.as_list()) {
         return Some([left, right].concat().into());
+    }
+    if let (BuiltIn::Mul, Some(items), Some(times)) = (op, left.as_list(), right.as_i64()) {
+        return Some(Vec::from_iter((0..times).flat_map(|_| items.iter().cloned())).into());
     }
     let Some((a, b)) = left.as_scalar().zip(right.as_scalar()) else {
         return (op == BuiltIn::Equal).then(|| (left == right).into());
@@ -64,6 +67,13 @@ pub(super) fn axis_of(axis: &Attribute, ty: &Type) -> Result<Attribute> {
             Err(error.in_attribute("axis"))
         }
     }
+}
+
+/// A tensor of one element, without its axes.
+pub(super) fn scalar(value: &Attribute) -> Result<Attribute> {
+    let tensor = value.as_tensor().ok_or_else(|| misuse(format!("{value} is no tensor")))?;
+    ensure!(tensor.len() == 1, Attribute, "its tensor must have one element, not {}", tensor.len());
+    Ok(tensor.clone().reshaped(&[]).into())
 }
 
 pub(super) fn range(start: &Attribute, end: &Attribute) -> Result<Attribute> {

@@ -1,13 +1,16 @@
 //! Ops that are data. Their inference, expansion and gradient all follow from a formula of other ops.
 
+mod derived;
 mod evaluate;
 mod fixed;
 mod syntax;
 
 use std::sync::Arc;
 
+pub(crate) use self::derived::{Derived, RustFormula, infer_results};
 use self::evaluate::{Evaluator, Meaning, misuse};
 use self::syntax::Statement;
+use super::definition::Port;
 use super::{Attributes, OpDefinition};
 use crate::error::{Result, ensure};
 use crate::ir::{Fact, Fragment, Operand, Operator, Site};
@@ -26,6 +29,7 @@ pub(crate) struct Formula {
 struct PortNames {
     value: String,
     gradient: String,
+    is_variadic: bool,
 }
 
 impl Formula {
@@ -34,10 +38,14 @@ impl Formula {
             return Ok(None);
         }
         let parse = |lines: &[String]| lines.iter().map(|line| syntax::parse(line)).collect::<Result<_>>();
-        let names = |name: &String| PortNames { value: name.clone(), gradient: format!("{name}.grad") };
+        let names = |port: &Port| PortNames {
+            value: port.name.clone(),
+            gradient: format!("{}.grad", port.name),
+            is_variadic: port.variadic,
+        };
         Ok(Some(Formula {
-            inputs: definition.inputs.iter().map(|port| names(&port.name)).collect(),
-            outputs: definition.outputs.iter().map(|port| names(&port.name)).collect(),
+            inputs: definition.inputs.iter().map(names).collect(),
+            outputs: definition.outputs.iter().map(names).collect(),
             attributes: definition.attributes.keys().cloned().collect(),
             statements: parse(&definition.formula)?,
             gradient: parse(&definition.gradient)?,
@@ -63,9 +71,16 @@ impl FormulaOp {
             evaluator
                 .define(name, self.attributes.get(name).cloned().map_or(Meaning::Absent, Meaning::Fixed));
         }
+        let input = |position: usize| match site.optional(position) {
+            Some(fact) => Meaning::Tensor(Operand::Input(position), fact.clone()),
+            None => Meaning::Absent,
+        };
         for (position, names) in self.formula.inputs.iter().enumerate() {
-            let tensor = |fact: &Fact| Meaning::Tensor(Operand::Input(position), fact.clone());
-            evaluator.define(&names.value, site.optional(position).map_or(Meaning::Absent, tensor));
+            let meaning = match names.is_variadic {
+                true => Meaning::Several((position..site.inputs.len()).map(input).collect()),
+                false => input(position),
+            };
+            evaluator.define(&names.value, meaning);
         }
         evaluator
     }

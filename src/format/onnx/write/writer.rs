@@ -1,0 +1,184 @@
+//! Writes nodes. One that the opset lacks is spelled in simpler ones, until the opset has them all.
+
+use indexmap::IndexSet;
+
+use super::kernels::{self, Opset, unwritable};
+use super::node::{Message, is_plain};
+use super::{popart, spell, widen};
+use crate::error::Result;
+use crate::format::onnx::proto;
+use crate::ir::{Dim, Fragment, Graph, Node, Op, Operand, Splice, ValueId};
+use crate::limits;
+use crate::ops::generate::{NamedSize, Sizes};
+use crate::opset::{BuiltIn, Wires};
+use crate::tensor::Tensor;
+
+pub(super) struct Writer {
+    pub nodes: Vec<proto::Node>,
+    pub warnings: IndexSet<String>,
+    /// The source, and every node that it is spelled in, for the sake of their types.
+    graph: Graph,
+    opset: Opset,
+    is_for_popart: bool,
+    depth: usize,
+}
+
+/// What becomes of a node.
+enum Form {
+    AsItIs(BuiltIn),
+    /// As it is, though ONNX Runtime has no kernel for it.
+    Unrunnable(BuiltIn),
+    /// The nodes of the fragment.
+    Spelled,
+}
+
+impl Writer {
+    pub fn new(graph: &Graph, opset: Opset, is_for_popart: bool) -> Writer {
+        Writer {
+            nodes: Vec::new(),
+            warnings: IndexSet::new(),
+            graph: graph.clone(),
+            opset,
+            is_for_popart,
+            depth: 0,
+        }
+    }
+
+    pub fn write(&mut self, node: &Node) -> Result<()> {
+        limits::check_expansion_depth(node.op.name(), self.depth)?;
+        if let Some(NamedSize(name)) = node.operator_as() {
+            return self.write_sizes(node, &[name.as_str().into()]);
+        }
+        if let Some(Sizes(sizes)) = node.operator_as() {
+            return self.write_sizes(node, sizes);
+        }
+        if self.is_for_popart && BuiltIn::of(&node.op) == Some(BuiltIn::ScatterReduce) {
+            match popart::message(&self.graph, node) {
+                Ok(message) => return self.emit(&message),
+                Err(error) => self.warn(node, &format!("is written in standard ops: {}", error.message())),
+            }
+        }
+
+        let fragment = Fragment::default();
+        let op = match self.form(node, &fragment)? {
+            Form::Spelled => return self.write_fragment(node, fragment),
+            Form::AsItIs(op) => op,
+            Form::Unrunnable(op) => {
+                let dtype = self.graph.ty(node.outputs[0]).dtype;
+                self.warn(node, &format!("is valid ONNX, but ONNX Runtime has no {} of {dtype}", op.name()));
+                op
+            }
+        };
+        self.emit(&Message::standard(&self.graph, node, op, self.opset)?)
+    }
+
+    fn form(&self, node: &Node, fragment: &Fragment) -> Result<Form> {
+        let site = self.graph.site(node);
+        let w = Wires::new(&site, fragment);
+        if spell::spell(w, node, self.opset)? {
+            return Ok(Form::Spelled);
+        }
+        let expanded = || node.operator.expand(&site, fragment).map(|()| Form::Spelled);
+        let plain_op = BuiltIn::of(&node.op).filter(|&op| is_plain(op, node, &site, self.opset));
+        let Some((op, dtypes)) = plain_op.and_then(|op| Some((op, kernels::dtypes(op, self.opset)?))) else {
+            return expanded();
+        };
+        if spell::with_plain_integers(w, node, op) {
+            return Ok(Form::Spelled);
+        }
+        let Some(dtype) = widen::data_dtype(op, &site).filter(|dtype| !dtypes.contains(dtype)) else {
+            return Ok(Form::AsItIs(op));
+        };
+        if !op.definition().formula.is_empty() {
+            return expanded();
+        }
+        let Some(wide) = widen::exact_dtype(op, dtype) else { return Ok(Form::Unrunnable(op)) };
+        widen::widen(w, node, op, dtype, wide);
+        Ok(Form::Spelled)
+    }
+
+    fn write_fragment(&mut self, node: &Node, fragment: Fragment) -> Result<()> {
+        let ops = fragment.finish();
+        if ops.is_empty() {
+            return Err(unwritable(node.op.name()));
+        }
+        self.depth += 1;
+        let results = Spelling { writer: self, node }.splice(&ops, &|output| node.wants(output))?;
+        self.depth -= 1;
+        results
+            .into_iter()
+            .try_for_each(|(position, result)| self.emit_identity(result, node.outputs[position]))
+    }
+
+    /// Reads them from the shapes of the graph's inputs.
+    fn write_sizes(&mut self, node: &Node, sizes: &[Dim]) -> Result<()> {
+        let mut pieces = vec![self.constant(node, Vec::<i64>::new().into())?];
+        for size in sizes {
+            pieces.push(self.size(node, size)?);
+        }
+        let all = self.add_one(node, BuiltIn::Concat.with("axis", 0), &pieces)?;
+        self.emit_identity(all, node.outputs[0])
+    }
+
+    /// As a vector of one element.
+    fn size(&mut self, owner: &Node, size: &Dim) -> Result<ValueId> {
+        let size = size.name().and_then(|name| self.graph.sizes.get(name)).unwrap_or(size);
+        if let Some(number) = size.size() {
+            return self.constant(owner, vec![number as i64].into());
+        }
+        let axis_in = |input: ValueId| self.graph.ty(input).shape.iter().position(|dim| dim == size);
+        let found = self.graph.inputs.iter().find_map(|input| Some((input.value, axis_in(input.value)?)));
+        let (input, axis) =
+            found.ok_or_else(|| unwritable(&format!("the size {size}, which no input has")))?;
+        self.add_one(owner, BuiltIn::Shape.with("start", axis).with("end", axis + 1), &[input])
+    }
+
+    fn constant(&mut self, owner: &Node, tensor: Tensor<'static>) -> Result<ValueId> {
+        self.add_one(owner, BuiltIn::Constant.with("value", tensor), &[])
+    }
+
+    fn add_one(&mut self, owner: &Node, op: Op, inputs: &[ValueId]) -> Result<ValueId> {
+        Ok(self.add(owner, &op, inputs.iter().copied().map(Some).collect(), vec![true])?[0])
+    }
+
+    fn add(
+        &mut self,
+        owner: &Node,
+        op: &Op,
+        inputs: Vec<Option<ValueId>>,
+        wanted: Vec<bool>,
+    ) -> Result<Vec<ValueId>> {
+        let (node, facts) = self.graph.set_up(&owner.name, op, None, inputs, wanted)?;
+        let outputs = self.graph.push_named_after(&owner.name, node, facts)?;
+        self.write(&self.graph.nodes[self.graph.nodes.len() - 1].clone())?;
+        Ok(outputs)
+    }
+
+    fn emit_identity(&mut self, input: ValueId, output: ValueId) -> Result<()> {
+        self.emit(&Message::new(BuiltIn::Identity, vec![Some(input)], vec![output]))
+    }
+
+    fn emit(&mut self, message: &Message) -> Result<()> {
+        self.nodes.push(message.encode(&self.graph));
+        Ok(())
+    }
+
+    fn warn(&mut self, node: &Node, text: &str) {
+        self.warnings.insert(format!("node `{}` {text}", node.name));
+    }
+}
+
+struct Spelling<'a> {
+    writer: &'a mut Writer,
+    node: &'a Node,
+}
+
+impl Splice for Spelling<'_> {
+    fn outside(&mut self, operand: Operand) -> Result<Option<ValueId>> {
+        operand.as_input().map(|position| self.node.input(position))
+    }
+
+    fn add(&mut self, op: &Op, inputs: Vec<Option<ValueId>>, wanted: Vec<bool>) -> Result<Vec<ValueId>> {
+        self.writer.add(self.node, op, inputs, wanted)
+    }
+}

@@ -1,0 +1,44 @@
+//! Require: a check that a formula or a reader leaves to the run.
+
+use crate::error::{Code, Error, Result, ensure};
+use crate::ir::{Fact, Fragment, Inputs, Operator, Site};
+use crate::opset::{Attributes, Wires};
+use crate::program::{Lowering, Source};
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct Require {
+    code: Code,
+    message: String,
+}
+
+impl Require {
+    pub fn new(attributes: &Attributes) -> Require {
+        let code = match attributes.text("code") {
+            "shape" => Code::Shape,
+            "index_out_of_range" => Code::IndexOutOfRange,
+            _ => Code::Unsupported,
+        };
+        Require { code, message: attributes.text("message").to_owned() }
+    }
+}
+
+impl Operator for Require {
+    fn infer(&self, site: &Site) -> Result<Vec<Fact>> {
+        let condition = site.vector(1)?;
+        ensure!(condition.len() == 1, Shape, "`condition` is {}, but must have one element", site.fact(1).ty);
+        if condition[0].is(0) {
+            return Err(Error::new(self.code, &self.message));
+        }
+        Ok(vec![site.fact(0).ty.clone().into()])
+    }
+
+    fn gradient(&self, site: &Site, f: &Fragment) -> Result<()> {
+        let w = Wires::new(site, f);
+        w.give(0, w.output_grad(0));
+        Ok(())
+    }
+
+    fn lower(&self, _: &Site, _: &mut Lowering, inputs: &Inputs) -> Result<Vec<Source>> {
+        Ok(vec![inputs[0].clone()])
+    }
+}
