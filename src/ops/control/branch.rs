@@ -6,7 +6,6 @@ use std::sync::Arc;
 use crate::error::{Code, Result, ensure, fault};
 use crate::ir::{Branch, Dim, Fact, Fragment, Operand, Operator, Site, Type};
 use crate::opset::{Attributes, Wire, Wires, infer_results};
-use crate::tensor::DType;
 
 #[derive(Debug, PartialEq)]
 pub(crate) struct If {
@@ -44,15 +43,17 @@ impl If {
 
         let then_outputs = self.infer_branch(site, true)?;
         let else_outputs = self.infer_branch(site, false)?;
-        let (then_count, else_count) = (then_outputs.len(), else_outputs.len());
+        let then_count = then_outputs.len();
+        let else_count = else_outputs.len();
         ensure!(
             then_count == else_count,
             Arity,
             "one branch has {then_count} outputs, and the other {else_count}"
         );
         let mut ranks_agree = true;
-        for (position, (a, b)) in then_outputs.iter().zip(&else_outputs).enumerate() {
-            let (a, b) = (&a.ty, &b.ty);
+        for (position, (Fact { ty: a, .. }, Fact { ty: b, .. })) in
+            then_outputs.iter().zip(&else_outputs).enumerate()
+        {
             ensure!(
                 a.dtype == b.dtype,
                 Dtype,
@@ -98,12 +99,10 @@ impl If {
     }
 
     /// The outputs of a branch that runs whether it is taken or not.
-    fn add_guarded(&self, w: Wires, condition: bool, is_taken: Wire) -> Result<Vec<Operand>> {
+    fn add_guarded<'a>(&self, w: Wires<'a>, condition: bool, is_taken: Wire<'a>) -> Result<Vec<Operand>> {
         // Where it is not taken it gets ones, so that no NaN of its own flows back into a gradient.
         let guard = |position: usize| match w.site.dtype(position) {
-            dtype if dtype.is_float() => {
-                w.wire(is_taken.operand, DType::Bool).choose(w.input(position), 1.0).operand
-            }
+            dtype if dtype.is_float() => is_taken.choose(w.input(position), 1.0).operand,
             _ => Operand::Input(position),
         };
         self.add_branch(w.fragment(), condition, (1..w.site.inputs.len()).map(guard).collect())

@@ -54,7 +54,10 @@ impl Writer {
         }
         if self.is_for_popart && BuiltIn::of(&node.op) == Some(BuiltIn::ScatterReduce) {
             match popart::message(&self.graph, node) {
-                Ok(message) => return self.emit(&message),
+                Ok(message) => {
+                    self.emit(&message);
+                    return Ok(());
+                }
                 Err(error) => self.warn(node, &format!("is written in standard ops: {}", error.message())),
             }
         }
@@ -69,7 +72,8 @@ impl Writer {
                 op
             }
         };
-        self.emit(&Message::standard(&self.graph, node, op, self.opset)?)
+        self.emit(&Message::standard(&self.graph, node, op, self.opset)?);
+        Ok(())
     }
 
     fn form(&self, node: &Node, fragment: &Fragment) -> Result<Form> {
@@ -105,9 +109,10 @@ impl Writer {
         self.depth += 1;
         let results = Spelling { writer: self, node }.splice(&ops, &|output| node.wants(output))?;
         self.depth -= 1;
-        results
-            .into_iter()
-            .try_for_each(|(position, result)| self.emit_identity(result, node.outputs[position]))
+        for (position, result) in results {
+            self.emit_identity(result, node.outputs[position]);
+        }
+        Ok(())
     }
 
     /// Reads them from the shapes of the graph's inputs.
@@ -117,7 +122,8 @@ impl Writer {
             pieces.push(self.size(node, size)?);
         }
         let all = self.add_one(node, BuiltIn::Concat.with("axis", 0), &pieces)?;
-        self.emit_identity(all, node.outputs[0])
+        self.emit_identity(all, node.outputs[0]);
+        Ok(())
     }
 
     /// As a vector of one element.
@@ -154,13 +160,12 @@ impl Writer {
         Ok(outputs)
     }
 
-    fn emit_identity(&mut self, input: ValueId, output: ValueId) -> Result<()> {
-        self.emit(&Message::new(BuiltIn::Identity, vec![Some(input)], vec![output]))
+    fn emit_identity(&mut self, input: ValueId, output: ValueId) {
+        self.emit(&Message::new(BuiltIn::Identity, vec![Some(input)], vec![output]));
     }
 
-    fn emit(&mut self, message: &Message) -> Result<()> {
+    fn emit(&mut self, message: &Message) {
         self.nodes.push(message.encode(&self.graph));
-        Ok(())
     }
 
     fn warn(&mut self, node: &Node, text: &str) {

@@ -80,6 +80,10 @@ pub(super) fn refusal(reason: &str) -> Error {
 }
 
 impl Iterations<'_> {
+    pub fn outermost(count: ValueId) -> Self {
+        Iterations { count, active: None, outer: None, values: HashMap::new() }
+    }
+
     pub fn lookup(&self, b: &mut Builder, name: &str) -> Result<Varying> {
         if let Some(&value) = self.values.get(name) {
             return Ok(value);
@@ -108,11 +112,26 @@ impl Iterations<'_> {
 
     /// The value, with `filler` in the iterations that do not take the present branch.
     pub fn masked(&self, b: &mut Builder, value: Varying, filler: f64) -> Result<Varying> {
-        let (Some(active), Varying::Each(each)) = (self.active, value) else { return Ok(value) };
+        match value {
+            Varying::Each(each) => self.masked_each(b, each, filler).map(Varying::Each),
+            _ => Ok(value),
+        }
+    }
+
+    pub fn masked_each(&self, b: &mut Builder, each: ValueId, filler: f64) -> Result<ValueId> {
+        let Some(active) = self.active else { return Ok(each) };
         let rank = b.rank(each);
         b.wire([active, each], |_, [active, each]| active.along(0, rank).choose(each, filler))
-            .map(Varying::Each)
     }
+}
+
+/// The part of a value's first axis for which `mask` holds.
+pub(super) fn kept(b: &mut Builder, value: ValueId, mask: Option<ValueId>) -> Result<ValueId> {
+    mask.map_or(Ok(value), |mask| b.node(BuiltIn::Compress.with("axis", 0), [value, mask]))
+}
+
+pub(super) fn both(b: &mut Builder, first: Option<ValueId>, second: ValueId) -> Result<ValueId> {
+    first.map_or(Ok(second), |first| b.node(BuiltIn::And, [first, second]))
 }
 
 /// A value of an outer loop, in the iterations of an inner one.

@@ -153,8 +153,7 @@ impl VaryingCall<'_> {
         let first = b.wire([starts, data], |_, [starts, data]| clamped(starts, data))?;
         let counts =
             b.wire([first, ends, data], |_, [first, ends, data]| (clamped(ends, data) - first).max(0.0))?;
-        let counts = iterations.masked(b, Varying::Each(counts), 0.0)?;
-        let counts = iterations.each(b, counts)?;
+        let counts = iterations.masked_each(b, counts, 0.0)?;
         let owners = b.wire([counts], |_, [counts]| repeated_positions(counts))?;
         let value = b.wire([data, first, counts, owners], |_, [data, first, counts, owners]| {
             data.take(0, first.take(0, owners) + places_within(counts, owners))
@@ -211,7 +210,7 @@ impl VaryingCall<'_> {
             let counts = shape.take(1, w.integer(axis as i64 + 1));
             let is_count = w.axes(0..=rank).equals(w.integer(axis as i64 + 1));
             let stays = shape.equals(1.0) | shape.equals(source.dims(1..rank + 2));
-            let is_repeat = (is_count.choose(shape.at_least(0.0), stays)).all();
+            let is_repeat = is_count.choose(shape.at_least(0.0), stays).all();
             let counts = counts.require(is_repeat, Code::Shape, "a count of repeat_interleave is negative");
             let slices = source.squeeze([axis + 1, axis + 2]).take(0, repeated_positions(counts));
             let joined = slices.transpose((1..=axis).chain([0]).chain(axis + 1..rank).collect());
@@ -256,9 +255,8 @@ pub(super) fn piece_of(
     split: Split,
     position: Varying,
 ) -> Result<Varying> {
-    let positions = Varying::Each(iterations.numbers(b, position)?);
-    let positions = iterations.masked(b, positions, 0.0)?;
-    let positions = iterations.each(b, positions)?;
+    let positions = iterations.numbers(b, position)?;
+    let positions = iterations.masked_each(b, positions, 0.0)?;
     let axis = split.axis;
     let rank = b.rank(split.whole);
     let pieces = b.wire([split.whole, split.lengths, positions], |_, [whole, lengths, positions]| {
