@@ -1,6 +1,6 @@
-//! Reading ONNX models. `tests/onnx/` checks more, against ONNX's own tools.
+//! Reading ONNX models. `python/tests/test_onnx_*.py` check more, against ONNX's own tools.
 
-use strew::{Code, Graph};
+use strew::{Backend, Code, Graph, Options, check_cases};
 
 use crate::support::*;
 
@@ -11,6 +11,14 @@ fn a_model_in_memory_is_read_unless_its_data_is_external() {
     let from_file = Graph::load("tests/models/gat_dynamo/model.onnx").unwrap();
     assert_eq!(read("gat_dynamo").unwrap().to_json(), from_file.to_json());
     assert_fails(read("gcn_dynamo"), Code::Io, &["model.onnx.data", "in memory"]);
+}
+
+/// PyTorch's exports, with its outputs and gradients.
+#[test]
+fn the_loops_of_embedding_bag_give_pytorchs_results() {
+    for options in [Options::default(), Options::default().backend(Backend::Reference).optimize(false)] {
+        assert_eq!(check_cases("tests/loops", &options).unwrap(), 3);
+    }
 }
 
 #[cfg(unix)]
