@@ -34,6 +34,8 @@ mod machine;
 
 mod tensor;
 
+mod size;
+
 mod program;
 
 mod ir;
@@ -75,11 +77,17 @@ pub use exec::Backend;
 #[cfg(feature = "onnx")]
 pub use format::onnx::{OnnxDialect, OnnxModel};
 pub use format::{load_tensors, save_tensors};
-pub use ir::{Attribute, Body, Dim, Fragment, Graph, IndexForm, MappedOp, NodeRef, Op, Operand, Site, Type};
+pub use ir::{
+    Assumption, Attribute, Body, Fragment, Graph, IndexForm, MappedOp, NodeRef, Op, Operand, ScatterSetup,
+    Site, Type,
+};
 pub use ops::{ScatterReduce, Ties};
-pub use opset::{CustomOp, GraphBuilder, Inference, OpDefinition, Registry, ValueHandle, register_op};
+pub use opset::{
+    Argument, CustomOp, GraphBuilder, Inference, OpDefinition, Registry, ValueHandle, register_op,
+};
 pub use program::Reduction;
 pub use runtime::{Options, Outputs, Profile, Program, StepTime};
+pub use size::{Dim, Factor, Term};
 pub use tensor::{DType, Element, Tensor};
 pub use testing::{Case, Failure, check_cases};
 pub use tile::{

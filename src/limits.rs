@@ -20,6 +20,12 @@ pub(crate) fn check_expansion_depth(op: &str, depth: usize) -> Result<()> {
     Ok(())
 }
 
+pub(crate) fn check_output_count(count: usize) -> Result<()> {
+    const MOST: usize = 1 << 20;
+    ensure!(count <= MOST, Limit, "{count} outputs are above the limit of {MOST}");
+    Ok(())
+}
+
 pub(crate) fn check_rank(rank: usize) -> Result<()> {
     ensure!(rank <= RANK, Limit, "rank {rank} is above the limit of {RANK}");
     Ok(())

@@ -109,8 +109,8 @@ impl Graph {
         for (name, _) in self.outputs() {
             assembler.add_output(name, |error| error);
         }
-        for (value, asserted) in &self.assertions {
-            assembler.assert_type(self.name(*value), asserted.clone(), |error| error);
+        for assertion in &self.assertions {
+            assembler.assert_type(self.name(assertion.value), assertion.ty.clone(), |error| error);
         }
         assembler.finish()
     }

@@ -120,10 +120,7 @@ impl Graph {
         default: Option<Tensor<'static>>,
     ) -> Result<ValueId> {
         let ty = self.ty(model).clone();
-        let is_computed = ty
-            .shape
-            .iter()
-            .any(|dim| dim.size().is_none() && dim.name().is_none_or(|name| !self.sizes.contains_key(name)));
+        let is_computed = !ty.shape.iter().all(|dim| dim.is_within(&self.sizes));
         let input = self.add_input(&self.name_after(model, suffix), ty, default)?;
         if is_computed {
             // Or an input of another shape might broadcast unnoticed.

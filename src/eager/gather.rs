@@ -6,10 +6,9 @@ use ndarray::{ArrayD, ArrayRef, Dimension};
 
 use super::{Indexer, compute};
 use crate::error::{Result, ensure, list};
-use crate::ir::Fragment;
-use crate::ir::Operand::Input;
-use crate::ops::indexed::{Addressing, Gather, Initial, Scatter};
-use crate::program::Reduction;
+
+use crate::ops::indexed::{Addressing, Gather};
+
 use crate::tensor::{Element, Tensor};
 
 /// Takes the slices of `data` that `indices` name: the mirror of [`scatter`](super::scatter()).
@@ -54,10 +53,14 @@ impl<T: Element> EagerGather<'_, T> {
 
     /// Gathers into a new array.
     pub fn run(&self) -> Result<ArrayD<T>> {
-        let f = Fragment::default();
         self.indexer.check_axis(self.data.shape().len())?;
-        f.result(0, f.add(Gather(self.indexer.access()?).op(), [Input(0), Input(1)]));
-        compute(f, vec![self.data.borrowed(), self.indexer.indices.borrowed()]).map(|[output]| output)
+        Ok(compute(
+            Gather(self.indexer.access()?).op(),
+            vec![self.data.borrowed(), self.indexer.indices.borrowed()],
+            None,
+            None,
+        )?
+        .remove(0))
     }
 
     /// Gathers into `destination`. If it fails, that is unchanged.
@@ -80,9 +83,12 @@ impl<T: Element> EagerGather<'_, T> {
     pub fn pullback(&self, output_grad: &ArrayRef<T, impl Dimension>) -> Result<ArrayD<T>> {
         ensure!(T::DTYPE.is_float(), NotDifferentiable, "only floats have gradients, not {}", T::DTYPE);
         self.indexer.check_axis(self.data.shape().len())?;
-        let f = Fragment::default();
-        let sum = Scatter::new(self.indexer.access()?, Reduction::Sum, Initial::Absent);
-        f.result(0, sum.add(&f, Input(0), Input(1), f.axes(self.data.shape().iter().copied())));
-        compute(f, vec![output_grad.view().into(), self.indexer.indices.borrowed()]).map(|[to_data]| to_data)
+        Ok(compute(
+            Gather(self.indexer.access()?).op(),
+            vec![self.data.borrowed(), self.indexer.indices.borrowed()],
+            None,
+            Some((output_grad.view().into(), &["0"])),
+        )?
+        .remove(0))
     }
 }

@@ -10,7 +10,7 @@ use ndarray::{ArrayD, ArrayRef, Dimension};
 pub use scatter::{EagerScatter, scatter};
 
 use crate::error::{Result, ensure, fault};
-use crate::ir::{Fragment, Graph, Op, Operand, Splice, Type, ValueId};
+use crate::ir::{Graph, Op, Type};
 use crate::ops::indexed::{Access, Addressing};
 use crate::program::IndexRange;
 use crate::runtime::Options;
@@ -55,36 +55,30 @@ impl<'a> Indexer<'a> {
     }
 }
 
-/// The graph of a fragment, with inputs of these types.
-fn build(fragment: Fragment, inputs: impl IntoIterator<Item = Type>) -> Result<Graph> {
+fn compute<T: Element>(
+    op: Op,
+    mut inputs: Vec<Tensor>,
+    shape: Option<&[usize]>,
+    seed: Option<(Tensor, &[&str])>,
+) -> Result<Vec<ArrayD<T>>> {
     let mut graph = Graph::default();
-    for (position, ty) in inputs.into_iter().enumerate() {
-        graph.add_input(&position.to_string(), ty, None)?;
+    let mut values = Vec::new();
+    for (position, input) in inputs.iter().enumerate() {
+        values.push(Some(graph.add_input(&position.to_string(), Type::of(input), None)?));
     }
-    let mut results = Whole(&mut graph).splice(&fragment.finish(), &|_| true)?;
-    results.sort_by_key(|(position, _)| *position);
-    graph.outputs = results.into_iter().map(|(_, value)| value).collect();
-    Ok(graph)
-}
-
-fn compute<T: Element, const N: usize>(fragment: Fragment, inputs: Vec<Tensor>) -> Result<[ArrayD<T>; N]> {
-    let graph = build(fragment, inputs.iter().map(Type::of))?;
-    let mut outputs =
-        graph.compile(&Options::default())?.run(graph.inputs().map(|input| input.0).zip(inputs))?;
-    let arrays =
-        graph.outputs().map(|(name, _)| outputs.take(name)?.into_array()).collect::<Result<Vec<_>>>()?;
-    arrays.try_into().map_err(|_| fault!(Arity, "the call gives another number of results than {N}"))
-}
-
-struct Whole<'a>(&'a mut Graph);
-
-impl Splice for Whole<'_> {
-    fn outside(&mut self, operand: Operand) -> Result<Option<ValueId>> {
-        operand.as_input().map(|position| self.0.inputs.get(position).map(|input| input.value))
+    if let Some(shape) = shape {
+        values.push(Some(
+            graph.add_constant("shape", shape.iter().map(|&size| size as i64).collect::<Vec<_>>().into())?,
+        ));
     }
-
-    fn add(&mut self, op: &Op, inputs: Vec<Option<ValueId>>, wanted: Vec<bool>) -> Result<Vec<ValueId>> {
-        let (node, facts) = self.0.set_up(op.name(), op, None, inputs, wanted)?;
-        self.0.push_named_after(op.name(), node, facts)
+    graph.outputs = graph.add_node("y", &op, values, &["y"])?;
+    let mut inputs: Vec<Tensor> = inputs.drain(..).collect();
+    if let Some((seed, wrt)) = seed {
+        ensure!(graph.ty(graph.outputs[0]) == &Type::of(&seed), Shape, "the gradient has another shape");
+        graph = graph.grad(wrt)?;
+        graph.outputs.remove(0);
+        inputs.push(seed);
     }
+    let outputs = graph.compile(&Options::default())?.run(graph.inputs().map(|input| input.0).zip(inputs))?;
+    outputs.into_iter().map(|(_, tensor)| tensor.into_array()).collect()
 }

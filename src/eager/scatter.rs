@@ -2,14 +2,13 @@
 
 use ndarray::{ArrayD, ArrayRef, Dimension};
 
-use super::{Indexer, build, compute};
+use super::{Indexer, compute};
 use crate::error::{Result, ensure, list};
-use crate::ir::Operand::Input;
-use crate::ir::{Fragment, Operand, Type};
+
 use crate::ops::Ties;
-use crate::ops::indexed::{Addressing, Backward, Initial, Rule, Scatter};
+use crate::ops::indexed::{Addressing, Initial, Rule, Scatter};
 use crate::program::Reduction;
-use crate::runtime::scatter_in_place;
+
 use crate::tensor::{Element, Scalar, Tensor};
 
 /// Reduces `updates` into the slots that `indices` name. Nothing runs until a `run` or `pullback` method.
@@ -100,10 +99,8 @@ impl<T: Element> EagerScatter<'_, T> {
 
     /// Scatters into a new array.
     pub fn run(&self) -> Result<ArrayD<T>> {
-        let f = Fragment::default();
-        let shape = self.output_shape()?;
-        f.result(0, self.op(self.initial())?.add(&f, Input(0), Input(1), f.axes(shape)));
-        compute(f, self.operands([])).map(|[output]| output)
+        Ok(compute(self.op(self.initial())?.op(), self.operands([]), Some(&self.output_shape()?), None)?
+            .remove(0))
     }
 
     /// Scatters into `destination`, whose elements are the initial values. If it fails, they are unchanged.
@@ -119,34 +116,26 @@ impl<T: Element> EagerScatter<'_, T> {
     /// # Ok::<(), strew::Error>(())
     /// ```
     pub fn run_into(&self, destination: &mut ArrayRef<T, impl Dimension>) -> Result<()> {
-        let f = Fragment::default();
-        let table = Type::new(T::DTYPE, destination.shape().iter().copied());
-        self.indexer.check_axis(destination.ndim())?;
-        f.result(0, self.op(Initial::Tensor)?.add(&f, Input(0), Input(1), Input(2)));
-        let updates = self.updates.borrowed();
-        let indices = self.indexer.indices.borrowed();
-        if let Some(bytes) = destination.as_slice_mut().and_then(T::as_bytes_mut) {
-            return scatter_in_place(
-                &build(f, [Type::of(&updates), Type::of(&indices), table])?,
-                updates,
-                indices,
-                bytes,
-            );
-        }
-        let [result] = compute::<T, 1>(f, self.operands([destination.view().into()]))?;
+        let result = compute::<T>(
+            self.op(Initial::Tensor)?.op(),
+            self.operands([destination.view().into()]),
+            None,
+            None,
+        )?
+        .remove(0);
         destination.assign(&result);
         Ok(())
     }
 
     /// The gradient of the updates, from that of the output of [`run`](Self::run).
     pub fn pullback(&self, output_grad: &ArrayRef<T, impl Dimension>) -> Result<ArrayD<T>> {
-        let f = Fragment::default();
-        let g = Input(2);
-        self.check_gradient(output_grad.shape(), &self.output_shape()?)?;
-        let output = self.op(self.initial())?.add(&f, Input(0), Input(1), f.shape(g));
-        let initial = self.init.map(|value| f.expand_like(f.constant(Tensor::scalar(value)), g));
-        f.result(0, self.backward(&f, output, initial)?[0]);
-        compute(f, self.operands([output_grad.view().into()])).map(|[to_updates]| to_updates)
+        Ok(compute(
+            self.op(self.initial())?.op(),
+            self.operands([]),
+            Some(&self.output_shape()?),
+            Some((output_grad.view().into(), &["0"])),
+        )?
+        .remove(0))
     }
 
     /// The gradients of the updates and of the `initial` values that [`run_into`](Self::run_into) started from.
@@ -155,14 +144,13 @@ impl<T: Element> EagerScatter<'_, T> {
         initial: &ArrayRef<T, impl Dimension>,
         output_grad: &ArrayRef<T, impl Dimension>,
     ) -> Result<(ArrayD<T>, ArrayD<T>)> {
-        let f = Fragment::default();
-        self.check_gradient(output_grad.shape(), initial.shape())?;
-        let output = self.op(Initial::Tensor)?.add(&f, Input(0), Input(1), Input(3));
-        self.backward(&f, output, Some(Input(3)))?
-            .into_iter()
-            .enumerate()
-            .for_each(|(at, gradient)| f.result(at, gradient));
-        compute::<T, 2>(f, self.operands([output_grad.view().into(), initial.view().into()])).map(Into::into)
+        let mut both = compute(
+            self.op(Initial::Tensor)?.op(),
+            self.operands([initial.view().into()]),
+            None,
+            Some((output_grad.view().into(), &["0", "2"])),
+        )?;
+        Ok((both.remove(0), both.remove(0)))
     }
 
     fn initial(&self) -> Initial {
@@ -170,8 +158,7 @@ impl<T: Element> EagerScatter<'_, T> {
     }
 
     fn op(&self, initial: Initial) -> Result<Scatter> {
-        Ok(Scatter::new(self.indexer.access()?, self.rule.reduction, initial)
-            .including_initial(self.rule.include_initial, T::DTYPE))
+        Ok(Scatter::following(self.rule, self.indexer.access()?, initial, T::DTYPE))
     }
 
     fn operands<'s, const N: usize>(&'s self, more: [Tensor<'s>; N]) -> Vec<Tensor<'s>> {
@@ -209,47 +196,5 @@ impl<T: Element> EagerScatter<'_, T> {
         );
         let shape = [&updates[..axes.start], &sizes, &updates[axes.end..]].concat();
         crate::limits::element_count(&shape).map(|_| shape)
-    }
-
-    fn check_gradient(&self, given: &[usize], output: &[usize]) -> Result<()> {
-        ensure!(T::DTYPE.is_float(), NotDifferentiable, "only floats have gradients, not {}", T::DTYPE);
-        ensure!(
-            given == output,
-            Shape,
-            "the gradient has shape {}, but the output has {}",
-            list(given),
-            list(output)
-        );
-        self.indexer.check_axis(output.len())?;
-        // A rule that does not read the output would leave the shapes unchecked.
-        let f = Fragment::default();
-        f.result(0, self.op(Initial::Tensor)?.add(&f, Input(0), Input(1), Input(2)));
-        build(
-            f,
-            [
-                Type::of(&self.updates),
-                Type::of(&self.indexer.indices),
-                Type::new(T::DTYPE, output.iter().copied()),
-            ],
-        )
-        .map(drop)
-    }
-
-    fn backward(&self, f: &Fragment, output: Operand, initial: Option<Operand>) -> Result<[Operand; 2]> {
-        let backward = Backward {
-            f,
-            access: self.indexer.access()?,
-            rule: self.rule,
-            dtype: T::DTYPE,
-            g: Input(2),
-            indices: Input(1),
-            index_rank: self.indexer.indices.shape().len(),
-            updates: Input(0),
-            updates_shape: f.shape(Input(0)),
-            updates_rank: self.updates.shape().len(),
-            output,
-            initial,
-        };
-        Ok(backward.gradients())
     }
 }

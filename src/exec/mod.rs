@@ -12,7 +12,7 @@ use std::time::Duration;
 pub(crate) use value::{Memo, Registers, Value};
 
 use crate::error::{Error, Result, fault};
-use crate::program::Step;
+use crate::program::{Encoding, Reg, Step, StepKind};
 use crate::tensor::{Buffer, Tensor};
 use crate::tile::{Order, Tiling};
 
@@ -47,13 +47,13 @@ fn division_by_zero() -> Error {
 pub(crate) struct Engine {
     backend: Backend,
     order: Order,
-    pub cpu: cpu::Cpu,
+
     #[cfg(feature = "gpu")]
     gpu: Option<&'static gpu::Gpu>,
 }
 
 impl Engine {
-    pub fn new(backend: Backend, order: Order, cpu: cpu::Cpu) -> Result<Engine> {
+    pub fn new(backend: Backend, order: Order) -> Result<Engine> {
         #[cfg(not(feature = "gpu"))]
         if backend == Backend::Gpu {
             let error = fault!(Unsupported, "this build of strew has no GPU back end");
@@ -62,7 +62,6 @@ impl Engine {
         Ok(Engine {
             backend,
             order,
-            cpu,
             #[cfg(feature = "gpu")]
             gpu: (backend == Backend::Gpu).then(gpu::Gpu::shared).transpose()?,
         })
@@ -80,7 +79,7 @@ impl Engine {
     /// Where this step runs.
     pub fn backend_for(&self, step: &Step) -> Backend {
         #[cfg(feature = "gpu")]
-        if self.gpu.is_some_and(|gpu| !gpu.supports(step)) {
+        if self.gpu.is_some_and(|gpu| !gpu.supports(step)) && !matches!(step.kind, StepKind::Sizes(_)) {
             return Backend::Cpu;
         }
         let _ = step;
@@ -105,12 +104,16 @@ impl Engine {
     /// CPU may write in place; its register is then empty.
     pub fn run<'a>(
         &self,
+        cpu: &cpu::Cpu,
         step: &Step,
         tiling: Option<&Tiling>,
         registers: &mut Registers<'a>,
         base: Option<Buffer>,
         transfers: &mut Duration,
     ) -> Result<Vec<Value<'a>>> {
+        if let StepKind::Sizes(sizes) = &step.kind {
+            return Ok(vec![Value::new(sizes.iter().map(|&size| size as i64).collect::<Vec<_>>().into())]);
+        }
         let backend = self.backend_for(step);
         let is_empty = step.outputs.iter().all(|(_, storage)| storage.len == 0);
         #[cfg(feature = "gpu")]
@@ -127,14 +130,21 @@ impl Engine {
                 registers.values[input.0].as_mut().map(|value| self.fetch(value, transfers)).transpose()?;
             }
         }
-        let outputs = if is_empty {
+        if let Some(indices) = step.kind.indices().filter(|indices| indices.encoding == Encoding::Offsets) {
+            indices.check(&registers[indices.tensor])?;
+        }
+        let outputs = if let StepKind::Call(call) = &step.kind {
+            let input =
+                |(register, shape): &(Reg, Vec<usize>)| registers[*register].borrowed().reshaped(shape);
+            call.kernel.run(&call.inputs.iter().map(input).collect::<Vec<_>>())
+        } else if is_empty {
             // Loops over the other dimensions of an empty tensor could be endless.
             step.kind.indices().map_or(Ok(()), |indices| indices.check(&registers[indices.tensor]))?;
             step.outputs.iter().map(|(_, storage)| Tensor::from_scalars(storage.dtype, &[0], [])).collect()
         } else if backend == Backend::Reference {
             reference::run(step, tiling.filter(|_| self.order == Order::Tiled), registers)
         } else {
-            self.cpu.run(step, tiling, registers, base)
+            cpu.run(step, tiling, registers, base)
         };
         Ok(outputs?.into_iter().map(Value::new).collect())
     }

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use super::Op;
 use crate::error::{Result, fault};
-use crate::tensor::{DType, Scalar};
+use crate::tensor::{DType, Scalar, Tensor};
 
 /// An entry of an input mapper: what a slot of an op in a [`Fragment`] takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -90,7 +90,7 @@ impl Fragment {
 
     /// Adds a scalar constant.
     pub fn number(&self, value: f64, dtype: DType) -> Operand {
-        self.scalar(Scalar::Float(value), dtype)
+        self.add(Op::new("Constant").with("value", Tensor::from_scalar(dtype, Scalar::Float(value))), [])
     }
 
     /// In a gradient, makes `value` the gradient of input `position`; in a lowering, output `position`.

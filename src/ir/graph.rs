@@ -1,12 +1,15 @@
 //! Checked graphs.
 
 use std::any::Any;
-use std::collections::{HashMap, HashSet};
+
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Dim, Fact, IndexForm, NamedNode, Op, Operator, Site, Sizes, Type, check_assertion};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{Assertion, Checks, Fact, IndexForm, Input, NamedNode, Op, Operator, ScatterSetup, Site, Type};
 use crate::error::{Error, Result, ensure, fault};
+use crate::size::Sizes;
 use crate::tensor::Tensor;
 
 /// The position of a value in its graph.
@@ -30,12 +33,6 @@ pub(crate) struct Value {
     pub origin: Origin,
 }
 
-#[derive(Clone, Debug)]
-pub(crate) struct Input {
-    pub value: ValueId,
-    pub default: Option<Tensor<'static>>,
-}
-
 /// An op applied to values of a [`Graph`].
 #[derive(Clone, Debug)]
 pub(crate) struct Node {
@@ -46,10 +43,7 @@ pub(crate) struct Node {
     /// Every output that the op can give here, wanted or not.
     pub outputs: Vec<ValueId>,
     pub wanted: Vec<bool>,
-    /// Whether it has a check that only a run can decide.
-    pub may_fail: bool,
-    /// Whether real sizes may give its output another rank than inference has.
-    pub guesses_rank: bool,
+    pub checks: Checks,
 }
 
 impl Node {
@@ -81,13 +75,18 @@ impl Node {
 pub struct Graph {
     pub(crate) description: Option<String>,
     pub(crate) values: Vec<Value>,
-    pub(crate) names: HashMap<Arc<str>, ValueId>,
+    pub(crate) names: FxHashMap<Arc<str>, ValueId>,
     /// Each comes after those that it reads.
     pub(crate) nodes: Vec<Node>,
     pub(crate) inputs: Vec<Input>,
     pub(crate) outputs: Vec<ValueId>,
-    pub(crate) assertions: Vec<(ValueId, Type)>,
+    pub(crate) assertions: Vec<Assertion>,
+    /// The names that the inputs give to sizes, and what each stands for.
     pub(crate) sizes: Sizes,
+    /// The names that only assertions use.
+    pub(crate) asserted_sizes: Sizes,
+    /// The names made up for sizes that inference cannot tell.
+    pub(crate) fresh_sizes: FxHashSet<Arc<str>>,
 }
 
 /// A node of a [`Graph`].
@@ -133,7 +132,12 @@ impl<'a> NodeRef<'a> {
 
     /// The index form, if the node is a `ScatterReduce`.
     pub fn index_form(&self) -> Option<IndexForm> {
-        self.node.operator.index_form(&self.graph.site(self.node))
+        self.scatter_setup().map(|setup| setup.index_form)
+    }
+
+    /// The attributes as typed, normalised values, if the node is a `ScatterReduce`.
+    pub fn scatter_setup(&self) -> Option<ScatterSetup> {
+        self.node.operator.scatter_setup(&self.graph.site(self.node))
     }
 }
 
@@ -185,19 +189,6 @@ impl Graph {
         })
     }
 
-    /// Checks that each name is that of an input's dimension.
-    pub(crate) fn named_sizes(&self, sizes: &[(&str, usize)]) -> Result<Sizes> {
-        let check = |&(name, size): &(&str, usize)| {
-            if self.sizes.contains_key(name) {
-                return Ok((name.to_owned(), size.into()));
-            }
-            let known: indexmap::IndexSet<&str> =
-                self.inputs().flat_map(|(_, ty)| &ty.shape).filter_map(Dim::name).collect();
-            Err(fault!(Input, "no input has a dimension called `{name}`").suggest(name, known))
-        };
-        sizes.iter().map(check).collect()
-    }
-
     pub(crate) fn name(&self, value: ValueId) -> &str {
         &self.values[value.0].name
     }
@@ -225,16 +216,6 @@ impl Graph {
     pub(crate) fn constants(&self) -> impl Iterator<Item = (ValueId, &Tensor<'static>)> {
         let constants = self.values.iter().enumerate().filter(|(_, value)| value.origin == Origin::Constant);
         constants.filter_map(|(id, value)| Some((ValueId(id), value.fact.constant.as_ref()?)))
-    }
-
-    /// The values that a run must keep: the outputs, and those with an assertion that only it can check.
-    pub(crate) fn results(&self) -> impl Iterator<Item = ValueId> {
-        let is_guess = move |value: ValueId| self.producer(value).is_some_and(|node| node.guesses_rank);
-        let undecided = self
-            .assertions
-            .iter()
-            .filter(move |(value, asserted)| self.ty(*value) != asserted || is_guess(*value));
-        self.outputs.iter().copied().chain(undecided.map(|(value, _)| *value))
     }
 
     pub(crate) fn site<'a>(&'a self, node: &'a Node) -> Site<'a> {
@@ -310,22 +291,10 @@ impl Graph {
         Ok(())
     }
 
-    pub(crate) fn add_input(
-        &mut self,
-        name: &str,
-        ty: Type,
-        default: Option<Tensor<'static>>,
-    ) -> Result<ValueId> {
-        // A computed size such as `edges + nodes` is just a name here, as it is in a file.
-        let opaque =
-            |dim: &Dim| if dim.integer().is_some() { dim.clone() } else { dim.to_string().as_str().into() };
-        let ty = Type::new(ty.dtype, ty.shape.iter().map(opaque));
-        let names: Sizes =
-            ty.shape.iter().filter_map(|dim| Some((dim.name()?.to_owned(), dim.clone()))).collect();
-        let value = self.define(name.into(), ty.into(), Origin::Input)?;
-        self.sizes.extend(names);
-        self.inputs.push(Input { value, default });
-        Ok(value)
+    pub(crate) fn rename(&mut self, value: ValueId, name: Arc<str>) {
+        self.names.remove(&self.values[value.0].name);
+        self.names.insert(name.clone(), value);
+        self.values[value.0].name = name;
     }
 
     pub(crate) fn add_constant(&mut self, name: &str, tensor: Tensor<'static>) -> Result<ValueId> {
@@ -334,24 +303,6 @@ impl Graph {
 
     pub(crate) fn add_output(&mut self, value: ValueId) {
         self.outputs.push(value);
-    }
-
-    /// Records a type that `value` must have, and checks as much of it as can be decided now.
-    pub(crate) fn assert_type(&mut self, value: ValueId, asserted: Type) -> Result<()> {
-        let checked = check_assertion(&format!("`{}`", self.name(value)), self.ty(value), &asserted);
-        checked.map_err(|error| {
-            self.producer(value).into_iter().fold(error, |error, node| error.in_node(&node.name))
-        })?;
-        self.assertions.push((value, asserted));
-        Ok(())
-    }
-
-    /// Asserts the ranks that inference has guessed, for whatever is about to be built on them.
-    pub(crate) fn assert_guessed_ranks(&mut self) {
-        let asserted: HashSet<ValueId> = self.assertions.iter().map(|(value, _)| *value).collect();
-        let guessed = self.nodes.iter().filter(|node| node.guesses_rank).map(|node| node.outputs[0]);
-        let open = guessed.filter(|value| !asserted.contains(value));
-        self.assertions.extend(open.map(|value| (value, self.values[value.0].fact.ty.clone())));
     }
 
     fn describe(&self, value: ValueId) -> (&str, &Type) {

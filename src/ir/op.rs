@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use super::{Attribute, OpClass, Operator};
+use super::{Attribute, OpClass};
 
 /// An op's name and attributes, not yet checked.
 ///
@@ -18,14 +18,12 @@ pub struct Op {
     pub(crate) attributes: IndexMap<String, Attribute>,
     /// The definition that the name stands for, once that is settled. No op registered later can shadow it.
     pub(crate) class: Option<Arc<dyn OpClass>>,
-    /// Set for the ops that only strew's own expansions make, which have no definition.
-    pub(crate) internal: Option<Arc<dyn Operator>>,
 }
 
 impl Op {
     /// The op of this name, with every attribute at its default.
     pub fn new(name: &str) -> Op {
-        Op { name: name.into(), attributes: IndexMap::new(), class: None, internal: None }
+        Op { name: name.into(), attributes: IndexMap::new(), class: None }
     }
 
     /// Sets an attribute.
@@ -47,15 +45,6 @@ impl Op {
     /// The attributes that were set, in that order.
     pub fn attributes(&self) -> impl Iterator<Item = (&str, &Attribute)> {
         self.attributes.iter().map(|(name, value)| (name.as_str(), value))
-    }
-
-    pub(crate) fn internal(name: &str, operator: impl Operator) -> Op {
-        Op { internal: Some(Arc::new(operator)), ..Op::new(name) }
-    }
-
-    /// Another op with the same attributes.
-    pub(crate) fn renamed(&self, name: &str) -> Op {
-        Op { name: name.into(), class: None, ..self.clone() }
     }
 
     pub(crate) fn of_class(self, class: Arc<dyn OpClass>) -> Op {

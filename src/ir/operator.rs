@@ -1,12 +1,12 @@
 //! The rules that make an op.
 
 use std::any::Any;
-use std::fmt::{self, Debug};
+use std::fmt::Debug;
 use std::sync::Arc;
 
-use super::{Fact, Fragment, Op, Site};
+use super::{Checks, Fact, Fragment, Op, ScatterSetup, Site};
 use crate::error::{Error, Result, fault};
-use crate::program::{Lowering, Source};
+use crate::program::{Lowering, Symbolic};
 
 /// What an op's name stands for: a definition, and a way to make its rules.
 pub(crate) trait OpClass: Debug + Send + Sync {
@@ -21,7 +21,7 @@ pub(crate) trait OpClass: Debug + Send + Sync {
 /// An op with its attributes parsed. It either lowers to steps, or expands into ops that do.
 pub(crate) trait Operator: Any + Debug + SameOperator + Send + Sync {
     /// Checks the inputs and describes the outputs. It runs again whenever more is known of them.
-    fn infer(&self, site: &Site) -> Result<Vec<Fact>>;
+    fn infer(&self, site: &Site, checks: &mut Checks) -> Result<Vec<Fact>>;
 
     /// Adds grad ops to `f`, with a result for each input that has a gradient.
     fn gradient(&self, site: &Site, _f: &Fragment) -> Result<()> {
@@ -38,8 +38,8 @@ pub(crate) trait Operator: Any + Debug + SameOperator + Send + Sync {
         Ok(())
     }
 
-    /// Emits the steps. All sizes are numbers by now, and `inputs` has an entry for each of the site's.
-    fn lower(&self, site: &Site, _lowering: &mut Lowering, _inputs: &Inputs) -> Result<Vec<Source>> {
+    /// Emits the steps. Sizes may be names, and `inputs` has an entry for each of the site's.
+    fn lower(&self, site: &Site, _lowering: &mut Lowering, _inputs: &Inputs) -> Result<Vec<Symbolic>> {
         Err(fault!(Unsupported, "{} lowers to nothing", site.op.name()))
     }
 
@@ -53,7 +53,22 @@ pub(crate) trait Operator: Any + Debug + SameOperator + Send + Sync {
         false
     }
 
-    fn index_form(&self, _site: &Site) -> Option<IndexForm> {
+    /// Whether this input can be a strided view, though nothing may be computed under that.
+    fn reads_in_place(&self, _input: usize) -> bool {
+        false
+    }
+
+    /// Whether its step finds the last size of its output, which inference leaves unknown.
+    fn finds_last_size(&self) -> bool {
+        false
+    }
+
+    /// The input that holds indices which its steps check.
+    fn index_input(&self) -> Option<usize> {
+        None
+    }
+
+    fn scatter_setup(&self, _site: &Site) -> Option<ScatterSetup> {
         None
     }
 
@@ -80,18 +95,18 @@ pub(crate) enum Streams {
 }
 
 /// The inputs of a node that is being lowered.
-pub(crate) struct Inputs<'a>(pub Vec<Option<&'a Source>>);
+pub(crate) struct Inputs<'a>(pub Vec<Option<&'a Symbolic>>);
 
 impl<'a> Inputs<'a> {
-    pub fn present(&self) -> Vec<&'a Source> {
+    pub fn present(&self) -> Vec<&'a Symbolic> {
         self.0.iter().copied().flatten().collect()
     }
 }
 
 impl std::ops::Index<usize> for Inputs<'_> {
-    type Output = Source;
+    type Output = Symbolic;
 
-    fn index(&self, position: usize) -> &Source {
+    fn index(&self, position: usize) -> &Symbolic {
         self.0[position].expect("arity is checked before any rule runs")
     }
 }
@@ -103,30 +118,5 @@ pub(crate) trait SameOperator {
 impl<T: Any + PartialEq> SameOperator for T {
     fn same_as(&self, other: &dyn Any) -> bool {
         other.downcast_ref() == Some(self)
-    }
-}
-
-/// How the indices of a `ScatterReduce` cover its data.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum IndexForm {
-    /// One index for each element.
-    Full,
-    /// One index for each position along the axis.
-    Vector,
-    /// Any other broadcast.
-    Partial,
-    /// No broadcast: only the leading corner of the data takes part.
-    Sliced,
-}
-
-impl fmt::Display for IndexForm {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(match self {
-            IndexForm::Full => "full",
-            IndexForm::Vector => "vector",
-            IndexForm::Partial => "partial",
-            IndexForm::Sliced => "sliced",
-        })
     }
 }

@@ -1,16 +1,12 @@
 //! A node as its op sees it.
 
-use std::cell::Cell;
-use std::collections::HashMap;
-
-use super::{Attribute, Dim, Fact, Op, Type};
+use super::{Attribute, Fact, Op, Type};
 use crate::error::{Result, ensure, fault, list};
+use crate::size::{Dim, Sizes};
 use crate::tensor::DType;
 
-/// The names that a graph's inputs give to dimensions, and what each stands for.
-pub(crate) type Sizes = HashMap<String, Dim>;
-
 /// A node as its op sees it: the attributes, and the types of the inputs.
+#[derive(Clone)]
 pub struct Site<'a> {
     pub(crate) op: &'a Op,
     pub(crate) inputs: Vec<Option<&'a Fact>>,
@@ -20,17 +16,19 @@ pub struct Site<'a> {
     pub(crate) outputs: Vec<&'a Fact>,
     /// For each output, whether a gradient flows back through it. Set for gradient rules only.
     pub(crate) seeded: &'a [bool],
+    /// The names that the graph's inputs give to dimensions.
     pub(crate) sizes: &'a Sizes,
-    deferred: Cell<bool>,
-    pub(crate) guesses_rank: Cell<bool>,
-    /// Whether it has asked for sizes or axes that only a run can give.
-    pub(crate) lacks_elements: Cell<bool>,
 }
 
 impl<'a> Site<'a> {
     /// The type of an input, unless the node leaves it out.
     pub fn input(&self, position: usize) -> Option<&'a Type> {
         self.optional(position).map(|fact| &fact.ty)
+    }
+
+    /// The value of an input, if it is a constant.
+    pub fn constant(&self, position: usize) -> Option<crate::tensor::Tensor<'static>> {
+        self.optional(position)?.tensor()
     }
 
     /// The value of an attribute. For a custom op, the definition's default stands in for a missing one.
@@ -44,27 +42,7 @@ impl<'a> Site<'a> {
         wanted: &'a [bool],
         sizes: &'a Sizes,
     ) -> Self {
-        let (deferred, guesses_rank, lacks_elements) = Default::default();
-        Site {
-            op,
-            inputs,
-            wanted,
-            outputs: Vec::new(),
-            seeded: &[],
-            sizes,
-            deferred,
-            guesses_rank,
-            lacks_elements,
-        }
-    }
-
-    /// The same node, seen through another op.
-    pub(crate) fn with_op<'b>(&self, op: &'b Op) -> Site<'b>
-    where
-        'a: 'b,
-    {
-        let site = Site::new(op, self.inputs.clone(), self.wanted, self.sizes);
-        Site { outputs: self.outputs.clone(), seeded: self.seeded, ..site }
+        Site { op, inputs, wanted, outputs: Vec::new(), seeded: &[], sizes }
     }
 
     pub(crate) fn optional(&self, position: usize) -> Option<&'a Fact> {
@@ -92,60 +70,12 @@ impl<'a> Site<'a> {
         self.shape(position).len()
     }
 
+    pub(crate) fn output_shape(&self, position: usize) -> &'a [Dim] {
+        &self.outputs[position].ty.shape
+    }
+
     pub(crate) fn wants(&self, output: usize) -> bool {
         self.wanted.get(output) == Some(&true)
-    }
-
-    /// Notes that the node can still fail when it runs, so that no rewrite may drop it.
-    pub(crate) fn defer(&self) {
-        self.deferred.set(true);
-    }
-
-    pub(crate) fn is_deferred(&self) -> bool {
-        self.deferred.get()
-    }
-
-    /// The common value of two dimensions that must be equal, or `None` if they cannot be.
-    pub(crate) fn unify(&self, a: &Dim, b: &Dim) -> Option<Dim> {
-        if a.same(b) {
-            return Some(a.clone());
-        }
-        self.defer();
-        let preferred = if b.integer().is_some() || a.is_unknown() { b } else { a };
-        (a - b).integer().is_none().then(|| preferred.clone())
-    }
-
-    pub(crate) fn unify_shapes(&self, a: &[Dim], b: &[Dim]) -> Option<Vec<Dim>> {
-        (a.len() == b.len()).then(|| a.iter().zip(b).map(|(a, b)| self.unify(a, b)).collect())?
-    }
-
-    /// False only if `a` is surely greater than `b`.
-    pub(crate) fn at_most(&self, a: &Dim, b: &Dim) -> bool {
-        if !b.surely_at_least(a) {
-            self.defer();
-        }
-        !a.surely_at_least(b + &1.into())
-    }
-
-    /// The shape that two shapes broadcast to, by NumPy's rule.
-    pub(crate) fn broadcast(&self, a: &[Dim], b: &[Dim]) -> Result<Vec<Dim>> {
-        let (long, short) = if a.len() < b.len() { (b, a) } else { (a, b) };
-        let mut shape = long.to_vec();
-        for (dim, other) in shape.iter_mut().rev().zip(short.iter().rev()) {
-            if dim.is(1) {
-                *dim = other.clone();
-            } else if !other.is(1) && !dim.same(other) {
-                self.defer();
-                *dim = match (dim.integer(), other.integer()) {
-                    (Some(_), Some(_)) => {
-                        return Err(fault!(Shape, "shapes {} and {} do not broadcast", list(a), list(b)));
-                    }
-                    (Some(size), None) | (None, Some(size)) => Dim::fixed(size),
-                    (None, None) => Dim::UNKNOWN,
-                };
-            }
-        }
-        Ok(shape)
     }
 
     /// An `axis` attribute as a position in the shape of an input.
@@ -157,54 +87,43 @@ impl<'a> Site<'a> {
         })
     }
 
-    /// The elements of an input that lists sizes or axes.
+    /// The elements of an input that lists sizes or axes. Those that only the run computes are unknown.
     pub(crate) fn vector(&self, position: usize) -> Result<Vec<Dim>> {
-        let fact = self.fact(position);
-        ensure!(fact.ty.shape.len() <= 1, Shape, "input {position} must be a vector, not {}", fact.ty);
-        let elements = fact.all_elements().ok_or_else(|| {
+        let Fact { ty, .. } = self.fact(position);
+        ensure!(ty.shape.len() <= 1, Shape, "input {position} must be a vector, not {ty}");
+        self.fact(position).all_elements().ok_or_else(|| {
             fault!(
                 Unsupported,
-                "input {position} lists sizes or axes, so it must be short and of fixed length, not {}",
-                fact.ty
+                "input {position} lists sizes or axes, so it must be short and of fixed length, not {ty}"
             )
-        })?;
-        if elements.iter().any(Dim::is_unknown) {
-            self.defer();
-            self.lacks_elements.set(true);
-        }
-        Ok(elements)
+        })
     }
 
-    /// The elements of an input that holds sizes, which cannot be negative.
-    pub(crate) fn sizes_in(&self, position: usize) -> Result<Vec<Dim>> {
-        let sizes = self.vector(position)?;
-        ensure!(
-            sizes.iter().all(|size| self.at_most(&0.into(), size)),
-            Shape,
-            "the sizes {} must not be negative",
-            list(&sizes)
-        );
-        Ok(sizes)
-    }
-
-    /// As [`Site::vector`], where only numbers are of use.
+    /// As [`Site::vector`], if all are numbers.
     pub(crate) fn integers(&self, position: usize) -> Result<Option<Vec<i128>>> {
-        let integers: Option<Vec<i128>> = self.vector(position)?.iter().map(Dim::integer).collect();
-        if integers.is_none() {
-            self.defer();
-        }
-        Ok(integers)
+        Ok(self.vector(position)?.iter().map(Dim::integer).collect())
     }
 
-    /// The shape of an output during lowering.
-    pub(crate) fn output_sizes(&self, position: usize) -> Result<Vec<usize>> {
-        known(self.outputs[position].ty.sizes())
+    /// What a size in an attribute stands for: a number, a name of the graph's, or an expression of those.
+    pub(crate) fn resolve(&self, size: &Dim) -> Result<Dim> {
+        let Some(text) = size.name() else { return Ok(size.clone()) };
+        if let Some(meaning) = self.sizes.get(text) {
+            return Ok(meaning.clone());
+        }
+        match Dim::expression(text) {
+            Some(expression) if expression.is_within(self.sizes) => Ok(expression.substitute(self.sizes)),
+            _ => {
+                let mut known: Vec<&str> = self.sizes.keys().map(|name| &**name).collect();
+                known.sort_unstable();
+                Err(fault!(Attribute, "no input has a dimension called `{text}`").suggest(text, known))
+            }
+        }
     }
 }
 
-/// What lowering needs, and which is missing only if the data that decides it has not been computed.
+/// What an op has declared that it awaits. It is lowered only once that is there.
 pub(crate) fn known<T>(value: Option<T>) -> Result<T> {
-    value.ok_or_else(|| fault!(Input, "its sizes depend on data"))
+    value.ok_or_else(|| fault!(Unsupported, "it needs sizes or axes that are not known"))
 }
 
 pub(crate) fn normalize_axis(axis: i128, rank: usize) -> Result<usize> {

@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use super::{Dim, Sizes};
 use crate::error::{Result, ensure, list};
 use crate::limits;
+use crate::size::{Dim, Sizes, split_dims};
 use crate::tensor::{DType, Scalar, Tensor};
 
 /// A dtype and a shape, shown as `f32[edges, 2]`.
@@ -40,15 +40,19 @@ impl Type {
     }
 
     /// The type with the sizes that are known in place of their names.
-    pub(crate) fn bound(&self, sizes: &Sizes) -> Type {
-        Type::new(
-            self.dtype,
-            self.shape.iter().map(|dim| dim.name().and_then(|name| sizes.get(name)).unwrap_or(dim)),
-        )
+    pub(crate) fn substitute(&self, sizes: &Sizes) -> Type {
+        Type { dtype: self.dtype, shape: self.shape.iter().map(|dim| dim.substitute(sizes)).collect() }
     }
 
     pub(crate) fn element_count(&self) -> Option<usize> {
-        Dim::product(&self.shape).size()
+        let mut count = 1usize;
+        for dim in &self.shape {
+            match dim.size() {
+                Some(size) => count = count.saturating_mul(size),
+                None => return self.shape.iter().any(|dim| dim.is(0)).then_some(0),
+            }
+        }
+        Some(count)
     }
 
     pub(crate) fn check_limits(&self) -> Result<()> {
@@ -63,7 +67,16 @@ impl Type {
 
 impl fmt::Display for Type {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}{}", self.dtype, list(&self.shape))
+        // A name is quoted only where it would not read back as it is.
+        let text = |dim: &Dim| match dim.name() {
+            Some(name)
+                if name.contains([',', '"', '(', ')']) && !split_dims(&format!("{name},")).eq([name, ""]) =>
+            {
+                format!("\"{}\"", name.replace('"', "\"\""))
+            }
+            _ => dim.to_string(),
+        };
+        write!(f, "{}{}", self.dtype, list(self.shape.iter().map(text)))
     }
 }
 
@@ -73,7 +86,7 @@ impl fmt::Debug for Type {
     }
 }
 
-/// Reads what `Display` writes, such as `f32[edges, 2]`. A computed size such as `2*n` becomes one name.
+/// Reads what `Display` writes, such as `f32[edges, 2]`. A dimension is read as a [`Dim`] is.
 impl std::str::FromStr for Type {
     type Err = crate::error::Error;
 
@@ -81,8 +94,8 @@ impl std::str::FromStr for Type {
         let parts = text.trim().strip_suffix(']').and_then(|text| text.split_once('['));
         let (dtype, dims) = parts
             .ok_or_else(|| crate::error::fault!(Parse, "`{text}` is not a type such as `f32[edges, 2]`"))?;
-        let dims = dims.split(',').map(str::trim).filter(|dim| !dim.is_empty());
-        let ty = Type::new(dtype.trim().parse()?, dims.map(|dim| dim.parse().map_or(dim.into(), Dim::fixed)));
+        let dims = split_dims(dims).filter(|dim| !dim.trim().is_empty());
+        let ty = Type { dtype: dtype.trim().parse()?, shape: dims.map(str::parse).collect::<Result<_>>()? };
         ty.check_limits().map(|()| ty)
     }
 }
@@ -130,6 +143,22 @@ impl Fact {
                 .element_count()
                 .filter(|&count| count <= Self::SMALL)
                 .map(|count| vec![Dim::UNKNOWN; count]),
+        }
+    }
+
+    /// Whether every element is a number, or follows from sizes.
+    pub fn is_known(&self) -> bool {
+        self.constant.is_some()
+            || self.symbolic.as_ref().is_some_and(|elements| !elements.iter().any(Dim::is_unknown))
+    }
+
+    pub fn substitute(&self, sizes: &Sizes) -> Fact {
+        let substitute =
+            |elements: &Vec<Dim>| elements.iter().map(|element| element.substitute(sizes)).collect();
+        Fact {
+            ty: self.ty.substitute(sizes),
+            constant: self.constant.clone(),
+            symbolic: self.symbolic.as_ref().map(substitute),
         }
     }
 

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use crate::error::{Error, Result, ensure, fault, list};
+use crate::ir::Checks;
 use crate::ir::{Dim, Site};
 use crate::opset::{Attributes, BuiltIn, RustFormula, Wire, Wires};
 
@@ -30,7 +31,7 @@ enum Label {
 
 impl Einsum {
     pub fn new(attributes: &Attributes) -> Result<Einsum> {
-        let equation = attributes.text("equation");
+        let equation: &str = attributes.required("equation")?;
         Einsum::parse(&equation.replace(' ', ""))
             .map_err(|error| error.context(format!("in `{equation}`")).in_attribute("equation"))
     }
@@ -98,9 +99,9 @@ impl Subscripts {
 }
 
 impl RustFormula for Einsum {
-    fn apply(&self, w: Wires) -> Result<()> {
+    fn apply(&self, w: Wires, checks: &mut Checks) -> Result<()> {
         let inputs = self.input_labels(w.site)?;
-        check_sizes(w.site, &inputs)?;
+        check_sizes(w.site, checks, &inputs)?;
         let broadcast_axes = |labels: &Vec<Label>| labels.iter().filter(|label| label.is_broadcast()).count();
         let output = self.output.labels(inputs.iter().map(broadcast_axes).max().unwrap_or(0));
 
@@ -124,7 +125,7 @@ impl Label {
 }
 
 /// The axes of one label must be equal within an input, and must broadcast between inputs.
-fn check_sizes(site: &Site, inputs: &[Vec<Label>]) -> Result<()> {
+fn check_sizes(site: &Site, checks: &mut Checks, inputs: &[Vec<Label>]) -> Result<()> {
     let mut common: HashMap<Label, Vec<Dim>> = HashMap::new();
     for (position, labels) in inputs.iter().enumerate() {
         let shape = site.shape(position);
@@ -137,10 +138,10 @@ fn check_sizes(site: &Site, inputs: &[Vec<Label>]) -> Result<()> {
         };
         for (axis, label) in labels.iter().enumerate() {
             if let Some(earlier) = labels[..axis].iter().position(|other| other == label) {
-                site.unify(&shape[earlier], &shape[axis]).ok_or_else(|| mismatch(axis))?;
+                checks.unify(&shape[earlier], &shape[axis]).ok_or_else(|| mismatch(axis))?;
             }
             let size = common.entry(*label).or_default();
-            *size = site.broadcast(size, &shape[axis..=axis]).map_err(|_| mismatch(axis))?;
+            *size = checks.broadcast(size, &shape[axis..=axis]).map_err(|_| mismatch(axis))?;
         }
     }
     Ok(())

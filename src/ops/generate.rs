@@ -1,37 +1,35 @@
 //! Ops that make a tensor from attributes, sizes or shapes.
 
 use crate::error::{Result, ensure, fault};
-use crate::ir::Operand::{Input, OutputGrad};
-use crate::ir::{Dim, Fact, Fragment, Inputs, Op, Operator, Site, known};
-use crate::opset::Attributes;
-use crate::program::{Lowering, Source, StepKind};
+use crate::ir::{Checks, Fact, Fragment, Inputs, Operator, Site, known};
+use crate::opset::{Attributes, BuiltIn, Wires};
+use crate::program::{Lowering, StepKind, Symbolic};
+use crate::size::Dim;
 use crate::tensor::{DType, Scalar, Tensor};
 
-/// The tensors that its attributes give, of which there must be one.
 #[derive(Debug, PartialEq)]
-pub(crate) struct Constant(Vec<Tensor<'static>>);
+pub(crate) struct Constant(Tensor<'static>);
 
 impl Constant {
-    pub fn new(attributes: &Attributes) -> Constant {
-        let tensor = |(name, value): (&String, &crate::ir::Attribute)| {
-            let dtype = if name.starts_with("value_int") { DType::I64 } else { DType::F32 };
-            let list = || {
-                attributes.numbers(name).and_then(|all| Tensor::from_scalars(dtype, &[all.len()], all).ok())
-            };
-            value
-                .as_tensor()
-                .cloned()
-                .or_else(list)
-                .or_else(|| Some(Tensor::from_scalar(dtype, value.as_scalar()?)))
+    pub fn new(attributes: &Attributes) -> Result<Constant> {
+        let given: Vec<&String> = attributes.0.keys().collect();
+        let [name] = given[..] else {
+            return Err(fault!(Attribute, "Constant takes exactly one attribute, not {}", given.len()));
         };
-        Constant(attributes.0.iter().filter_map(tensor).collect())
+        let dtype = if name.starts_with("value_int") { DType::I64 } else { DType::F32 };
+        if let Some(tensor) = attributes.optional(name) {
+            Ok(Constant(tensor))
+        } else if let Some(numbers) = attributes.optional::<Vec<Scalar>>(name) {
+            Tensor::from_scalars(dtype, &[numbers.len()], numbers).map(Constant)
+        } else {
+            Ok(Constant(Tensor::from_scalar(dtype, attributes.required(name)?)))
+        }
     }
 }
 
 impl Operator for Constant {
-    fn infer(&self, _: &Site) -> Result<Vec<Fact>> {
-        ensure!(self.0.len() == 1, Attribute, "Constant takes exactly one attribute, not {}", self.0.len());
-        Ok(vec![Fact::constant(self.0[0].clone())])
+    fn infer(&self, _: &Site, _: &mut Checks) -> Result<Vec<Fact>> {
+        Ok(vec![Fact::constant(self.0.clone())])
     }
 }
 
@@ -39,63 +37,59 @@ impl Operator for Constant {
 pub(crate) struct Range;
 
 impl Range {
-    fn operands(site: &Site) -> Option<[Scalar; 3]> {
-        let value = |position: usize| site.fact(position).tensor().map(|tensor| tensor.get(0));
-        Some([value(0)?, value(1)?, value(2)?])
+    fn operand(site: &Site, position: usize) -> Option<Scalar> {
+        site.fact(position).tensor().map(|tensor| tensor.get(0))
     }
 
     fn len(site: &Site) -> Result<Dim> {
-        let Some([start, limit, delta]) = Range::operands(site) else {
-            let element = |position: usize| {
-                site.fact(position).elements().map_or(Dim::UNKNOWN, |mut all| all.remove(0))
-            };
-            let len = &element(1) - &element(0);
-            if element(2).is(1) && len.surely_at_least(0) {
-                return Ok(len);
+        let [start, limit, delta] = [0, 1, 2].map(|position| Range::operand(site, position));
+        if let (Some(start), Some(limit), Some(delta)) = (start, limit, delta) {
+            let steps = (limit.to_f64() - start.to_f64()) / delta.to_f64();
+            ensure!(
+                steps.is_finite(),
+                Shape,
+                "the range from {start} to {limit} by {delta} has no finite length"
+            );
+            if site.dtype(0).is_float() {
+                return Ok(Dim::fixed((steps.ceil() as i128).max(0)));
             }
-            site.defer();
-            return Ok(Dim::UNKNOWN);
-        };
-        let steps = (limit.to_f64() - start.to_f64()) / delta.to_f64();
-        ensure!(
-            steps.is_finite(),
-            Shape,
-            "the range from {start} to {limit} by {delta} has no finite length"
-        );
-        Ok(Dim::fixed(
-            match (start, limit, delta) {
-                (Scalar::Int(start), Scalar::Int(limit), Scalar::Int(delta)) => {
-                    (limit - start + delta - delta.signum()) / delta
-                }
-                _ => steps.ceil() as i128,
-            }
-            .max(0),
-        ))
+        }
+        let element =
+            |position: usize| site.fact(position).elements().map_or(Dim::UNKNOWN, |mut all| all.remove(0));
+        let Some(delta) = element(2).integer().filter(|&delta| delta != 0) else { return Ok(Dim::UNKNOWN) };
+        let distance = &(&element(1) - &element(0)) + &Dim::fixed(delta - delta.signum());
+        Ok(distance.quotient(&Dim::fixed(delta)).maximum(&Dim::ZERO))
     }
 }
 
 impl Operator for Range {
-    fn infer(&self, site: &Site) -> Result<Vec<Fact>> {
+    fn infer(&self, site: &Site, checks: &mut Checks) -> Result<Vec<Fact>> {
         for fact in site.inputs.iter().flatten() {
             ensure!(fact.ty.element_count() == Some(1), Shape, "Range takes scalars, not {}", fact.ty);
         }
-        Ok(vec![Fact::new(site.dtype(0), [Range::len(site)?])])
+        let len = Range::len(site)?;
+        checks.awaits_elements = len.is_unknown() || Range::operand(site, 0).is_none();
+        Ok(vec![Fact::new(site.dtype(0), [len])])
     }
 
     /// y[i] = start + i delta
     fn gradient(&self, site: &Site, f: &Fragment) -> Result<()> {
-        let steps = f.cast(f.iota(f.size(OutputGrad(0), 0)), site.dtype(0));
-        for (position, terms) in [(0, OutputGrad(0)), (2, f.add("Mul", [OutputGrad(0), steps]))] {
-            f.result(position, f.reshape(f.add("ReduceSum", [terms]), f.shape(Input(position))));
+        let w = Wires::new(site, f);
+        let g = w.output_grad(0);
+        let steps = g.size(0).iota().cast(g.dtype);
+        for (position, terms) in [(0, g), (2, g * steps)] {
+            w.give(position, terms.apply(BuiltIn::ReduceSum, []).reshape(w.input(position).shape()));
         }
         Ok(())
     }
 
-    fn lower(&self, site: &Site, lowering: &mut Lowering, _: &Inputs) -> Result<Vec<Source>> {
-        let [start, _, delta] = known(Range::operands(site))?;
+    fn lower(&self, site: &Site, lowering: &mut Lowering, _: &Inputs) -> Result<Vec<Symbolic>> {
         let dtype = site.dtype(0);
-        let shape = site.output_sizes(0)?;
-        Ok(vec![lowering.step(StepKind::Range { start, delta }, dtype.accumulator(), &shape).cast(dtype)])
+        let step = StepKind::Range {
+            start: known(Range::operand(site, 0))?,
+            delta: known(Range::operand(site, 2))?,
+        };
+        Ok(vec![lowering.step(step, dtype.accumulator(), site.output_shape(0)).cast(dtype)])
     }
 }
 
@@ -106,7 +100,7 @@ pub(crate) struct Shape {
 }
 
 impl Operator for Shape {
-    fn infer(&self, site: &Site) -> Result<Vec<Fact>> {
+    fn infer(&self, site: &Site, _: &mut Checks) -> Result<Vec<Fact>> {
         let rank = site.rank(0) as i64;
         let clamp = |at: i64| if at < 0 { at.saturating_add(rank).max(0) } else { at.min(rank) } as usize;
         let dims = site.shape(0).get(clamp(self.start)..clamp(self.end.unwrap_or(rank))).unwrap_or_default();
@@ -118,49 +112,32 @@ impl Operator for Shape {
 pub(crate) struct Size;
 
 impl Operator for Size {
-    fn infer(&self, site: &Site) -> Result<Vec<Fact>> {
-        Ok(vec![Fact::new(DType::I64, []).with_elements(Some(vec![Dim::product(site.shape(0))]))])
+    fn infer(&self, site: &Site, checks: &mut Checks) -> Result<Vec<Fact>> {
+        let count = Dim::product(site.shape(0));
+        checks.awaits_elements = count.is_unknown();
+        Ok(vec![Fact::new(DType::I64, []).with_elements(Some(vec![count]))])
     }
 }
 
-/// A vector of the sizes that the graph's inputs give these dimensions.
+/// Sizes that the graph's inputs decide: a vector of them, or one as a scalar.
 #[derive(Debug, PartialEq)]
-pub(crate) struct Sizes(pub Vec<Dim>);
+pub(crate) struct Sizes {
+    pub sizes: Vec<Dim>,
+    pub is_scalar: bool,
+}
 
 impl Operator for Sizes {
-    fn infer(&self, site: &Site) -> Result<Vec<Fact>> {
-        let sizes: Result<Vec<Dim>> = self.0.iter().map(|size| NamedSize::resolve(site, size)).collect();
-        Ok(vec![Fact::new(DType::I64, [self.0.len().into()]).with_elements(Some(sizes?))])
-    }
-}
-
-/// A one-element vector with the size that the graph's inputs give this name.
-#[derive(Debug, PartialEq)]
-pub(crate) struct NamedSize(pub String);
-
-impl NamedSize {
-    /// What a size in an attribute stands for.
-    pub fn resolve(site: &Site, size: &Dim) -> Result<Dim> {
-        let Some(name) = size.name() else { return Ok(size.clone()) };
-        site.sizes.get(name).cloned().ok_or_else(|| {
-            let mut known: Vec<&str> = site.sizes.keys().map(String::as_str).collect();
-            known.sort_unstable();
-            fault!(Attribute, "no input has a dimension called `{name}`").suggest(name, known)
-        })
-    }
-
-    /// A size in an attribute, as a one-element vector.
-    pub fn operand(f: &Fragment, size: &Dim) -> crate::ir::Operand {
-        match size.size() {
-            Some(size) => f.axes([size]),
-            None => f.add(Op::internal("NamedSize", NamedSize(size.to_string())), []),
-        }
-    }
-}
-
-impl Operator for NamedSize {
-    fn infer(&self, site: &Site) -> Result<Vec<Fact>> {
-        let size = NamedSize::resolve(site, &self.0.as_str().into())?;
-        Ok(vec![Fact::new(DType::I64, [1.into()]).with_elements(Some(vec![size]))])
+    fn infer(&self, site: &Site, _: &mut Checks) -> Result<Vec<Fact>> {
+        let count = self.sizes.len();
+        let most = if self.is_scalar { 1 } else { Fact::SMALL };
+        let least = usize::from(self.is_scalar);
+        ensure!(
+            (least..=most).contains(&count),
+            Attribute,
+            "`sizes` has {count} entries, but may have {least} to {most}"
+        );
+        let sizes: Result<Vec<Dim>> = self.sizes.iter().map(|size| site.resolve(size)).collect();
+        let shape = if self.is_scalar { Vec::new() } else { vec![count.into()] };
+        Ok(vec![Fact::new(DType::I64, shape).with_elements(Some(sizes?))])
     }
 }

@@ -9,6 +9,7 @@ pub(crate) mod elementwise;
 pub(crate) mod generate;
 pub(crate) mod layout;
 pub(crate) mod matmul;
+pub(crate) mod product;
 pub(crate) mod reduce;
 pub(crate) mod select;
 mod table;

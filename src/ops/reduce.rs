@@ -2,41 +2,63 @@
 
 use super::layout::Transpose;
 use crate::error::{Result, ensure, fault, list};
-use crate::ir::Operand::{Absent, Input, Output, OutputGrad};
-use crate::ir::{Dim, Fact, Fragment, Inputs, Operand, Operator, Site, known, normalize_axes};
+use crate::ir::{Checks, Fact, Fragment, Inputs, Operator, Site, known, normalize_axes};
 use crate::opset::{Attributes, BuiltIn, Wire, Wires};
-use crate::program::{Binary, ExprBuilder, Fold, Lowering, Reduction, Scan, Source, StepKind};
-use crate::tensor::{DType, Scalar};
-
-/// The longest row that a reduction computes on the fly instead of reading it from memory.
-const LONGEST_UNSTORED_ROW: usize = 4096;
+use crate::program::{Binary, ExprBuilder, Fold, Lowering, Reduction, Scan, Source, StepKind, Symbolic};
+use crate::size::Dim;
+use crate::tensor::DType;
 
 /// Lowers a sum, product, maximum or minimum over `axes`, or with `scan` the running one along a single
 /// axis. The result has `shape`, and is still in the accumulator dtype.
 pub(crate) fn fold_named(
     lowering: &mut Lowering,
-    source: &Source,
+    source: &Symbolic,
     axes: &[usize],
     reduction: Reduction,
     scan: Option<Scan>,
-    shape: &[usize],
-) -> Source {
-    let dtype = source.dtype().accumulator();
-    let mut source = source.cast(dtype);
+    shape: &[Dim],
+) -> Symbolic {
+    let source = source.cast(source.dtype().accumulator());
+    let folded = fold(lowering, &source, axes, reduction, scan, shape);
+    if reduction != Reduction::Mul || !source.dtype().is_float() {
+        return folded;
+    }
+    // The tree may multiply a zero by other factors that have overflowed together. Where all are finite, so
+    // that their sum times 0 is a number, that is the only way to a NaN.
+    let zeros = Source::combine(&source.shape, std::slice::from_ref(&source), |e, terms| {
+        e.binary(Binary::Sub, terms[0], terms[0])
+    });
+    let zero_if_finite = fold(lowering, &zeros, axes, Reduction::Sum, scan, shape);
+    Source::combine(shape, &[folded, zero_if_finite], |e, terms| {
+        let is_number = e.binary(Binary::Equal, terms[0], terms[0]);
+        e.choose(is_number, terms[0], terms[1])
+    })
+}
+
+fn fold(
+    lowering: &mut Lowering,
+    source: &Symbolic,
+    axes: &[usize],
+    reduction: Reduction,
+    scan: Option<Scan>,
+    shape: &[Dim],
+) -> Symbolic {
+    /// The longest row that is computed on the fly instead of being read from memory.
+    const LONGEST_UNSTORED_ROW: usize = 4096;
+    let dtype = source.dtype();
     let rank = source.shape.len();
+    let mut source = source.clone();
     let mut span = axes.iter().min().map_or(rank..rank, |&first| first..first + axes.len());
     if !axes.iter().all(|axis| span.contains(axis)) {
-        let mut order: Vec<usize> = (0..rank).collect();
-        order.sort_by_key(|axis| axes.contains(axis));
-        source = lowering.rearrange(&source, |view| view.permute(&order));
+        source = lowering.rearrange(&source, |view| view.permute(&moved_last(axes, rank)));
         span = rank - axes.len()..rank;
     }
-    let [outer, len, inner] =
-        [0..span.start, span.clone(), span.end..rank].map(|axes| source.shape[axes].iter().product());
-    if scan.is_some() || inner != 1 || len > LONGEST_UNSTORED_ROW || span.start == 0 {
+    let outer = Dim::product(&source.shape[..span.start]);
+    let len = Dim::product(&source.shape[span.clone()]);
+    let inner = Dim::product(&source.shape[span.end..]);
+    if scan.is_some() || !inner.is(1) || len.surely_at_least(LONGEST_UNSTORED_ROW + 1) || span.start == 0 {
         source = lowering.contiguous(&source);
     }
-
     let op = match reduction.on(dtype) {
         Reduction::Max => Binary::Max,
         Reduction::Min => Binary::Min,
@@ -47,20 +69,25 @@ pub(crate) fn fold_named(
     let left = body.input(0, dtype);
     let right = body.input(1, dtype);
     let result = body.binary(op, left, right);
-    let body = body.finish(vec![result]);
-    let neutral = vec![reduction.identity(dtype)];
     let fold = Fold {
         inputs: vec![source],
         outer,
         len,
         inner,
-        body,
-        neutral,
+        body: body.finish(vec![result]),
+        neutral: vec![reduction.identity(dtype)],
         seeded: op == Binary::Add,
         scan,
         kept: vec![0],
     };
     lowering.step(StepKind::Fold(fold), dtype, shape)
+}
+
+/// The order of `rank` axes in which `axes` come last.
+fn moved_last(axes: &[usize], rank: usize) -> Vec<usize> {
+    let mut order: Vec<usize> = (0..rank).collect();
+    order.sort_by_key(|axis| axes.contains(axis));
+    order
 }
 
 #[derive(Debug, PartialEq)]
@@ -71,139 +98,100 @@ pub(crate) struct ReduceAxes {
 }
 
 impl ReduceAxes {
-    pub fn new(reduction: Reduction, attributes: &Attributes) -> ReduceAxes {
-        let keep_dims = attributes.flag("keepdims");
-        let empty_means_none = attributes.flag("noop_with_empty_axes");
-        ReduceAxes { reduction, keep_dims, empty_means_none }
+    pub fn new(reduction: Reduction, attributes: &Attributes) -> Result<ReduceAxes> {
+        let keep_dims = attributes.required("keepdims")?;
+        Ok(ReduceAxes {
+            reduction,
+            keep_dims,
+            empty_means_none: attributes.required("noop_with_empty_axes")?,
+        })
     }
 
     /// The axes, if they are known yet.
-    fn axes(&self, site: &Site) -> Result<Option<Vec<usize>>> {
-        if self.keep_dims && site.has(1) && site.rank(1) == 1 && site.shape(1)[0].size().is_none() {
-            site.defer();
+    fn axes(&self, site: &Site, checks: &mut Checks) -> Result<Option<Vec<usize>>> {
+        let has_open_length = site.has(1) && site.rank(1) == 1 && site.shape(1)[0].size().is_none();
+        if self.keep_dims && has_open_length {
+            checks.awaits_elements = true;
             return Ok(None);
         }
-        match if site.has(1) { site.integers(1)? } else { Some(Vec::new()) } {
+        let given = if site.has(1) { checks.integers(site, 1)? } else { Some(Vec::new()) };
+        match given {
             Some(axes) if axes.is_empty() && !self.empty_means_none => Ok(Some((0..site.rank(0)).collect())),
-            axes => axes.map(|axes| normalize_axes(&axes, site.rank(0))).transpose(),
+            Some(axes) => normalize_axes(&axes, site.rank(0)).map(Some),
+            None => Ok(None),
         }
     }
 }
 
 impl Operator for ReduceAxes {
-    fn infer(&self, site: &Site) -> Result<Vec<Fact>> {
+    fn infer(&self, site: &Site, checks: &mut Checks) -> Result<Vec<Fact>> {
         let from = site.shape(0);
-        if self.reduction == Reduction::Mean && site.dtype(0).is_integer() {
-            site.defer();
-        }
-        let shape = match self.axes(site)? {
-            Some(axes) => {
-                let reduced = |axis| {
-                    if axes.contains(&axis) {
-                        self.keep_dims.then(|| 1.into())
-                    } else {
-                        Some(from[axis].clone())
-                    }
-                };
-                (0..from.len()).filter_map(reduced).collect()
-            }
-            None => {
-                let removed = if self.keep_dims { 0 } else { site.vector(1)?.len() };
-                ensure!(removed <= from.len(), Shape, "{removed} axes are given for shape {}", list(from));
-                vec![Dim::UNKNOWN; from.len() - removed]
-            }
+        // The count of an integer mean may be 0.
+        checks.reads_data = self.reduction == Reduction::Mean && site.dtype(0).is_integer();
+        let Some(axes) = self.axes(site, checks)? else {
+            let removed = if self.keep_dims { 0 } else { site.vector(1)?.len() };
+            ensure!(removed <= from.len(), Shape, "{removed} axes are given for shape {}", list(from));
+            return Ok(vec![Fact::new(site.dtype(0), vec![Dim::UNKNOWN; from.len() - removed])]);
         };
+        let mut shape = Vec::new();
+        for (axis, size) in from.iter().enumerate() {
+            if !axes.contains(&axis) {
+                shape.push(size.clone());
+            } else if self.keep_dims {
+                shape.push(Dim::ONE);
+            }
+        }
         Ok(vec![Fact::new(site.dtype(0), shape)])
     }
 
     fn gradient(&self, site: &Site, f: &Fragment) -> Result<()> {
-        let dtype = site.dtype(0);
-        let wide = site.dtype(0).accumulator();
-        let axes = if site.has(1) { Input(1) } else { Absent };
-        let restore = |value: Operand| {
-            if self.keep_dims || axes == Absent { value } else { f.add("Unsqueeze", [value, axes]) }
+        let w = Wires::new(site, f);
+        let x = w.input(0);
+        let axes = w.optional(1);
+        let restore = |value| match axes {
+            Some(axes) if !self.keep_dims => Wire::apply(value, BuiltIn::Unsqueeze, [axes]),
+            _ => value,
         };
-        let g = restore(OutputGrad(0));
-        let share = |count: Operand| {
-            f.convert(f.add("Div", [f.convert(g, dtype, wide), f.cast(count, wide)]), wide, dtype)
-        };
+        let g = restore(w.output_grad(0));
+        let share = |count| (g.widen() / Wire::cast(count, x.dtype.accumulator())).cast(x.dtype);
         let gradient = match self.reduction {
-            Reduction::Sum => f.expand_like(g, Input(0)),
-            Reduction::Mean => {
-                let results = f.add("Max", [f.add("Size", [OutputGrad(0)]), f.integer(1)]);
-                f.expand_like(share(f.add("Div", [f.add("Size", [Input(0)]), results])), Input(0))
-            }
+            Reduction::Sum => g.expand_like(x),
+            Reduction::Mean => share(x.count() / g.count().max(1.0)).expand_like(x),
             Reduction::Mul => {
-                let axes = self
-                    .axes(site)?
-                    .ok_or_else(|| fault!(Unsupported, "the gradient of a product needs constant axes"))?;
-                let w = Wires::new(site, f);
-                let others = product_of_others(w.input(0).widen(), site.rank(0), &axes);
-                (w.wire(g, dtype).widen().absorbing_mul(others)).cast(dtype).operand
+                let axes = self.axes(site, &mut Checks::default())?;
+                let axes =
+                    axes.ok_or_else(|| fault!(Unsupported, "the gradient of a product needs constant axes"))?;
+                g.widen().absorbing_mul(product_of_others(x.widen(), site.rank(0), &axes)).cast(x.dtype)
             }
             _ => {
-                let hit = f.attains(Input(0), restore(Output(0)));
-                let count = site.op.renamed("ReduceSum").with("keepdims", true);
-                f.keep(hit, share(f.add(count, [f.cast(hit, DType::I64), axes])), dtype)
+                let hit = x.attains(restore(w.output(0)));
+                let count = BuiltIn::ReduceSum.with_attributes_of(site.op).with("keepdims", true);
+                share(hit.cast(DType::I64).apply(count, axes)).only_where(hit)
             }
         };
-        f.result(0, gradient);
+        w.give(0, gradient);
         Ok(())
     }
 
-    fn lower(&self, site: &Site, lowering: &mut Lowering, inputs: &Inputs) -> Result<Vec<Source>> {
-        let axes = known(self.axes(site)?)?;
-        let shape = site.output_sizes(0)?;
+    fn lower(&self, site: &Site, lowering: &mut Lowering, inputs: &Inputs) -> Result<Vec<Symbolic>> {
+        let dtype = site.dtype(0);
+        let shape = site.output_shape(0);
+        let axes = known(self.axes(site, &mut Checks::default())?)?;
         if axes.is_empty() {
             return Ok(vec![inputs[0].clone()]);
         }
         // Neither the sum nor the count of a mean need fit a narrow integer.
-        let widens =
-            self.reduction == Reduction::Mean && site.dtype(0).is_integer() && site.dtype(0).size() < 8;
-        let source = inputs[0].cast(if widens { DType::I64 } else { site.dtype(0) });
-        let mut result = fold_named(lowering, &source, &axes, self.reduction, None, &shape);
+        let widens = self.reduction == Reduction::Mean && dtype.is_integer() && dtype.size() < 8;
+        let source = inputs[0].cast(if widens { DType::I64 } else { dtype });
+        let mut result = fold_named(lowering, &source, &axes, self.reduction, None, shape);
         if self.reduction == Reduction::Mean {
-            let count = Scalar::Int(axes.iter().map(|&axis| inputs[0].shape[axis] as i128).product());
-            let count = Source::fill(count, result.dtype(), &shape);
-            result = Source::combine(&shape, &[result, count], |e, terms| {
+            let count = Dim::product(axes.iter().map(|&axis| &source.shape[axis]));
+            let count = lowering.size(&count, shape).cast(result.dtype());
+            result = Source::combine(shape, &[result, count], |e, terms| {
                 e.binary(Binary::Div, terms[0], terms[1])
             });
         }
-        Ok(vec![result.cast(site.dtype(0))])
-    }
-
-    fn absorbs(&self, _: &Site, input: usize) -> bool {
-        input == 0
-    }
-}
-
-#[derive(Debug, PartialEq)]
-pub(crate) struct SumToShape;
-
-impl Operator for SumToShape {
-    fn infer(&self, site: &Site) -> Result<Vec<Fact>> {
-        let from = site.shape(0);
-        let to = site.sizes_in(1)?;
-        let mismatch = || fault!(Shape, "shape {} does not broadcast to {}", list(&to), list(from));
-        site.unify_shapes(&site.broadcast(from, &to)?, from).ok_or_else(mismatch)?;
-        Ok(vec![Fact::new(site.dtype(0), to)])
-    }
-
-    fn gradient(&self, _: &Site, f: &Fragment) -> Result<()> {
-        f.result(0, f.expand_like(OutputGrad(0), Input(0)));
-        Ok(())
-    }
-
-    fn lower(&self, site: &Site, lowering: &mut Lowering, inputs: &Inputs) -> Result<Vec<Source>> {
-        let from = &inputs[0].shape;
-        let to = site.output_sizes(0)?;
-        let added = from.len() - to.len();
-        let summed = |&axis: &usize| from[axis] != 1 && (axis < added || to[axis - added] == 1);
-        let axes: Vec<usize> = (0..from.len()).filter(summed).collect();
-        Ok(vec![match axes[..] {
-            [] => lowering.reshape(&inputs[0], &to),
-            _ => fold_named(lowering, &inputs[0], &axes, Reduction::Sum, None, &to).cast(site.dtype(0)),
-        }])
+        Ok(vec![result.cast(dtype)])
     }
 
     fn absorbs(&self, _: &Site, input: usize) -> bool {
@@ -216,11 +204,49 @@ fn product_of_others<'a>(x: Wire<'a>, rank: usize, axes: &[usize]) -> Wire<'a> {
     if let [axis] = *axes {
         return x.apply(BuiltIn::ProductOfOthers.with("axis", axis), []);
     }
-    let kept = rank - axes.len();
-    let mut order: Vec<usize> = (0..rank).collect();
-    order.sort_by_key(|axis| axes.contains(axis));
+    let order = moved_last(axes, rank);
     let moved = x.transpose(order.clone());
-    let rows = moved.apply(BuiltIn::Flatten.with("axis", kept), []);
+    let rows = moved.apply(BuiltIn::Flatten.with("axis", rank - axes.len()), []);
     let others = rows.apply(BuiltIn::ProductOfOthers.with("axis", 1), []);
     others.reshape(moved.shape()).transpose(Transpose::inverse(&order))
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct SumToShape;
+
+impl Operator for SumToShape {
+    fn infer(&self, site: &Site, checks: &mut Checks) -> Result<Vec<Fact>> {
+        let from = site.shape(0);
+        let to = checks.sizes_in(site, 1)?;
+        ensure!(
+            checks.broadcasts_to(&to, from),
+            Shape,
+            "shape {} does not broadcast to {}",
+            list(&to),
+            list(from)
+        );
+        Ok(vec![Fact::new(site.dtype(0), to)])
+    }
+
+    fn gradient(&self, site: &Site, f: &Fragment) -> Result<()> {
+        let w = Wires::new(site, f);
+        w.give(0, w.output_grad(0).expand_like(w.input(0)));
+        Ok(())
+    }
+
+    fn lower(&self, site: &Site, lowering: &mut Lowering, inputs: &Inputs) -> Result<Vec<Symbolic>> {
+        let from = site.shape(0);
+        let to = site.output_shape(0);
+        let added = from.len() - to.len();
+        let is_summed = |&axis: &usize| !from[axis].is(1) && (axis < added || to[axis - added].is(1));
+        let axes: Vec<usize> = (0..from.len()).filter(is_summed).collect();
+        if axes.is_empty() {
+            return Ok(vec![lowering.reshape(&inputs[0], to)]);
+        }
+        Ok(vec![fold_named(lowering, &inputs[0], &axes, Reduction::Sum, None, to).cast(site.dtype(0))])
+    }
+
+    fn absorbs(&self, _: &Site, input: usize) -> bool {
+        input == 0
+    }
 }

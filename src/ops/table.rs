@@ -2,17 +2,18 @@
 
 use std::sync::Arc;
 
-use super::combinator::{AssociativeScan, Cumulative, ProductOfOthers, Reduce, ReduceByIndex};
+use super::combinator::{AssociativeScan, Cumulative, Reduce, ReduceByIndex};
 use super::control::{If, Require};
 use super::einsum::Einsum;
 use super::elementwise::{Elementwise, Function};
 use super::generate::{Constant, Range, Shape, Size, Sizes};
 use super::indexed::{
-    OnnxGather, OnnxGatherGrad, OnnxScatter, OnnxScatterGrad, ScatterReduce, ScatterReduceGrad, SortIndices,
-    TensorScatter,
+    Access, Gather, OnnxGather, OnnxGatherGrad, OnnxScatter, OnnxScatterGrad, Scatter, ScatterReduce,
+    ScatterReduceGrad, SortIndices, TensorScatter,
 };
 use super::layout::{Concat, Expand, Pad, Reshape, Slice, SliceGrad, Split, Tile, Transpose};
 use super::matmul::MatMul;
+use super::product::{OtherFactors, OtherFactorsGrad, ProductOfOthers};
 use super::reduce::{ReduceAxes, SumToShape};
 use super::select::{ArgBest, NonZero, TopK};
 use super::unique::Unique;
@@ -32,36 +33,41 @@ macro_rules! primitives {
 }
 
 primitives! {
-    ScatterReduce: |a| ScatterReduce::new(a),
-    ScatterReduceGrad: |a| ScatterReduceGrad::new(a),
-    Scatter: |a| OnnxScatter::elements(a),
-    ScatterElements: |a| OnnxScatter::elements(a),
-    ScatterElementsGrad: |a| OnnxScatterGrad(OnnxScatter::elements(a)),
-    ScatterND: |a| OnnxScatter::tuples(a),
-    ScatterNDGrad: |a| OnnxScatterGrad(OnnxScatter::tuples(a)),
-    TensorScatter: |a| TensorScatter::new(a),
-    Gather: |a| OnnxGather::Take(a.int("axis")),
-    GatherGrad: |a| OnnxGatherGrad(OnnxGather::Take(a.int("axis"))),
-    GatherElements: |a| OnnxGather::Elements(a.int("axis")),
-    GatherND: |a| OnnxGather::Tuples(a.int("batch_dims")),
-    GatherNDGrad: |a| OnnxGatherGrad(OnnxGather::Tuples(a.int("batch_dims"))),
-    SortIndices: |a| SortIndices::new(a),
+    IndexedScatter: |a| Scatter::from_attributes(a)?,
+    IndexedGather: |a| Gather(Access::new(a)?),
+    ScatterReduce: |a| ScatterReduce::new(a)?,
+    ScatterReduceGrad: |a| ScatterReduceGrad::new(a)?,
+    Scatter: |a| OnnxScatter::oldest(a)?,
+    ScatterElements: |a| OnnxScatter::elements(a)?,
+    ScatterElementsGrad: |a| OnnxScatterGrad(OnnxScatter::elements(a)?),
+    ScatterND: |a| OnnxScatter::tuples(a)?,
+    ScatterNDGrad: |a| OnnxScatterGrad(OnnxScatter::tuples(a)?),
+    TensorScatter: |a| TensorScatter::new(a)?,
+    Gather: |a| OnnxGather::Take(a.required("axis")?),
+    GatherGrad: |a| OnnxGatherGrad(OnnxGather::Take(a.required("axis")?)),
+    GatherElements: |a| OnnxGather::Elements(a.required("axis")?),
+    GatherND: |a| OnnxGather::Tuples(a.required("batch_dims")?),
+    GatherNDGrad: |a| OnnxGatherGrad(OnnxGather::Tuples(a.required("batch_dims")?)),
+    SortIndices: |a| SortIndices { skips: a.is("out_of_range", "skip") },
 
-    Reduce: |a| Reduce::new(a),
-    AssociativeScan: |a| AssociativeScan::new(a),
-    ReduceByIndex: |a| ReduceByIndex::new(a),
-    CumSum: |a| Cumulative::new(Reduction::Sum, a),
-    CumProd: |a| Cumulative::new(Reduction::Mul, a),
-    ProductOfOthers: |a| ProductOfOthers { axis: a.int("axis") },
+    Reduce: |a| Reduce::new(a)?,
+    AssociativeScan: |a| AssociativeScan::new(a)?,
+    ReduceByIndex: |a| ReduceByIndex::new(a)?,
+    CumSum: |a| Cumulative::new(Reduction::Sum, a)?,
+    CumProd: |a| Cumulative::new(Reduction::Mul, a)?,
+    ProductOfOthers: |a| ProductOfOthers { axis: a.required("axis")? },
+
+    OtherFactors: |a| OtherFactors(Access::new(a)?),
+    OtherFactorsGrad: |a| OtherFactorsGrad(Access::new(a)?),
 
     Identity: |_| Elementwise(Function::Identity),
-    Cast: |a| Elementwise(Function::Cast(a.parsed("to"))),
+    Cast: |a| Elementwise(Function::Cast(a.parsed("to")?)),
     Add: |_| Elementwise(Function::Add),
     Sub: |_| Elementwise(Function::Sub),
     Mul: |_| Elementwise(Function::Mul),
     AbsorbingMul: |_| Elementwise(Function::AbsorbingMul),
     Div: |_| Elementwise(Function::Div),
-    Mod: |a| Elementwise(if a.flag("fmod") { Function::Rem } else { Function::Mod }),
+    Mod: |a| Elementwise(if a.required("fmod")? { Function::Rem } else { Function::Mod }),
     Pow: |_| Elementwise(Function::Pow),
     Sum: |_| Elementwise(Function::Sum),
     Max: |_| Elementwise(Function::Max),
@@ -98,39 +104,41 @@ primitives! {
     Not: |_| Elementwise(Function::Not),
     Where: |_| Elementwise(Function::Where),
 
-    Reshape: |a| Reshape::To { allow_zero: a.flag("allowzero") },
-    Flatten: |a| Reshape::Flatten { axis: a.int("axis") },
+    Reshape: |a| Reshape::To { allow_zero: a.required("allowzero")? },
+    Flatten: |a| Reshape::Flatten { axis: a.required("axis")? },
     Squeeze: |_| Reshape::Squeeze,
     Unsqueeze: |_| Reshape::Unsqueeze,
-    Transpose: |a| Transpose { perm: a.ints("perm") },
+    Transpose: |a| Transpose { perm: a.optional("perm") },
     Expand: |_| Expand,
     Tile: |_| Tile,
     Slice: |_| Slice,
     SliceGrad: |_| SliceGrad,
-    Concat: |a| Concat { axis: a.int("axis") },
-    Split: |a| Split { axis: a.int("axis"), count: a.optional_int("num_outputs") },
+    Concat: |a| Concat { axis: a.required("axis")? },
+    Split: |a| Split { axis: a.required("axis")?, count: a.optional("num_outputs") },
 
-    Constant: |a| Constant::new(a),
+    Constant: |a| Constant::new(a)?,
+
     Range: |_| Range,
-    Shape: |a| Shape { start: a.int("start"), end: a.optional_int("end") },
+    Shape: |a| Shape { start: a.required("start")?, end: a.optional("end") },
     Size: |_| Size,
-    Sizes: |a| Sizes(a.shape("sizes")),
+    Sizes: |a| Sizes { sizes: a.required("sizes")?, is_scalar: a.required("scalar")? },
 
-    ReduceSum: |a| ReduceAxes::new(Reduction::Sum, a),
-    ReduceMean: |a| ReduceAxes::new(Reduction::Mean, a),
-    ReduceProd: |a| ReduceAxes::new(Reduction::Mul, a),
-    ReduceMax: |a| ReduceAxes::new(Reduction::Max, a),
-    ReduceMin: |a| ReduceAxes::new(Reduction::Min, a),
+    ReduceSum: |a| ReduceAxes::new(Reduction::Sum, a)?,
+    ReduceMean: |a| ReduceAxes::new(Reduction::Mean, a)?,
+    ReduceProd: |a| ReduceAxes::new(Reduction::Mul, a)?,
+    ReduceMax: |a| ReduceAxes::new(Reduction::Max, a)?,
+    ReduceMin: |a| ReduceAxes::new(Reduction::Min, a)?,
     SumToShape: |_| SumToShape,
     MatMul: |_| MatMul,
-    TopK: |a| TopK { axis: a.int("axis"), largest: a.flag("largest") },
-    ArgMax: |a| ArgBest::new(true, a),
-    ArgMin: |a| ArgBest::new(false, a),
+
+    TopK: |a| TopK { axis: a.required("axis")?, largest: a.required("largest")? },
+    ArgMax: |a| ArgBest::new(true, a)?,
+    ArgMin: |a| ArgBest::new(false, a)?,
     NonZero: |_| NonZero,
 
-    Pad: |a| Derived(Pad::new(a)),
-    Unique: |a| Derived(Unique::new(a)),
+    Pad: |a| Derived(Pad::new(a)?),
+    Unique: |a| Derived(Unique::new(a)?),
     Einsum: |a| Derived(Einsum::new(a)?),
-    If: |a| If::new(a),
-    Require: |a| Require::new(a),
+    If: |a| If::new(a)?,
+    Require: |a| Require::new(a)?,
 }

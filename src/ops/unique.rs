@@ -1,6 +1,7 @@
 //! Unique: a sort gives each element or slice its rank among the distinct ones, and the rest are scatters.
 
 use crate::error::Result;
+use crate::ir::Checks;
 use crate::opset::{Attributes, BuiltIn, RustFormula, Wire, Wires};
 use crate::program::Reduction;
 use crate::tensor::DType;
@@ -12,13 +13,13 @@ pub(crate) struct Unique {
 }
 
 impl Unique {
-    pub fn new(attributes: &Attributes) -> Unique {
-        Unique { axis: attributes.optional_int("axis"), sorted: attributes.flag("sorted") }
+    pub fn new(attributes: &Attributes) -> Result<Unique> {
+        Ok(Unique { axis: attributes.optional("axis"), sorted: attributes.required("sorted")? })
     }
 }
 
 impl RustFormula for Unique {
-    fn apply(&self, w: Wires) -> Result<()> {
+    fn apply(&self, w: Wires, _: &mut Checks) -> Result<()> {
         let axis = self.axis.map(|axis| w.site.axis(axis, 0)).transpose()?;
         let data = if axis.is_some() { w.input(0) } else { w.input(0).flatten() };
         let mut inverse = match axis {

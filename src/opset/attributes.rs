@@ -9,7 +9,7 @@ use super::OpDefinition;
 use crate::error::{Error, Result, fault};
 use crate::ir::{Attribute, Body, Branch, Datum, Dim, Op};
 use crate::program::Reduction;
-use crate::tensor::{DType, Scalar};
+use crate::tensor::{DType, Scalar, Tensor};
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -61,7 +61,9 @@ impl AttributeRule {
             Kind::Text => "a text".into(),
             Kind::Choice | Kind::Reduction => String::new(),
             Kind::Dtype => "a dtype".into(),
-            Kind::Size => format!("an integer{least}, or the name of an input's dimension"),
+            Kind::Size => {
+                format!("an integer{least}, the name of an input's dimension, or an expression of those")
+            }
             Kind::Shape => "a list of sizes and names".into(),
             Kind::Tensor => "a tensor".into(),
             Kind::Operator => "a body".into(),
@@ -179,58 +181,56 @@ impl Attributes {
         self.0.get(name)
     }
 
-    pub fn optional_int(&self, name: &str) -> Option<i64> {
-        self.get(name)?.as_i64()
+    /// The value, if the attribute is there and of that type.
+    pub fn optional<'a, T: FromAttribute<'a>>(&'a self, name: &str) -> Option<T> {
+        T::from_attribute(self.get(name)?)
     }
 
-    pub fn int(&self, name: &str) -> i64 {
-        defined(self.optional_int(name))
+    pub fn required<'a, T: FromAttribute<'a>>(&'a self, name: &str) -> Result<T> {
+        self.optional(name).ok_or_else(|| fault!(Attribute, "`{name}` is needed here"))
     }
 
-    pub fn flag(&self, name: &str) -> bool {
-        self.int(name) == 1
+    pub fn parsed<T: std::str::FromStr<Err = Error>>(&self, name: &str) -> Result<T> {
+        self.required::<&str>(name)?.parse()
     }
 
-    pub fn text(&self, name: &str) -> &str {
-        defined(self.get(name).and_then(Attribute::as_str))
-    }
-
-    pub fn parsed<T: std::str::FromStr>(&self, name: &str) -> T {
-        defined(self.text(name).parse().ok())
-    }
-
-    pub fn numbers(&self, name: &str) -> Option<Vec<Scalar>> {
-        self.get(name)?.as_list()?.iter().map(Attribute::as_scalar).collect()
-    }
-
-    pub fn ints(&self, name: &str) -> Option<Vec<i128>> {
-        self.numbers(name)?.into_iter().map(Scalar::to_integer).collect()
-    }
-
-    pub fn size(&self, name: &str) -> Option<Dim> {
-        self.get(name).and_then(size_of)
-    }
-
-    pub fn shape(&self, name: &str) -> Vec<Dim> {
-        defined(self.get(name).and_then(Attribute::as_list)).iter().filter_map(size_of).collect()
-    }
-
-    pub fn branch(&self, name: &str) -> Arc<Branch> {
-        defined(match self.get(name) {
-            Some(Attribute(Datum::Branch(branch))) => Some(branch.clone()),
-            _ => None,
-        })
-    }
-
-    pub fn body(&self, name: &str) -> Option<Arc<Body>> {
-        if let Datum::Body(body) = &self.get(name)?.0 { Some(body.clone()) } else { None }
+    /// Whether the attribute is this choice.
+    pub fn is(&self, name: &str, choice: &str) -> bool {
+        self.optional(name) == Some(choice)
     }
 }
 
-fn size_of(value: &Attribute) -> Option<Dim> {
-    value.as_str().map(Dim::from).or_else(|| Some(Dim::fixed(value.as_i64()?.into())))
+/// A Rust type that the value of an attribute can be read as.
+pub(crate) trait FromAttribute<'a>: Sized {
+    fn from_attribute(value: &'a Attribute) -> Option<Self>;
 }
 
-fn defined<T>(value: Option<T>) -> T {
-    value.expect("a built-in definition requires the attribute or gives its default")
+macro_rules! from_attribute {
+    ($($type:ty: |$value:ident| $read:expr;)*) => {$(
+        impl<'a> FromAttribute<'a> for $type {
+            fn from_attribute($value: &'a Attribute) -> Option<Self> {
+                $read
+            }
+        }
+    )*};
+}
+
+from_attribute! {
+    bool: |value| Some(value.as_i64()? == 1);
+    i64: |value| value.as_i64();
+    i128: |value| value.as_scalar()?.to_integer();
+    usize: |value| value.as_i64()?.try_into().ok();
+    f64: |value| value.as_f64();
+    Scalar: |value| value.as_scalar();
+    &'a str: |value| value.as_str();
+    Dim: |value| value.as_str().map(Dim::from).or_else(|| Some(Dim::fixed(value.as_i64()?.into())));
+    Tensor<'static>: |value| value.as_tensor().cloned();
+    Arc<Branch>: |value| if let Datum::Branch(branch) = &value.0 { Some(branch.clone()) } else { None };
+    Arc<Body>: |value| if let Datum::Body(body) = &value.0 { Some(body.clone()) } else { None };
+}
+
+impl<'a, T: FromAttribute<'a>> FromAttribute<'a> for Vec<T> {
+    fn from_attribute(value: &'a Attribute) -> Option<Self> {
+        value.as_list()?.iter().map(T::from_attribute).collect()
+    }
 }

@@ -51,6 +51,19 @@ impl GraphBuilder {
         self.graph.add_input(name, ty, None).map(|value| self.handle(value))
     }
 
+    /// Adds an input that has `default` where a run does not give it. A scalar fills any shape.
+    pub fn input_with_default(
+        &mut self,
+        name: &str,
+        ty: Type,
+        default: Tensor<'static>,
+    ) -> Result<ValueHandle> {
+        let found = Type::of(&default);
+        let expected = if default.shape().is_empty() { Type::new(ty.dtype, [0usize; 0]) } else { ty.clone() };
+        crate::ir::check_assertion(format_args!("the default of `{name}`"), &found, &expected)?;
+        self.graph.add_input(name, ty, Some(default)).map(|value| self.handle(value))
+    }
+
     /// Adds a constant.
     pub fn constant(&mut self, name: &str, value: Tensor<'static>) -> Result<ValueHandle> {
         self.graph.add_constant(name, value).map(|value| self.handle(value))

@@ -20,7 +20,6 @@ pub(crate) use assemble::Assembler;
 #[cfg(test)]
 pub(crate) use attributes::AttributeRule;
 pub(crate) use attributes::Attributes;
-#[cfg(any(test, feature = "onnx"))]
 pub(crate) use attributes::Kind;
 pub use builder::{GraphBuilder, ValueHandle};
 pub(crate) use built_in::BuiltIn;
@@ -29,7 +28,7 @@ pub use custom::CustomOp;
 pub(crate) use definition::DTypes;
 pub use definition::OpDefinition;
 pub(crate) use formula::{Derived, RustFormula, infer_results};
-pub use inference::Inference;
+pub use inference::{Argument, Inference};
 pub(crate) use registry::Constructor;
 pub use registry::{Registry, register_op};
 pub(crate) use setup::resolve;

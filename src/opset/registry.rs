@@ -63,13 +63,18 @@ impl BuiltIn {
         Op::from(self).with(name, value)
     }
 
-    /// What the op of a checked node is, unless it is a custom or an internal one.
+    /// What the op of a checked node is, unless it is a custom one.
     #[cfg(feature = "onnx")]
     pub fn of(op: &Op) -> Option<BuiltIn> {
-        let class = op.class.as_ref().filter(|_| op.internal.is_none())?;
+        let class = op.class.as_ref()?;
         let is_own =
             |built_in: &BuiltIn| std::ptr::addr_eq(Arc::as_ptr(class), Arc::as_ptr(built_in.entry()));
         BuiltIn::named(op.name()).filter(is_own)
+    }
+
+    /// The op with the attributes of another.
+    pub fn with_attributes_of(self, other: &Op) -> Op {
+        Op { attributes: other.attributes.clone(), ..self.into() }
     }
 
     pub fn definition(self) -> &'static OpDefinition {

@@ -4,14 +4,12 @@ use std::sync::Arc;
 
 use super::{Assembler, registry};
 use crate::error::{Result, ensure};
-use crate::ir::{Dim, Fact, Graph, Node, Op, OpClass, Operator, Origin, Site, Sizes, ValueId};
+use crate::ir::{Checks, Fact, Graph, Node, Op, OpClass, Operator, Origin, Site, ValueId};
+use crate::size::{Dim, Sizes};
 
 /// The checks that need no types. They give the op's rules.
 pub(crate) fn resolve(op: &Op, inputs: &[bool], outputs: &[bool]) -> Result<Arc<dyn Operator>> {
-    match &op.internal {
-        Some(operator) => Ok(operator.clone()),
-        None => class_of(op)?.instantiate(op, inputs, outputs),
-    }
+    class_of(op)?.instantiate(op, inputs, outputs)
 }
 
 fn class_of(op: &Op) -> Result<Arc<dyn OpClass>> {
@@ -25,8 +23,7 @@ fn class_of(op: &Op) -> Result<Arc<dyn OpClass>> {
 pub(super) struct Inferred {
     pub operator: Arc<dyn Operator>,
     pub outputs: Vec<Fact>,
-    pub may_fail: bool,
-    pub guesses_rank: bool,
+    pub checks: Checks,
 }
 
 /// Checks an op against its definition and its inputs. `resolved` is its rules, if they are at hand.
@@ -42,11 +39,10 @@ pub(super) fn infer(
         Some(operator) => operator,
         None => resolve(op, &present, wanted)?,
     };
-    if op.internal.is_none() {
-        class_of(op)?.check_dtypes(&inputs)?;
-    }
+    class_of(op)?.check_dtypes(&inputs)?;
     let site = Site::new(op, inputs, wanted, sizes);
-    let outputs = operator.infer(&site)?;
+    let mut checks = Checks::default();
+    let outputs = operator.infer(&site, &mut checks)?;
     let names_too_many = wanted.iter().skip(outputs.len()).any(|&wanted| wanted);
     ensure!(
         !names_too_many,
@@ -57,19 +53,24 @@ pub(super) fn infer(
         wanted.len()
     );
     outputs.iter().try_for_each(|fact| fact.ty.check_limits())?;
-    Ok(Inferred { operator, outputs, may_fail: site.is_deferred(), guesses_rank: site.guesses_rank.get() })
+    Ok(Inferred { operator, outputs, checks })
 }
 
 impl Graph {
     /// The same graph with sizes for some of its inputs' named dimensions, checked again.
     pub fn with_sizes(&self, sizes: &[(&str, usize)]) -> Result<Graph> {
-        let sizes = self.sizes.clone().into_iter().chain(self.named_sizes(sizes)?).collect();
+        let given = self.named_sizes(sizes)?;
+        let sizes =
+            self.sizes.iter().map(|(name, meaning)| (name.clone(), meaning.substitute(&given))).collect();
         let graph = Graph { description: self.description.clone(), sizes, ..Graph::default() };
         let mut assembler = Assembler::extending(graph);
         for input in &self.inputs {
             let name = self.name(input.value);
-            let ty = self.ty(input.value).bound(&assembler.graph.sizes);
-            let added = assembler.graph.add_input(name, ty, input.default.clone());
+            let added = assembler.graph.push_input(
+                name,
+                self.ty(input.value).substitute(&given),
+                input.default.clone(),
+            );
             assembler.defined(name, added);
         }
         for (value, tensor) in self.constants() {
@@ -77,8 +78,8 @@ impl Graph {
         }
         assembler.add_nodes(&self.nodes().map(|node| node.named()).collect::<Vec<_>>());
         self.outputs().for_each(|(name, _)| assembler.add_output(name, |error| error));
-        for (value, asserted) in &self.assertions {
-            assembler.assert_type(self.name(*value), asserted.bound(&assembler.graph.sizes), |error| error);
+        for assertion in &self.assertions {
+            assembler.assert_type(self.name(assertion.value), assertion.ty.substitute(&given), |error| error);
         }
         assembler.finish()
     }
@@ -120,8 +121,7 @@ impl Graph {
         mut wanted: Vec<bool>,
     ) -> Result<(Node, Vec<Fact>)> {
         let inferred = infer(op, resolved, self.facts(&inputs), &wanted, &self.sizes);
-        let Inferred { operator, outputs: facts, may_fail, guesses_rank } =
-            inferred.map_err(|error| error.in_node(name))?;
+        let Inferred { operator, outputs: facts, checks } = inferred.map_err(|error| error.in_node(name))?;
         wanted.resize(facts.len().max(wanted.len()), false);
         Ok((
             Node {
@@ -131,8 +131,7 @@ impl Graph {
                 inputs,
                 outputs: Vec::new(),
                 wanted,
-                may_fail,
-                guesses_rank,
+                checks,
             },
             facts,
         ))
@@ -153,11 +152,7 @@ impl Graph {
                 false => self.fresh_name(&format!("{} (output {position})", node.name)),
             };
             for (axis, dim) in fact.ty.shape.iter_mut().enumerate().filter(|(_, dim)| dim.is_unknown()) {
-                let mut fresh = format!("{name}#{axis}");
-                while self.sizes.contains_key(&fresh) {
-                    fresh.push('\'');
-                }
-                *dim = Dim::from(fresh.as_str());
+                *dim = Dim::named(self.fresh_size(&name, axis), 0);
             }
             match self.define(name, fact, origin) {
                 Ok(value) => node.outputs.push(value),

@@ -5,7 +5,8 @@ use std::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Not, Range, Sub};
 
 use super::BuiltIn;
 use crate::error::Code;
-use crate::ir::{Dim, Fragment, Op, Operand, Site};
+use crate::ir::{Fragment, Op, Operand, Site};
+use crate::size::Dim;
 use crate::tensor::{DType, Scalar, Tensor};
 
 /// Where a rule gets the values around its node, makes constants, and gives its results.
@@ -78,6 +79,15 @@ impl<'a> Wires<'a> {
     /// In a gradient, the gradient of input `position`; in an expansion, output `position`.
     pub fn give(self, position: usize, wire: Wire) {
         self.fragment.result(position, wire.operand);
+    }
+
+    /// Gives each that is there, at its position.
+    pub fn give_all(self, wires: impl IntoIterator<Item = impl Into<Option<Wire<'a>>>>) {
+        for (position, wire) in wires.into_iter().enumerate() {
+            if let Some(wire) = wire.into() {
+                self.give(position, wire);
+            }
+        }
     }
 
     /// Adds any op with one output, which has `dtype`.
@@ -161,6 +171,15 @@ impl<'a> Wire<'a> {
         self.wires.node(op, [self].into_iter().chain(others), self.dtype)
     }
 
+    pub fn wires(self) -> Wires<'a> {
+        self.wires
+    }
+
+    /// A number of any dtype, in the same fragment.
+    pub fn number(self, value: f64, dtype: DType) -> Wire<'a> {
+        self.wires.number(value, dtype)
+    }
+
     /// The number in this wire's dtype.
     pub fn like(self, value: f64) -> Wire<'a> {
         value.beside(self)
@@ -197,7 +216,7 @@ impl<'a> Wire<'a> {
         self.apply(BuiltIn::Mod, [divisor])
     }
 
-    /// A product in which 0 times an infinity is 0.
+    /// A product in which 0 times anything is 0.
     pub fn absorbing_mul(self, other: Wire<'a>) -> Wire<'a> {
         self.apply(BuiltIn::AbsorbingMul, [other])
     }

@@ -1,7 +1,8 @@
 //! Decides which values are never stored, but computed inside the steps that consume them.
 
-use crate::ir::{Dim, Graph, Node, Streams};
+use crate::ir::{Graph, Streams};
 use crate::ops::layout::Expand;
+use crate::size::Dim;
 use crate::tensor::DType;
 
 /// Bounds the size of a fused expression, and how often one value is recomputed.
@@ -12,74 +13,120 @@ const LEAST_ROW_WIDTH: usize = 8;
 
 /// Groups of node positions, in the order in which they run. Only the last node of each stores its outputs.
 pub(crate) fn fuse(graph: &Graph, enabled: bool) -> Vec<Vec<usize>> {
-    let count = graph.nodes.len();
-    let mut units: Vec<Vec<usize>> = (0..count).map(|node| vec![node]).collect();
-    if !enabled {
-        return units;
+    let mut fusion = Fusion::new(graph);
+    if enabled {
+        (0..graph.nodes.len()).rev().for_each(|node| fusion.try_to_fuse(node));
     }
-    let sites: Vec<_> = graph.nodes.iter().map(|node| graph.site(node)).collect();
-    let kinds: Vec<Streams> =
-        graph.nodes.iter().zip(&sites).map(|(node, site)| node.operator.streams(site)).collect();
-    let cheap = cheap_to_recompute(graph, &kinds);
-    let mut readers = vec![Vec::new(); graph.values.len()];
-    for (position, node) in graph.nodes.iter().enumerate() {
-        for (slot, input) in node.inputs.iter().enumerate() {
-            input.iter().for_each(|input| readers[input.0].push((position, slot)));
-        }
-    }
-    graph.results().for_each(|result| readers[result.0].clear());
-
-    // For each node, the last nodes of the units that compute it.
-    let mut homes: Vec<Vec<usize>> = units.clone();
-    // For each fused view, whether its elements are read more than once: work under it would be repeated.
-    let mut repeated = vec![false; count];
-    for (position, node) in
-        graph.nodes.iter().enumerate().rev().filter(|(position, _)| kinds[*position] != Streams::Never)
-    {
-        let output = node.outputs[0];
-        let is_view = kinds[position] == Streams::View;
-        let repeats = |&(reader, _): &(usize, usize)| {
-            let consumer = &graph.nodes[reader];
-            let broadcasts =
-                kinds[reader] == Streams::Elementwise || consumer.operator_as::<Expand>().is_some();
-            repeated[reader] || (broadcasts && graph.ty(consumer.outputs[0]).shape != graph.ty(output).shape)
-        };
-        let absorbs = |&(reader, slot): &(usize, usize)| {
-            let passes_on = kinds[reader] == Streams::View && slot == 0 && homes[reader] != [reader];
-            passes_on || graph.nodes[reader].operator.absorbs(&sites[reader], slot)
-        };
-        let readers = &readers[output.0];
-        let is_repeated = readers.iter().any(repeats);
-        if readers.is_empty() || !readers.iter().all(absorbs) || (is_repeated && !is_view) {
-            continue;
-        }
-        let mut consumers: Vec<usize> =
-            readers.iter().flat_map(|&(reader, _)| homes[reader].iter().copied()).collect();
-        consumers.sort_unstable();
-        consumers.dedup();
-        // A comparison costs less than storing its result and loading it again.
-        let compares = kinds[position] == Streams::Elementwise && graph.ty(output).dtype == DType::Bool;
-        let copies = if is_view || compares || cheap[output.0] { MOST_COPIES } else { 1 };
-        if consumers.len() <= copies && consumers.iter().all(|&unit| units[unit].len() < MOST_NODES) {
-            consumers.iter().for_each(|&unit| units[unit].push(position));
-            units[position].clear();
-            (homes[position], repeated[position]) = (consumers, is_repeated);
-        }
-    }
+    let mut units = fusion.units;
     units.retain(|unit| !unit.is_empty());
     units.iter_mut().for_each(|unit| unit.reverse());
     units
 }
 
-/// For each value, whether it is wide gathered rows, or follows elementwise from such rows.
-fn cheap_to_recompute(graph: &Graph, kinds: &[Streams]) -> Vec<bool> {
-    let mut cheap = vec![false; graph.values.len()];
-    for (node @ Node { outputs, .. }, kind) in graph.nodes.iter().zip(kinds) {
-        cheap[outputs[0].0] = match kind {
-            Streams::Rows => Dim::product(&graph.ty(outputs[0]).shape[1..]).surely_at_least(LEAST_ROW_WIDTH),
-            Streams::Elementwise | Streams::View => node.present_inputs().any(|input| cheap[input.0]),
-            Streams::Never => false,
-        };
+/// An input of a node.
+#[derive(Clone, Copy)]
+struct Use {
+    node: usize,
+    input: usize,
+}
+
+struct Fusion<'g> {
+    graph: &'g Graph,
+    /// For each node.
+    kinds: Vec<Streams>,
+    /// For each value. A result of the graph has none, since it must be stored anyway.
+    uses: Vec<Vec<Use>>,
+    /// For each value, whether it is wide gathered rows, or follows elementwise from such rows.
+    is_cheap: Vec<bool>,
+    /// For each node that stores its outputs, it and the nodes fused into it, from the last.
+    units: Vec<Vec<usize>>,
+    /// For each node, the units that compute it.
+    homes: Vec<Vec<usize>>,
+    /// For each fused view, whether its elements are read more than once: work under it would be repeated.
+    is_repeated: Vec<bool>,
+}
+
+impl<'g> Fusion<'g> {
+    fn new(graph: &'g Graph) -> Fusion<'g> {
+        let kinds: Vec<Streams> =
+            graph.nodes.iter().map(|node| node.operator.streams(&graph.site(node))).collect();
+        let mut uses = vec![Vec::new(); graph.values.len()];
+        let mut is_cheap = vec![false; graph.values.len()];
+        for (position, node) in graph.nodes.iter().enumerate() {
+            for (input, value) in node.inputs.iter().enumerate() {
+                value.iter().for_each(|value| uses[value.0].push(Use { node: position, input }));
+            }
+            let output = node.outputs[0];
+            is_cheap[output.0] = match kinds[position] {
+                Streams::Rows => Dim::product(&graph.ty(output).shape[1..])
+                    .size()
+                    .is_none_or(|width| width >= LEAST_ROW_WIDTH),
+                Streams::Elementwise | Streams::View => node.present_inputs().any(|input| is_cheap[input.0]),
+                Streams::Never => false,
+            };
+        }
+        graph.results().for_each(|result| uses[result.0].clear());
+        let units: Vec<Vec<usize>> = (0..graph.nodes.len()).map(|node| vec![node]).collect();
+        Fusion {
+            graph,
+            kinds,
+            uses,
+            is_cheap,
+            homes: units.clone(),
+            is_repeated: vec![false; units.len()],
+            units,
+        }
     }
-    cheap
+
+    fn try_to_fuse(&mut self, node: usize) {
+        let kind = self.kinds[node];
+        let output = self.graph.nodes[node].outputs[0];
+        let uses = &self.uses[output.0];
+        let is_view = kind == Streams::View;
+        if kind == Streams::Never || uses.is_empty() || !uses.iter().all(|&user| self.absorbs(user, is_view))
+        {
+            return;
+        }
+        let is_repeated = uses.iter().any(|&user| self.repeats(user));
+        if is_repeated && !is_view {
+            return;
+        }
+        let mut homes: Vec<usize> =
+            uses.iter().flat_map(|user| self.homes[user.node].iter().copied()).collect();
+        homes.sort_unstable();
+        homes.dedup();
+        // A comparison costs less than storing its result and loading it again.
+        let compares = kind == Streams::Elementwise && self.graph.ty(output).dtype == DType::Bool;
+        let most_copies = if is_view || compares || self.is_cheap[output.0] { MOST_COPIES } else { 1 };
+        if homes.len() > most_copies || homes.iter().any(|&unit| self.units[unit].len() >= MOST_NODES) {
+            return;
+        }
+        homes.iter().for_each(|&unit| self.units[unit].push(node));
+        self.units[node].clear();
+        self.homes[node] = homes;
+        self.is_repeated[node] = is_repeated;
+    }
+
+    /// Whether the user can take this input without its being stored.
+    fn absorbs(&self, user: Use, is_view: bool) -> bool {
+        let node = &self.graph.nodes[user.node];
+        let passes_on =
+            self.kinds[user.node] == Streams::View && user.input == 0 && self.homes[user.node] != [user.node];
+        passes_on
+            || node.operator.absorbs(&self.graph.site(node), user.input)
+            || (is_view && node.operator.reads_in_place(user.input))
+    }
+
+    /// Whether the user reads elements of this input more than once.
+    fn repeats(&self, user: Use) -> bool {
+        let node = &self.graph.nodes[user.node];
+        let broadcasts =
+            self.kinds[user.node] == Streams::Elementwise || node.operator_as::<Expand>().is_some();
+        let is_stretched = node
+            .input(user.input)
+            .is_some_and(|input| self.graph.ty(input).shape != self.graph.ty(node.outputs[0]).shape);
+        self.is_repeated[user.node]
+            || (broadcasts && is_stretched)
+            || node.operator.reads_in_place(user.input)
+    }
 }

@@ -12,13 +12,13 @@ pub(super) fn whole_slice(rewriter: &mut Rewriter, candidate: &Candidate) -> Rep
     let whole = (node.operator_as::<Slice>().is_some() && Slice::changes_nothing(&rewriter.site(candidate)))
         || (node.operator_as::<SliceGrad>().is_some()
             && SliceGrad::changes_nothing(&rewriter.site(candidate)));
-    if whole && !node.may_fail { Rewrite::to(vec![candidate.input(0)]) } else { Ok(None) }
+    if whole && !node.checks.may_fail() { Rewrite::to(vec![candidate.input(0)]) } else { Ok(None) }
 }
 
 pub(super) fn identity(rewriter: &mut Rewriter, candidate: &Candidate) -> Replacement {
     let same_type = |&input: &ValueId| *rewriter.graph.ty(input) == candidate.outputs[0].ty;
     match passed_on(rewriter, &candidate.node).filter(same_type) {
-        Some(input) if !candidate.node.may_fail => Rewrite::to(vec![input]),
+        Some(input) if !candidate.node.checks.may_fail() => Rewrite::to(vec![input]),
         _ => Ok(None),
     }
 }

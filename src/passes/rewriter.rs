@@ -1,15 +1,64 @@
 //! Copies a graph node by node. Each node is inferred afresh, offered to the rules, and expanded.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::{Log, RULES, SHAPE_FOLDING, Settings};
-use crate::error::{Result, fault};
+use indexmap::IndexSet;
+use rustc_hash::FxHashMap;
+
+use crate::error::{Result, ensure, fault};
 use crate::ir::{
-    Dim, Fact, Fragment, FreeSizes, Graph, Node, Op, Operand, Operator, Site, Sizes, Splice, Type, ValueId,
+    Checks, Fact, Fragment, Graph, Node, Op, Operand, Operator, Origin, Site, Splice, Type, ValueId,
     check_assertion,
 };
+use crate::limits;
+use crate::ops::layout::Expand;
+use crate::size::{Condition, Dim, Sizes};
 use crate::tensor::{Scalar, Tensor};
+
+/// Runs a node whose inputs are constants, and gives its wanted outputs.
+pub(crate) type Evaluate<'a> = &'a dyn Fn(&Graph, &Node, &[Fact]) -> Result<Vec<Tensor<'static>>>;
+
+pub(crate) struct Settings<'a> {
+    pub optimize: bool,
+    pub unique_indices: bool,
+    /// Whether the result may be right for some sizes of the inputs only, which its guards then tell.
+    pub may_guard: bool,
+    pub evaluate: Evaluate<'a>,
+}
+
+/// Each rule that fired, with the nodes that it concerned.
+pub(crate) type Log = IndexSet<(&'static str, Vec<String>)>;
+
+pub(crate) struct Specialized {
+    pub graph: Graph,
+    pub log: Log,
+    /// What the sizes of the inputs must satisfy.
+    pub guards: IndexSet<Condition>,
+    pub late_checks: Vec<LateCheck>,
+}
+
+/// A shape rule of a node that was expanded, on sizes that data decides.
+pub(crate) struct LateCheck {
+    pub node: Arc<str>,
+    pub condition: Condition,
+}
+
+pub(super) struct Rule {
+    name: &'static str,
+    apply: fn(&mut Rewriter, &Candidate) -> Replacement,
+    /// Whether it is logged for the nodes of an expansion too, and not just for the user's own.
+    is_always_news: bool,
+}
+
+impl Rule {
+    pub const fn new(name: &'static str, apply: fn(&mut Rewriter, &Candidate) -> Replacement) -> Rule {
+        Rule { name, apply, is_always_news: true }
+    }
+
+    pub const fn quiet(name: &'static str, apply: fn(&mut Rewriter, &Candidate) -> Replacement) -> Rule {
+        Rule { name, apply, is_always_news: false }
+    }
+}
 
 /// A node that has been checked, and is not yet in the new graph.
 pub(super) struct Candidate {
@@ -45,33 +94,39 @@ pub(super) struct Rewriter<'a> {
     pub settings: &'a Settings<'a>,
     pub log: Log,
     /// The positions of the nodes, by their inputs.
-    pub readers: HashMap<Vec<Option<ValueId>>, Vec<usize>>,
+    pub readers: FxHashMap<Vec<Option<ValueId>>, Vec<usize>>,
     /// For each size that data decides, the first value and axis that have it.
-    pub witnesses: HashMap<Dim, (ValueId, usize)>,
+    pub witnesses: FxHashMap<Dim, (ValueId, usize)>,
     pub folded_bytes: usize,
-    small_constants: HashMap<(Type, Vec<u8>), ValueId>,
+    rules: &'a [Rule],
+    guards: IndexSet<Condition>,
+    late_checks: Vec<LateCheck>,
+    small_constants: FxHashMap<(Type, Vec<u8>), ValueId>,
     depth: usize,
 }
 
 impl<'a> Rewriter<'a> {
-    pub fn new(sizes: Sizes, settings: &'a Settings) -> Rewriter<'a> {
+    pub fn new(sizes: Sizes, settings: &'a Settings, rules: &'a [Rule]) -> Rewriter<'a> {
         Rewriter {
             graph: Graph { sizes, ..Graph::default() },
             settings,
             log: Log::new(),
-            readers: HashMap::new(),
-            witnesses: HashMap::new(),
+            readers: FxHashMap::default(),
+            witnesses: FxHashMap::default(),
             folded_bytes: 0,
-            small_constants: HashMap::new(),
+            rules,
+            guards: IndexSet::new(),
+            late_checks: Vec::new(),
+            small_constants: FxHashMap::default(),
             depth: 0,
         }
     }
 
-    pub fn copy(&mut self, source: &Graph, needed: &[bool]) -> Result<()> {
+    pub fn copy(mut self, source: &Graph, needed: &[bool]) -> Result<Specialized> {
         let mut copies: Vec<Option<ValueId>> = vec![None; source.values.len()];
         for input in &source.inputs {
-            let ty = source.ty(input.value).bound(&self.graph.sizes);
-            copies[input.value.0] = Some(self.graph.add_input(source.name(input.value), ty, None)?);
+            let ty = source.ty(input.value).substitute(&self.graph.sizes);
+            copies[input.value.0] = Some(self.graph.push_input(source.name(input.value), ty, None)?);
         }
         for (value, tensor) in source.constants() {
             copies[value.0] = Some(self.constant(source.name(value), tensor.clone())?);
@@ -80,25 +135,25 @@ impl<'a> Rewriter<'a> {
             let inputs = node.inputs.iter().map(|input| input.and_then(|input| copies[input.0])).collect();
             let outputs =
                 self.emit(&node.name, &node.op, Some(node.operator.clone()), inputs, node.wanted.clone())?;
-            node.outputs.iter().zip(outputs).for_each(|(old, new)| copies[old.0] = Some(new));
-        }
-        self.graph.outputs = source.outputs.iter().filter_map(|output| copies[output.0]).collect();
-
-        let mut free = FreeSizes::default();
-        for (value, asserted) in &source.assertions {
-            let Some(copy) = copies[value.0] else { continue };
-            let actual = self.graph.ty(copy);
-            let asserted = asserted.bound(&self.graph.sizes);
-            free.check(source.name(*value), actual, &asserted)?;
-            if actual.sizes().is_none() {
-                self.graph.assertions.push((copy, asserted.bound(&free.0)));
+            for (output, copy) in node.outputs.iter().zip(outputs) {
+                copies[output.0] = Some(copy);
             }
         }
-        Ok(())
-    }
-
-    pub fn finish(self) -> (Graph, Log) {
-        (self.graph, self.log)
+        self.graph.outputs = source.outputs.iter().filter_map(|output| copies[output.0]).collect();
+        for assertion in &source.assertions {
+            if let Some(copy) = copies[assertion.value.0] {
+                self.graph.assert_type_of(copy, assertion.ty.clone(), assertion.name.clone())?;
+            }
+        }
+        if self.settings.may_guard {
+            self.guard_assertions();
+        }
+        Ok(Specialized {
+            graph: self.graph,
+            log: self.log,
+            guards: self.guards,
+            late_checks: self.late_checks,
+        })
     }
 
     /// Adds `op`, or whatever it becomes, under the name of the node that it serves.
@@ -119,7 +174,7 @@ impl<'a> Rewriter<'a> {
         inputs: Vec<Option<ValueId>>,
         wanted: Vec<bool>,
     ) -> Result<Vec<ValueId>> {
-        crate::limits::check_expansion_depth(op.name(), self.depth)?;
+        limits::check_expansion_depth(op.name(), self.depth)?;
         let (node, outputs) = self.graph.set_up(name, op, operator, inputs, wanted)?;
         self.depth += 1;
         let placed = self.place(Candidate { node, outputs });
@@ -143,10 +198,7 @@ impl<'a> Rewriter<'a> {
     }
 
     pub fn site<'b>(&'b self, candidate: &'b Candidate) -> Site<'b> {
-        let Candidate { node, outputs } = candidate;
-        let mut site = Site::new(&node.op, self.graph.facts(&node.inputs), &node.wanted, &self.graph.sizes);
-        site.outputs = outputs.iter().collect();
-        site
+        self.graph.site_with(&candidate.node, &candidate.outputs)
     }
 
     /// The node that gives `value`, if its op is a `T`.
@@ -157,7 +209,7 @@ impl<'a> Rewriter<'a> {
 
     /// The one number that all elements of `value` are known to be.
     pub fn splat(&self, value: ValueId) -> Option<Scalar> {
-        let expanded = self.producer::<crate::ops::layout::Expand>(value).and_then(|(node, _)| node.input(0));
+        let expanded = self.producer::<Expand>(value).and_then(|(node, _)| node.input(0));
         let tensor = self.graph.fact(expanded.unwrap_or(value)).constant.as_ref()?;
         let first = tensor.scalars().next()?;
         tensor.scalars().all(|element| element == first).then_some(first)
@@ -165,68 +217,130 @@ impl<'a> Rewriter<'a> {
 
     /// Lets dead code take the producer of `value`, whose checks another node now makes.
     pub fn release(&mut self, value: ValueId) {
-        if let crate::ir::Origin::Node(node) = self.graph.values[value.0].origin {
-            self.graph.nodes[node].may_fail = false;
+        if let Origin::Node(node) = self.graph.values[value.0].origin {
+            self.graph.nodes[node].checks = Checks::default();
         }
     }
 
-    fn place(&mut self, candidate: Candidate) -> Result<Vec<ValueId>> {
-        let node = &candidate.node;
-        if let (true, [Fact { constant: Some(tensor), .. }]) =
-            (node.inputs.is_empty(), &candidate.outputs[..])
-        {
-            return Ok(vec![self.constant(&node.name, tensor.clone())?]);
+    /// An assertion on the sizes of the inputs alone is settled before the run.
+    fn guard_assertions(&mut self) {
+        for assertion in std::mem::take(&mut self.graph.assertions) {
+            let conditions = self.graph.open_conditions(&assertion);
+            if conditions.iter().all(|condition| condition.is_within(&self.graph.sizes)) {
+                self.guards.extend(conditions);
+            } else {
+                self.graph.assertions.push(assertion);
+            }
         }
-        let fragment = Fragment::default();
-        node.operator.expand(&self.site(&candidate), &fragment)?;
-        let ops = fragment.finish();
-        if !ops.is_empty() {
-            let mut expansion = Expansion { rewriter: self, node };
-            let results = expansion.splice(&ops, &|output| node.wanted.get(output) == Some(&true))?;
-            return self.check_expansion(&candidate, &results);
-        }
+    }
 
-        for (rule, apply) in RULES.iter().filter(|_| self.settings.optimize) {
-            if let Some(Rewrite { values, absorbed }) = apply(self, &candidate)? {
-                let absorbed = absorbed.into_iter().filter_map(|value| self.graph.producer(value));
-                let mut names: Vec<String> =
-                    absorbed.chain([node]).map(|node| node.name.to_string()).collect();
-                names.dedup();
-                // An op's own expansion asks for its sizes, which is no news about the user's graph.
-                if self.depth == 1 || *rule != SHAPE_FOLDING {
-                    self.log.insert((rule, names));
-                }
+    fn place(&mut self, mut candidate: Candidate) -> Result<Vec<ValueId>> {
+        if let ([], [Fact { constant: Some(tensor), .. }]) =
+            (&candidate.node.inputs[..], &candidate.outputs[..])
+        {
+            return self.constant(&candidate.node.name, tensor.clone()).map(|value| vec![value]);
+        }
+        self.check_has_sizes(&candidate)?;
+        if self.settings.may_guard {
+            let settled = candidate
+                .node
+                .checks
+                .assumed
+                .extract_if(.., |condition| condition.is_within(&self.graph.sizes));
+            self.guards.extend(settled.map(Condition::without_broadcast));
+        }
+        if let Some(values) = self.expand(&candidate)? {
+            return Ok(values);
+        }
+        for rule in self.rules {
+            if let Some(Rewrite { values, absorbed }) = (rule.apply)(self, &candidate)? {
+                self.note(rule, &candidate.node, &absorbed);
                 return Ok(values);
             }
         }
+        self.push(candidate)
+    }
 
-        let Candidate { node, outputs } = candidate;
-        self.readers.entry(node.inputs.clone()).or_default().push(self.graph.nodes.len());
-        let name = node.name.clone();
-        let wanted = node.wanted.clone();
-        let values = self.graph.push_named_after(&name, node, outputs)?;
-        for (&value, _) in values.iter().zip(wanted).filter(|(_, wanted)| *wanted) {
-            for (axis, dim) in
-                self.graph.ty(value).shape.iter().enumerate().filter(|(_, dim)| dim.size().is_none())
-            {
-                self.witnesses.entry(dim.clone()).or_insert((value, axis));
+    fn check_has_sizes(&self, candidate: &Candidate) -> Result<()> {
+        let is_open = || self.graph.sizes.values().any(|size| size.integer().is_none());
+        if candidate.node.checks.awaits_sizes && is_open() {
+            let error = fault!(
+                Unsupported,
+                "{} can be optimised only once every size is a number",
+                candidate.node.op.name()
+            );
+            return Err(error.with_help("give each named dimension a size"));
+        }
+        Ok(())
+    }
+
+    fn expand(&mut self, candidate: &Candidate) -> Result<Option<Vec<ValueId>>> {
+        let node = &candidate.node;
+        let fragment = Fragment::default();
+        node.operator.expand(&self.site(candidate), &fragment)?;
+        let ops = fragment.finish();
+        if ops.is_empty() {
+            return Ok(None);
+        }
+        let results = Expansion { rewriter: self, node }.splice(&ops, &|output| node.wants(output))?;
+        let late =
+            |condition: &Condition| LateCheck { node: node.name.clone(), condition: condition.clone() };
+        self.late_checks.extend(node.checks.assumed.iter().map(late));
+        ensure!(!results.is_empty(), Graph, "its lowering does not give output 0");
+        let mut values = Vec::new();
+        for (position, promised) in candidate.outputs.iter().enumerate() {
+            match results.iter().find(|(at, _)| *at == position) {
+                Some(&(_, value)) => {
+                    check_assertion(
+                        format_args!("its lowered output {position}"),
+                        self.graph.ty(value),
+                        &promised.ty,
+                    )?;
+                    self.expect_shape(node, value, &promised.ty);
+                    values.push(value);
+                }
+                None if node.wants(position) => {
+                    return Err(fault!(Graph, "its lowering does not give output {position}"));
+                }
+                None => values.push(results[0].1),
+            }
+        }
+        Ok(Some(values))
+    }
+
+    /// Holds a run to what inference has promised of an expansion, where sizes leave that open.
+    fn expect_shape(&mut self, node: &Node, value: ValueId, promised: &Type) {
+        for (found, promised) in self.graph.ty(value).shape.iter().zip(&promised.shape) {
+            if found != promised && !promised.is_unknown() {
+                self.late_checks.push(LateCheck {
+                    node: node.name.clone(),
+                    condition: Condition::equal(found, promised),
+                });
+            }
+        }
+    }
+
+    fn note(&mut self, rule: &Rule, node: &Node, absorbed: &[ValueId]) {
+        if rule.is_always_news || self.depth == 1 {
+            let absorbed = absorbed.iter().filter_map(|&value| self.graph.producer(value));
+            let mut names: Vec<String> = absorbed.chain([node]).map(|node| node.name.to_string()).collect();
+            names.dedup();
+            self.log.insert((rule.name, names));
+        }
+    }
+
+    fn push(&mut self, Candidate { node, outputs }: Candidate) -> Result<Vec<ValueId>> {
+        let position = self.graph.nodes.len();
+        self.readers.entry(node.inputs.clone()).or_default().push(position);
+        let values = self.graph.push_named_after(&node.name.clone(), node, outputs)?;
+        for value in self.graph.nodes[position].wanted_outputs() {
+            for (axis, dim) in self.graph.ty(value).shape.iter().enumerate() {
+                if !dim.is_within(&self.graph.sizes) {
+                    self.witnesses.entry(dim.clone()).or_insert((value, axis));
+                }
             }
         }
         Ok(values)
-    }
-
-    /// The results by position, if they are what inference has promised.
-    fn check_expansion(&self, candidate: &Candidate, results: &[(usize, ValueId)]) -> Result<Vec<ValueId>> {
-        let result = |(position, fact): (usize, &Fact)| {
-            let found = results.iter().find(|(at, _)| *at == position || !candidate.node.wanted[position]);
-            let &(at, value) =
-                found.ok_or_else(|| fault!(Graph, "its lowering does not give output {position}"))?;
-            if at == position {
-                check_assertion(&format!("its lowered output {position}"), self.graph.ty(value), &fact.ty)?;
-            }
-            Ok(value)
-        };
-        candidate.outputs.iter().enumerate().map(result).collect()
     }
 }
 

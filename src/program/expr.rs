@@ -65,7 +65,7 @@ pub(crate) enum Binary {
     Add,
     Sub,
     Mul,
-    /// As `Mul`, except that 0 times an infinity is 0.
+    /// As `Mul`, except that 0 times anything is 0.
     AbsorbingMul,
     /// Integers round toward zero.
     Div,

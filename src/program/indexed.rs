@@ -1,136 +1,21 @@
 //! The one form of every scatter, and of its mirror, the gather.
 
-use std::collections::HashMap;
-use std::fmt;
-use std::str::FromStr;
-
-use super::{Reg, Source};
-use crate::error::{Error, Result, ensure, fault, list};
-use crate::tensor::{DType, Scalar, Tensor, coordinates};
-
-/// How the updates that reach one slot are combined, from the initial value `x` on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Reduction {
-    /// `(x + u1) + u2 ...`
-    Sum,
-    /// `(x - u1) - u2 ...`
-    Sub,
-    /// `(x * u1) * u2 ...`
-    Mul,
-    /// `(x / u1) / u2 ...`, for floats.
-    Div,
-    /// The greatest. NaN propagates.
-    Max,
-    /// The least. NaN propagates.
-    Min,
-    /// The last update overwrites.
-    None,
-    /// `(x + u1 + ... + un) / (n + 1)`, or the mean of the updates where there is no `x`.
-    Mean,
-    /// `x + (u1 + ... + un) / n`
-    AddMean,
-}
-
-impl Reduction {
-    /// Every reduction.
-    pub const ALL: &[Reduction] = {
-        use Reduction::*;
-        &[Sum, Sub, Mul, Div, Max, Min, None, Mean, AddMean]
-    };
-
-    /// Our name first, then its aliases.
-    pub(crate) fn spellings(self) -> &'static [&'static str] {
-        match self {
-            Reduction::Sum => &["sum", "add"],
-            Reduction::Sub => &["sub"],
-            Reduction::Mul => &["mul", "prod"],
-            Reduction::Div => &["div"],
-            Reduction::Max => &["max", "amax"],
-            Reduction::Min => &["min", "amin"],
-            Reduction::None => &["none"],
-            Reduction::Mean => &["mean"],
-            Reduction::AddMean => &["add_mean"],
-        }
-    }
-
-    /// The name used in graphs, such as `add_mean`.
-    pub fn name(self) -> &'static str {
-        self.spellings()[0]
-    }
-
-    pub(crate) fn identity(self, dtype: DType) -> Scalar {
-        match self {
-            Reduction::Max => Scalar::lowest(dtype),
-            Reduction::Min => Scalar::highest(dtype),
-            _ => self.empty(dtype),
-        }
-    }
-
-    /// A slot with neither initial value nor update.
-    pub(crate) fn empty(self, dtype: DType) -> Scalar {
-        if matches!(self, Reduction::Mul | Reduction::Div) { Scalar::one(dtype) } else { Scalar::zero(dtype) }
-    }
-
-    /// Whether a slot ends up holding one of its candidates.
-    pub(crate) fn selects(self) -> bool {
-        matches!(self, Reduction::Max | Reduction::Min | Reduction::None)
-    }
-
-    pub(crate) fn averages(self) -> bool {
-        matches!(self, Reduction::Mean | Reduction::AddMean)
-    }
-
-    /// The same on `bool`, where a sum is an or and a product an and.
-    pub(crate) fn on(self, dtype: DType) -> Reduction {
-        match (self, dtype) {
-            (Reduction::Sum, DType::Bool) => Reduction::Max,
-            (Reduction::Mul, DType::Bool) => Reduction::Min,
-            _ => self,
-        }
-    }
-
-    /// How a later run of split updates is folded, and from what. Merging an empty run changes no bit.
-    pub(crate) fn later_run(self, dtype: DType) -> (Reduction, Scalar) {
-        match self {
-            Reduction::Sum | Reduction::Mean | Reduction::AddMean => (self, Scalar::Float(-0.0).cast(dtype)),
-            Reduction::Sub => (Reduction::Sum, Scalar::zero(dtype)),
-            Reduction::Div => (Reduction::Mul, Scalar::one(dtype)),
-            _ => (self, self.identity(dtype)),
-        }
-    }
-}
-
-impl fmt::Display for Reduction {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
-
-/// Reads a name or an alias, in any letter case.
-impl FromStr for Reduction {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self, Error> {
-        let spells =
-            |known: &Reduction| known.spellings().iter().any(|known| known.eq_ignore_ascii_case(name));
-        Reduction::ALL.iter().copied().find(spells).ok_or_else(|| {
-            fault!(Attribute, "unknown reduction `{name}`")
-                .suggest(name, Reduction::ALL.iter().map(|r| r.name()))
-        })
-    }
-}
+use super::{Reduction, Reg, Reset, Size, Source, View};
+use crate::error::{Result, ensure, fault, list};
+use crate::limits;
+use crate::size::Dim;
+use crate::tensor::{Memory, Scalar, Tensor, coordinates};
 
 /// The slot of an index that is out of range.
 pub(crate) const SKIPPED: u32 = u32::MAX;
 
 /// A table `[groups, slots, columns]`, and rows `[groups, updates, columns]` that go into it or come out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Extent {
-    pub groups: usize,
-    pub slots: usize,
-    pub columns: usize,
-    pub updates: usize,
+pub(crate) struct Extent<S = usize> {
+    pub groups: S,
+    pub slots: S,
+    pub columns: S,
+    pub updates: S,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -152,23 +37,50 @@ pub(crate) struct IndexRange {
     pub skips: bool,
 }
 
+/// How a tensor of indices names slots.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Encoding {
+    /// A tuple for each update, of one index or more.
+    Tuples,
+    /// One more offset than there are slots. An update that no segment covers is skipped.
+    Offsets,
+}
+
 /// A tensor of indices as the user gave it, and how to read slots from it.
 #[derive(Clone, Debug)]
-pub(crate) struct Indices {
+pub(crate) struct Indices<S = usize> {
     pub tensor: Reg,
     /// The shape in which errors give positions.
-    pub shape: Vec<usize>,
+    pub shape: Vec<S>,
     /// The number of index tuples.
-    pub count: usize,
+    pub count: S,
     /// The size that each member of a tuple ranges over. A slot is a tuple's row-major position.
-    pub bounds: Vec<usize>,
+    pub bounds: Vec<S>,
     pub range: IndexRange,
+    pub encoding: Encoding,
+}
+
+impl Indices<Dim> {
+    /// The same indices after a `Slots` step has checked them, and they have been rearranged to `shape`.
+    pub fn of_slots(&self, slots: Reg, shape: &[Dim]) -> Indices<Dim> {
+        Indices {
+            tensor: slots,
+            shape: shape.to_vec(),
+            count: Dim::product(shape),
+            bounds: vec![Dim::product(&self.bounds)],
+            range: IndexRange { wraps: false, ..self.range },
+            encoding: Encoding::Tuples,
+        }
+    }
 }
 
 impl Indices {
     /// The slot of tuple `position`, or `None` if it is skipped. This is the rule that tuned readers
     /// must match, and the one source of the error.
     pub fn slot(&self, tensor: &Tensor, position: usize) -> Result<Option<usize>> {
+        if self.encoding == Encoding::Offsets {
+            return Ok(segment_of(tensor, position));
+        }
         let mut slot = 0;
         for (at, &bound) in (position * self.bounds.len()..).zip(&self.bounds) {
             let index = tensor.get(at).to_integer().unwrap_or_default();
@@ -190,15 +102,47 @@ impl Indices {
 
     /// Fails at the first index that is out of range.
     pub fn check(&self, tensor: &Tensor) -> Result<()> {
+        if self.encoding == Encoding::Offsets {
+            return check_offsets(tensor.scalars().filter_map(Scalar::to_integer), self.count);
+        }
         let count = if self.bounds.is_empty() { 0 } else { self.count };
         (0..count).try_for_each(|position| self.slot(tensor, position).map(drop))
     }
 }
 
+/// The segment that holds an update, among offsets that have been checked.
+fn segment_of(offsets: &Tensor, update: usize) -> Option<usize> {
+    let mut candidates = 0..offsets.len();
+    while !candidates.is_empty() {
+        let middle = candidates.start + candidates.len() / 2;
+        if offsets.get(middle).to_integer() <= Some(update as i128) {
+            candidates.start = middle + 1;
+        } else {
+            candidates.end = middle;
+        }
+    }
+    (1..offsets.len()).contains(&candidates.start).then(|| candidates.start - 1)
+}
+
+/// Fails at the first offset that decreases, or lies beyond the `updates`.
+pub(crate) fn check_offsets(offsets: impl Iterator<Item = i128>, updates: usize) -> Result<()> {
+    let mut least = 0;
+    for (position, offset) in offsets.enumerate() {
+        let fits = (least..=updates as i128).contains(&offset);
+        ensure!(
+            fits,
+            IndexOutOfRange,
+            "offset {offset} at position [{position}] is outside [{least}, {updates}]: offsets may neither decrease nor overrun"
+        );
+        least = offset;
+    }
+    Ok(())
+}
+
 #[derive(Clone, Debug)]
-pub(crate) struct Indexing {
-    pub indices: Indices,
-    pub extent: Extent,
+pub(crate) struct Indexing<S = usize> {
+    pub indices: Indices<S>,
+    pub extent: Extent<S>,
     pub layout: IndexLayout,
 }
 
@@ -222,19 +166,36 @@ impl Indexing {
         }
     }
 
+    pub fn check_limits(&self) -> Result<()> {
+        let largest =
+            self.extent.slots.max(self.extent.updates).saturating_mul(self.indices_per_update().max(1));
+        ensure!(
+            largest <= limits::SLOTS,
+            Limit,
+            "one group has {largest} slots or indices, above the limit of 2^31 - 1"
+        );
+        Ok(())
+    }
+
     /// Fails at the first index that names a slot which an earlier one has named.
-    pub fn check_unique(&self, tensor: &Tensor) -> Result<()> {
+    pub fn check_unique(&self, tensor: &Tensor, memory: &Memory) -> Result<()> {
+        const BYTES_PER_WRITER: u128 = 64;
         let indices = &self.indices;
         let width = self.indices_per_update();
-        let mut writers = HashMap::new();
+        let per_group = self.extent.updates * width;
+        let _charge = memory.charge(per_group.min(indices.count) as u128 * BYTES_PER_WRITER)?;
+        indices.check(tensor)?;
+        let place = |tuple: usize| match indices.encoding {
+            Encoding::Tuples => list(coordinates(tuple * indices.bounds.len(), &indices.shape)),
+            Encoding::Offsets => list([tuple]),
+        };
+        let mut writers = std::collections::HashMap::new();
         for position in 0..indices.count {
-            if position % (self.extent.updates * width) == 0 {
+            if position % per_group == 0 {
                 writers.clear();
             }
             let Some(slot) = indices.slot(tensor, position)? else { continue };
             if let Some(earlier) = writers.insert((slot, position % width), position) {
-                indices.check(tensor)?;
-                let place = |tuple: usize| list(coordinates(tuple * indices.bounds.len(), &indices.shape));
                 return Err(fault!(
                     DuplicateIndex,
                     "the indices at {} and {} both write slot {slot}",
@@ -253,27 +214,21 @@ pub(crate) enum Start {
     Tensor(Reg),
 }
 
-/// Before its first update, a slot is combined with `value`. `by` is max, min or none.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Reset {
-    pub by: Reduction,
-    pub value: Scalar,
-}
-
 /// A scatter's second output.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Record {
     Nothing,
     /// For each slot, the update that it holds, or -1.
     Winners,
-    /// For each update, what its slot held before it, or 0 if it is skipped.
+    /// For each update, what its slot held before it, or 0 if it is skipped. Only for a product, in
+    /// which a zero then absorbs whatever it meets.
     Trail,
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Scatter {
-    pub indexing: Indexing,
-    pub updates: Source,
+pub(crate) struct Scatter<S: Size = usize> {
+    pub indexing: Indexing<S>,
+    pub updates: Source<S>,
     /// How many leading axes of `updates` make up groups and updates. The rest are columns.
     pub row_axes: usize,
     pub reduction: Reduction,
@@ -304,7 +259,8 @@ impl Scatter {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Gather {
-    pub indexing: Indexing,
-    pub table: Reg,
+pub(crate) struct Gather<S: Size = usize> {
+    pub indexing: Indexing<S>,
+    /// As `[groups, slots, columns]`.
+    pub table: (Reg, View<S>),
 }

@@ -3,14 +3,20 @@
 use std::sync::Arc;
 
 use super::{ExprBuilder, Instruction, Reg, Source, Step, StepKind, Storage, Term, View};
+use crate::size::{Condition, Dim};
 use crate::tensor::{DType, Tensor};
+
+/// A source while it is being lowered: its sizes may be names.
+pub(crate) type Symbolic = Source<Dim>;
 
 /// The steps of a few nodes. Their inputs are the first registers.
 #[derive(Debug, Default)]
 pub(crate) struct Lowered {
-    pub registers: Vec<Storage>,
+    pub registers: Vec<Storage<Dim>>,
     pub constants: Vec<(Reg, Tensor<'static>)>,
-    pub steps: Vec<Step>,
+    pub steps: Vec<Step<Dim>>,
+    /// The steps are right only where these hold.
+    pub guards: Vec<Condition>,
 }
 
 /// Collects steps. Ops pass [`Source`]s along, and only what some step needs in memory is stored.
@@ -24,86 +30,106 @@ pub(crate) struct Lowering {
 }
 
 impl Lowering {
-    pub fn input(&mut self, dtype: DType, shape: &[usize]) -> Source {
-        Source::viewing(self.register(dtype, shape), dtype, View::dense(shape))
+    pub fn input(&mut self, dtype: DType, shape: &[Dim]) -> Symbolic {
+        self.lowered.registers.push(Storage { dtype, len: Dim::product(shape) });
+        Source::viewing(Reg(self.lowered.registers.len() - 1), dtype, View::row_major(shape))
     }
 
-    pub fn constant(&mut self, tensor: Tensor<'static>) -> Source {
-        let register = self.register(tensor.dtype(), tensor.shape());
-        let source = Source::viewing(register, tensor.dtype(), View::dense(tensor.shape()));
-        self.lowered.constants.push((register, tensor));
+    pub fn constant(&mut self, tensor: Tensor<'static>) -> Symbolic {
+        let shape: Vec<Dim> = tensor.shape().iter().map(|&size| size.into()).collect();
+        let source = self.input(tensor.dtype(), &shape);
+        self.lowered.constants.push((source.reads[0].tensor, tensor));
         source
     }
 
-    pub fn step(&mut self, kind: StepKind, dtype: DType, shape: &[usize]) -> Source {
+    /// One size as an `i64`, repeated to `shape`.
+    pub fn size(&mut self, size: &Dim, shape: &[Dim]) -> Symbolic {
+        if let Some(number) = size.integer() {
+            return Source::fill(crate::tensor::Scalar::Int(number), DType::I64, shape);
+        }
+        let stored = self.step(StepKind::Sizes(vec![size.clone()]), DType::I64, &[]);
+        self.broadcast(&stored, shape)
+    }
+
+    /// Whether the condition may hold. If it also may not, the steps are used only where it does.
+    pub fn guard(&mut self, condition: Condition) -> bool {
+        let verdict = condition.decide();
+        if verdict.is_none() {
+            self.lowered.guards.push(condition);
+        }
+        verdict != Some(false)
+    }
+
+    pub fn step(&mut self, kind: StepKind<Dim>, dtype: DType, shape: &[Dim]) -> Symbolic {
         self.step_with_outputs(kind, &[(dtype, shape)]).remove(0)
     }
 
-    pub fn step_with_outputs(&mut self, kind: StepKind, outputs: &[(DType, &[usize])]) -> Vec<Source> {
+    pub fn step_with_outputs(&mut self, kind: StepKind<Dim>, outputs: &[(DType, &[Dim])]) -> Vec<Symbolic> {
         let first = self.lowered.registers.len();
         let sources = outputs.iter().map(|&(dtype, shape)| self.input(dtype, shape)).collect();
-        let outputs = (first..).map(Reg).zip(self.lowered.registers[first..].iter().copied()).collect();
+        let outputs = (first..).map(Reg).zip(self.lowered.registers[first..].iter().cloned()).collect();
         self.lowered.steps.push(Step { node: self.node.clone(), kind, outputs });
         sources
     }
 
     /// A register with the source's elements in row-major order.
-    pub fn store(&mut self, source: &Source) -> Reg {
-        match (source.as_view(), &source.expr.instructions[..]) {
-            (Some((tensor, view)), _) if self.is_whole(tensor, view) => tensor,
-            (_, &[(Instruction::Constant(value), dtype)]) if source.len() == 1 => {
-                self.constant(Tensor::from_scalar(dtype, value)).reads[0].tensor
+    pub fn store(&mut self, source: &Symbolic) -> Reg {
+        let stored = match (source.as_view(), &source.expr.instructions[..]) {
+            (Some((tensor, view)), _) if self.is_whole(tensor, view) => return tensor,
+            (_, &[(Instruction::Constant(value), dtype)]) if source.len().is(1) => {
+                self.constant(Tensor::from_scalar(dtype, value))
             }
-            _ => self.step(StepKind::Map(source.clone()), source.dtype(), &source.shape).reads[0].tensor,
-        }
+            _ => self.step(StepKind::Map(source.clone()), source.dtype(), &source.shape),
+        };
+        stored.reads[0].tensor
     }
 
-    pub fn reshape(&mut self, source: &Source, shape: &[usize]) -> Source {
-        Source::viewing(self.store(source), source.dtype(), View::dense(shape))
+    pub fn reshape(&mut self, source: &Symbolic, shape: &[Dim]) -> Symbolic {
+        Source::viewing(self.store(source), source.dtype(), View::row_major(shape))
     }
 
     /// The source with its elements one after another, anywhere in a register.
-    pub fn contiguous(&mut self, source: &Source) -> Source {
+    pub fn contiguous(&mut self, source: &Symbolic) -> Symbolic {
         match source.as_view() {
-            Some((_, view)) if view.is_contiguous() && view.len() > 0 => source.clone(),
+            Some((_, view)) if view.is_contiguous() => source.clone(),
             _ => self.reshape(source, &source.shape),
         }
     }
 
     /// The source as a strided view of a register.
-    pub fn view(&mut self, source: &Source) -> (Reg, View) {
+    pub fn view(&mut self, source: &Symbolic) -> (Reg, View<Dim>) {
         match source.as_view() {
             Some((tensor, view)) => (tensor, view.clone()),
-            None => (self.store(source), View::dense(&source.shape)),
+            None => (self.store(source), View::row_major(&source.shape)),
         }
     }
 
     /// Rearranges the source's elements, by making the same change to the view of each of its reads.
-    pub fn rearrange(&mut self, source: &Source, change: impl Fn(View) -> View) -> Source {
+    pub fn rearrange(&mut self, source: &Symbolic, change: impl Fn(View<Dim>) -> View<Dim>) -> Symbolic {
         let source = if source.gathers() { self.reshape(source, &source.shape) } else { source.clone() };
         rearranged(source, change)
     }
 
-    pub fn broadcast(&mut self, source: &Source, shape: &[usize]) -> Source {
-        if source.shape.len() == shape.len() && source.shape.first() == shape.first() {
-            // Axis 0 stays as it is, so a fused gather can stay too.
-            return if source.shape == shape {
-                source.clone()
-            } else {
-                rearranged(source.clone(), |view| view.broadcast(shape))
-            };
+    pub fn broadcast(&mut self, source: &Symbolic, shape: &[Dim]) -> Symbolic {
+        if source.shape == shape {
+            return source.clone();
         }
-        self.rearrange(source, |view| view.broadcast(shape))
+        // If axis 0 stays as it is, a fused gather can stay too.
+        let keeps_rows = source.shape.len() == shape.len() && (!source.shape[0].is(1) || shape[0].is(1));
+        match keeps_rows {
+            true => rearranged(source.clone(), |view| view.broadcast(shape)),
+            false => self.rearrange(source, |view| view.broadcast(shape)),
+        }
     }
 
     /// Applies `formula` to operands that are broadcast to `shape`.
     pub fn map(
         &mut self,
-        shape: &[usize],
-        operands: &[&Source],
+        shape: &[Dim],
+        operands: &[&Symbolic],
         formula: impl FnOnce(&mut ExprBuilder, &[Term]) -> Term,
-    ) -> Source {
-        let operands: Vec<Source> = operands.iter().map(|operand| self.broadcast(operand, shape)).collect();
+    ) -> Symbolic {
+        let operands: Vec<Symbolic> = operands.iter().map(|operand| self.broadcast(operand, shape)).collect();
         Source::combine(shape, &operands, formula)
     }
 
@@ -111,18 +137,13 @@ impl Lowering {
         self.lowered
     }
 
-    fn is_whole(&self, tensor: Reg, view: &View) -> bool {
-        view.offset == 0 && view.is_contiguous() && view.len() == self.lowered.registers[tensor.0].len
-    }
-
-    fn register(&mut self, dtype: DType, shape: &[usize]) -> Reg {
-        self.lowered.registers.push(Storage { dtype, len: shape.iter().product() });
-        Reg(self.lowered.registers.len() - 1)
+    fn is_whole(&self, tensor: Reg, view: &View<Dim>) -> bool {
+        view.offset.is(0) && view.is_contiguous() && view.len().same(&self.lowered.registers[tensor.0].len)
     }
 }
 
-fn rearranged(mut source: Source, change: impl Fn(View) -> View) -> Source {
-    source.shape = change(View::dense(&source.shape)).shape;
+fn rearranged(mut source: Symbolic, change: impl Fn(View<Dim>) -> View<Dim>) -> Symbolic {
+    source.shape = change(View::row_major(&source.shape)).shape;
     for read in &mut source.reads {
         read.view = change(read.view.clone());
     }

@@ -1,21 +1,47 @@
-//! The few kinds of step that every op lowers to and every back end runs. All sizes here are numbers.
+//! The few kinds of step that every op lowers to and every back end runs.
+//!
+//! A step is generic over its sizes: [`Dim`]s when it is lowered, once, and numbers in each run.
 
 mod expr;
 mod indexed;
 mod lowering;
+mod reduction;
+mod sized;
 mod source;
+mod view;
 
+use std::fmt::Debug;
+use std::hash::Hash;
 use std::sync::Arc;
 
 pub(crate) use expr::{Binary, Expr, ExprBuilder, Instruction, Term, Unary};
-pub use indexed::Reduction;
 pub(crate) use indexed::{
-    Extent, Gather, IndexLayout, IndexRange, Indexing, Indices, Record, Reset, SKIPPED, Scatter, Start,
+    Encoding, Extent, Gather, IndexLayout, IndexRange, Indexing, Indices, Record, SKIPPED, Scatter, Start,
 };
-pub(crate) use lowering::Lowering;
-pub(crate) use source::{Read, Source, View};
+pub(crate) use lowering::{Lowered, Lowering, Symbolic};
+pub(crate) use reduction::{Folding, Reset};
+pub use reduction::{Reduction, Ties};
+pub(crate) use sized::Numbers;
+pub(crate) use source::{Read, Source};
+pub(crate) use view::View;
 
-use crate::tensor::{DType, Scalar};
+use crate::error::Result;
+use crate::size::Dim;
+use crate::tensor::{DType, Scalar, Tensor};
+
+/// What a step counts in.
+pub(crate) trait Size: Clone + Debug + Eq + Hash {
+    /// The same with a sign.
+    type Stride: Clone + Debug + Eq + Hash;
+}
+
+impl Size for usize {
+    type Stride = isize;
+}
+
+impl Size for Dim {
+    type Stride = Dim;
+}
 
 /// A flat tensor that steps read and write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -23,9 +49,9 @@ pub(crate) struct Reg(pub usize);
 
 /// What a register holds.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Storage {
+pub(crate) struct Storage<S = usize> {
     pub dtype: DType,
-    pub len: usize,
+    pub len: S,
 }
 
 impl Storage {
@@ -35,53 +61,72 @@ impl Storage {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Step {
+pub(crate) struct Step<S: Size = usize> {
     /// The node that errors name.
     pub node: Arc<str>,
-    pub kind: StepKind,
-    pub outputs: Vec<(Reg, Storage)>,
+    pub kind: StepKind<S>,
+    pub outputs: Vec<(Reg, Storage<S>)>,
 }
 
-impl Step {
-    /// The memory that its outputs are sure to take. The size of NonZero's is only a bound.
-    pub fn fresh_bytes(&self, in_place: bool) -> u128 {
-        let fresh = self.outputs.iter().skip(in_place.into()).map(|(_, storage)| storage.bytes());
-        if matches!(self.kind, StepKind::NonZero { .. }) { 0 } else { fresh.sum() }
+impl Step<Dim> {
+    /// The memory that its outputs are sure to take. One may reuse its base, and NonZero's size is only a bound.
+    pub fn least_fresh_bytes(&self) -> Dim {
+        if matches!(self.kind, StepKind::NonZero { .. }) {
+            return Dim::ZERO;
+        }
+        let fresh = self.outputs.iter().skip(self.kind.base().is_some().into());
+        fresh.fold(Dim::ZERO, |sum, (_, storage)| &sum + &(&storage.len * &storage.dtype.size().into()))
     }
 }
 
 #[derive(Clone, Debug)]
-pub(crate) enum StepKind {
+pub(crate) enum StepKind<S: Size = usize> {
     /// Stores a source: elementwise work, a strided copy, or both.
-    Map(Source),
-    Assemble(Assemble),
+    Map(Source<S>),
+    Assemble(Assemble<S>),
     /// Checks indices, and gives their slots as `u32`.
-    Slots(Indices),
-    Scatter(Box<Scatter>),
-    Gather(Gather),
-    Fold(Fold),
-    MatMul(MatMul),
-    Select(Select),
+    Slots(Indices<S>),
+    Scatter(Box<Scatter<S>>),
+    Gather(Gather<S>),
+    Fold(Fold<S>),
+    MatMul(MatMul<S>),
+    Select(Select<S>),
     /// The positions of the indices, stably ordered by slot with the skipped ones last, as `i64`.
-    Sort(Indices),
+    Sort(Indices<S>),
     /// The coordinates of the elements that are not zero. The output's `len` is only an upper bound.
     NonZero {
         input: Reg,
-        shape: Vec<usize>,
+        shape: Vec<S>,
     },
     /// `start + i * delta`.
     Range {
         start: Scalar,
         delta: Scalar,
     },
+    /// Stores sizes, as `i64`.
+    Sizes(Vec<S::Stride>),
+    Call(Call<S>),
+}
+
+/// The Rust code of a custom op.
+pub(crate) trait Kernel: Debug + Send + Sync {
+    /// From the inputs that are present, to outputs that have been checked against the op's inference.
+    fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor<'static>>>;
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Call<S = usize> {
+    pub kernel: Arc<dyn Kernel>,
+    /// Each with its shape.
+    pub inputs: Vec<(Reg, Vec<S>)>,
 }
 
 /// Writes dense pieces to strided places of the output.
 #[derive(Clone, Debug)]
-pub(crate) struct Assemble {
+pub(crate) struct Assemble<S: Size = usize> {
     /// What lies under the pieces. Without it they cover the output.
     pub base: Option<Reg>,
-    pub pieces: Vec<(Reg, View)>,
+    pub pieces: Vec<(Reg, View<S>)>,
 }
 
 /// Reduces or scans tensors of shape `[outer, len, inner]` along their middle axis.
@@ -89,12 +134,12 @@ pub(crate) struct Assemble {
 /// The grouping depends on `len` alone. Each [`Fold::CHUNK`] elements are folded from the left, and the
 /// chunks' totals are reduced in the same way. A scan folds each chunk onto the scanned totals before it.
 #[derive(Clone, Debug)]
-pub(crate) struct Fold {
+pub(crate) struct Fold<S: Size = usize> {
     /// One per operand of the body. Only a lone input of a reduction with `inner` 1 may be unstored.
-    pub inputs: Vec<Source>,
-    pub outer: usize,
-    pub len: usize,
-    pub inner: usize,
+    pub inputs: Vec<Source<S>>,
+    pub outer: S,
+    pub len: S,
+    pub inner: S,
     /// From the left operands and then the right ones to the results.
     pub body: Expr,
     pub neutral: Vec<Scalar>,
@@ -117,26 +162,26 @@ pub(crate) struct Scan {
 
 /// Multiplies `[batch.., m, k]` by `[batch.., k, n]`.
 #[derive(Clone, Debug)]
-pub(crate) struct MatMul {
-    pub left: (Reg, View),
-    pub right: (Reg, View),
+pub(crate) struct MatMul<S: Size = usize> {
+    pub left: (Reg, View<S>),
+    pub right: (Reg, View<S>),
 }
 
 /// The positions, as `i64`, of the `k` best elements along the middle axis of `[outer, len, inner]`: the
 /// best first, and the earlier of equal ones.
 #[derive(Clone, Debug)]
-pub(crate) struct Select {
+pub(crate) struct Select<S = usize> {
     pub input: Reg,
-    pub outer: usize,
-    pub len: usize,
-    pub inner: usize,
-    pub k: usize,
+    pub outer: S,
+    pub len: S,
+    pub inner: S,
+    pub k: S,
     pub largest: bool,
     /// Whether NaN is better or worse than any number.
     pub nan_best: bool,
 }
 
-impl StepKind {
+impl<S: Size> StepKind<S> {
     /// The name that plans and benchmarks show.
     pub fn name(&self) -> &'static str {
         match self {
@@ -153,6 +198,8 @@ impl StepKind {
             StepKind::Sort(_) => "sort",
             StepKind::NonZero { .. } => "nonzero",
             StepKind::Range { .. } => "range",
+            StepKind::Sizes(_) => "sizes",
+            StepKind::Call(_) => "call",
         }
     }
 
@@ -165,11 +212,12 @@ impl StepKind {
             StepKind::Scatter(step) => {
                 step.updates.registers().chain([step.indexing.indices.tensor]).chain(self.base()).collect()
             }
-            StepKind::Gather(step) => vec![step.table, step.indexing.indices.tensor],
+            StepKind::Gather(step) => vec![step.table.0, step.indexing.indices.tensor],
             StepKind::Fold(step) => step.inputs.iter().flat_map(Source::registers).collect(),
             StepKind::MatMul(step) => vec![step.left.0, step.right.0],
             StepKind::Select(Select { input, .. }) | StepKind::NonZero { input, .. } => vec![*input],
-            StepKind::Range { .. } => Vec::new(),
+            StepKind::Range { .. } | StepKind::Sizes(_) => Vec::new(),
+            StepKind::Call(step) => step.inputs.iter().map(|input| input.0).collect(),
         }
     }
 
@@ -186,7 +234,7 @@ impl StepKind {
     }
 
     /// The indices that the step must check, even if it has nothing to compute.
-    pub fn indices(&self) -> Option<&Indices> {
+    pub fn indices(&self) -> Option<&Indices<S>> {
         match self {
             StepKind::Slots(indices) | StepKind::Sort(indices) => Some(indices),
             StepKind::Scatter(step) => Some(&step.indexing.indices),

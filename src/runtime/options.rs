@@ -1,5 +1,8 @@
 //! How a graph is compiled and run.
 
+use std::fmt;
+use std::sync::Arc;
+
 use crate::error::{Result, ensure};
 use crate::exec::Backend;
 use crate::tile::{Order, Target};
@@ -19,8 +22,22 @@ pub struct Options {
     pub(crate) backend: Backend,
     pub(crate) optimize: bool,
     pub(crate) unique_indices: bool,
+    pub(crate) interrupt: Option<Interrupt>,
     memory_limit: Option<usize>,
 }
+
+#[derive(Clone)]
+pub(crate) struct Interrupt(pub Arc<dyn Fn() -> bool + Send + Sync>);
+
+impl fmt::Debug for Interrupt {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("Interrupt")
+    }
+}
+
+// As options without a callback have always been. Nothing here is left half changed by a panic in it.
+impl std::panic::UnwindSafe for Options {}
+impl std::panic::RefUnwindSafe for Options {}
 
 impl Default for Options {
     fn default() -> Options {
@@ -33,6 +50,7 @@ impl Default for Options {
             backend,
             optimize: true,
             unique_indices: false,
+            interrupt: None,
             memory_limit: None,
         }
     }
@@ -74,9 +92,14 @@ impl Options {
         Options { unique_indices, ..self }
     }
 
-    /// The most bytes that the tensors computed by one run may hold at once. The default is the machine's memory.
+    /// The most bytes that one run may allocate at once, for results and temporaries alike. The default is the machine's memory.
     pub fn memory_limit(self, bytes: usize) -> Options {
         Options { memory_limit: Some(bytes), ..self }
+    }
+
+    /// Asked before each step, on the thread that called `run`. If it says true, the run ends with a `limit` error.
+    pub fn interrupt(self, should_stop: impl Fn() -> bool + Send + Sync + 'static) -> Options {
+        Options { interrupt: Some(Interrupt(Arc::new(should_stop))), ..self }
     }
 
     pub(crate) fn allowed_memory(&self) -> usize {

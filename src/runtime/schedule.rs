@@ -1,91 +1,203 @@
-//! A graph prepared for one set of input shapes.
+//! A graph after the passes, lowered to stages: for all sizes that pass some guards, or for one set of sizes.
 
 use std::sync::Arc;
 
+use indexmap::{IndexMap, IndexSet};
+
 use super::Context;
-use super::run::Steps;
+use super::runner::Runner;
 use super::unit::{LoweredUnit, Unit};
-use crate::error::Result;
+use crate::error::{Result, fault};
 use crate::exec::{Memo, Value};
-use crate::ir::{Fact, Graph, Node, Sizes, ValueId};
-use crate::passes::{self, Log, Settings};
+use crate::ir::{Fact, Graph, Node, Origin, ValueId};
+use crate::passes::{self, LateCheck, Log, Settings, Specialized};
+use crate::program::StepKind;
+use crate::size::{Condition, Dim, Sizes};
 use crate::tensor::Tensor;
 
-pub(super) struct Schedule {
+pub(crate) struct Schedule {
     pub graph: Graph,
     pub log: Log,
     pub stages: Vec<Stage>,
-    /// The most memory that one step is known to need, and its node.
-    pub largest_step: Option<(u128, Arc<str>)>,
+    pub late_checks: Vec<LateCheck>,
+    /// The bytes that single steps are sure to need, each with the node of one.
+    pub step_bytes: IndexMap<Dim, Arc<str>>,
+    /// What the sizes of the inputs must satisfy.
+    guards: Vec<Condition>,
     constants: Vec<(ValueId, Value<'static>)>,
 }
 
 /// A unit and its place in a run.
-pub(super) struct Stage {
+pub(crate) struct Stage {
     nodes: Vec<usize>,
-    /// Each with whether this is its last use.
-    pub inputs: Vec<(ValueId, bool)>,
-    /// Each with whether anything reads it.
-    pub outputs: Vec<(ValueId, bool)>,
-    /// `None` if data decides its sizes, so that each run must lower it.
+    pub inputs: Vec<StageInput>,
+    pub outputs: Vec<StageOutput>,
+    /// `None` if data decides its sizes or axes, so that each run must lower it.
     pub lowered: Option<LoweredUnit>,
 }
 
+#[derive(Clone, Copy)]
+pub(crate) struct StageInput {
+    pub value: ValueId,
+    pub is_last_use: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct StageOutput {
+    pub value: ValueId,
+    pub is_read: bool,
+}
+
 impl Schedule {
-    pub fn new(source: &Graph, sizes: Sizes, context: &Context) -> Result<Schedule> {
-        let options = &context.options;
-        let evaluate = |graph: &Graph, node: &Node, facts: &[Fact]| evaluate(graph, node, facts, context);
-        let settings = Settings {
-            optimize: options.optimize,
-            unique_indices: options.unique_indices,
-            evaluate: &evaluate,
-        };
-        let (graph, mut log) = passes::specialize(source, sizes, &settings)?;
+    /// Each round can only reveal equalities that the one before has hidden, so few are needed.
+    const MOST_ROUNDS: usize = 4;
 
-        let mut read_later = vec![false; graph.values.len()];
-        graph.results().for_each(|result| read_later[result.0] = true);
-        let mut stages = Vec::new();
-        for nodes in passes::fuse(&graph, options.optimize).into_iter().rev() {
-            let unit = Unit { graph: &graph, nodes: nodes.iter().map(|&node| &graph.nodes[node]).collect() };
-            let outputs = unit.nodes[nodes.len() - 1]
-                .wanted_outputs()
-                .map(|output| (output, read_later[output.0]))
-                .collect();
-            let inputs = unit.inputs();
-            // A unit that fails now for any other reason fails again in the run, in its turn.
-            let lowered = unit.lower(inputs.iter().map(|&input| (input, graph.fact(input).clone()))).ok();
-            let inputs = inputs
-                .into_iter()
-                .map(|input| (input, !std::mem::replace(&mut read_later[input.0], true)))
-                .collect();
-            stages.push(Stage { nodes, inputs, outputs, lowered });
+    /// One schedule for all sizes above 0. Where the graph leaves open whether two sizes are equal, it takes
+    /// them to be, since they all but always are.
+    pub fn general(source: &Graph, context: &Context) -> Result<Schedule> {
+        let positive: Sizes =
+            source.sizes.keys().map(|name| (name.clone(), Dim::named(name.clone(), 1))).collect();
+        let mut sizes = substituted(&source.sizes, &positive);
+        let mut specialized = specialize(source, &sizes, context, true)?;
+        for _ in 1..Self::MOST_ROUNDS {
+            if !merge_equal_sizes(&mut sizes, &specialized.guards) {
+                break;
+            }
+            specialized = specialize(source, &sizes, context, true)?;
         }
-        stages.reverse();
-        log.extend(
-            stages.iter().filter(|stage| stage.nodes.len() > 1).map(|stage| ("fuse", stage.names(&graph))),
-        );
+        for (name, meaning) in &sizes {
+            let own = &source.sizes[name];
+            if own.integer().is_none() {
+                specialized.guards.insert(Condition::at_most(&Dim::ONE, own));
+                if meaning != &positive[name] {
+                    specialized.guards.insert(Condition::equal(own, meaning));
+                }
+            }
+        }
+        Schedule::new(specialized, context)
+    }
 
-        let lasting = |(id, tensor): (ValueId, &Tensor<'static>)| {
-            (id, Value { host: Some(tensor.clone()), memo: Memo::lasting() })
-        };
-        let constants = graph.constants().map(lasting).collect();
-        let steps = stages.iter().flat_map(|stage| &stage.lowered).flat_map(|lowered| &lowered.steps);
-        let largest_step =
-            steps.map(|step| (step.fresh_bytes(step.kind.base().is_some()), step.node.clone())).max();
-        Ok(Schedule { graph, log, stages, largest_step, constants })
+    /// A schedule for exactly these sizes.
+    pub fn special(source: &Graph, sizes: &Sizes, context: &Context) -> Result<Schedule> {
+        Schedule::new(specialize(source, &substituted(&source.sizes, sizes), context, true)?, context)
+    }
+
+    pub fn admits(&self, sizes: &Sizes) -> bool {
+        self.guards.iter().all(|guard| guard.holds(sizes) == Some(true))
     }
 
     /// For each value of the graph, what a run starts with.
     pub fn initial_values<'a>(&self, inputs: Vec<Option<Tensor<'a>>>) -> Vec<Option<Value<'a>>> {
         let mut values = vec![None; self.graph.values.len()];
-        self.constants.iter().for_each(|(id, value)| values[id.0] = Some(value.clone()));
-        self.graph
-            .inputs
-            .iter()
-            .zip(inputs)
-            .for_each(|(input, tensor)| values[input.value.0] = tensor.map(Value::new));
+        for (id, value) in &self.constants {
+            values[id.0] = Some(value.clone());
+        }
+        for (input, tensor) in self.graph.inputs.iter().zip(inputs) {
+            values[input.value.0] = tensor.map(Value::new);
+        }
         values
     }
+
+    fn new(specialized: Specialized, context: &Context) -> Result<Schedule> {
+        let Specialized { graph, mut log, mut guards, late_checks } = specialized;
+        let mut stages = lower_stages(&graph, context.options.optimize)?;
+        let mut step_bytes = IndexMap::new();
+        for stage in &mut stages {
+            if stage.nodes.len() > 1 {
+                log.insert(("fuse", stage.names(&graph)));
+            }
+            let Some(lowered) = &mut stage.lowered else { continue };
+            guards.extend(lowered.guards.extract_if(.., |guard| guard.is_within(&graph.sizes)));
+            for step in &lowered.steps {
+                step_bytes.insert(step.least_fresh_bytes(), step.node.clone());
+            }
+        }
+        let lasting = |(id, tensor): (ValueId, &Tensor<'static>)| {
+            (id, Value { host: Some(tensor.clone()), memo: Memo::lasting() })
+        };
+        let constants = graph.constants().map(lasting).collect();
+        Ok(Schedule {
+            graph,
+            log,
+            stages,
+            late_checks,
+            step_bytes,
+            guards: guards.into_iter().collect(),
+            constants,
+        })
+    }
+}
+
+pub(super) fn specialize(
+    source: &Graph,
+    sizes: &Sizes,
+    context: &Context,
+    may_guard: bool,
+) -> Result<Specialized> {
+    let settings = Settings {
+        optimize: context.options.optimize,
+        unique_indices: context.options.unique_indices,
+        may_guard,
+        evaluate: &|graph, node, facts| evaluate(graph, node, facts, context),
+    };
+    passes::specialize(source, sizes.clone(), &settings)
+}
+
+pub(super) fn substituted(meanings: &Sizes, sizes: &Sizes) -> Sizes {
+    meanings.iter().map(|(name, meaning)| (name.clone(), meaning.substitute(sizes))).collect()
+}
+
+/// Replaces each name that a guard equates with another size. Returns whether there was one.
+fn merge_equal_sizes(sizes: &mut Sizes, guards: &IndexSet<Condition>) -> bool {
+    let mut merged = Sizes::default();
+    for guard in guards.iter().filter(|guard| guard.is_equality()) {
+        let Condition { left, right, .. } = guard.substitute(&merged);
+        // The later name gives way, so that a run of equalities with one size rewrites nothing twice.
+        let replacement = [(&right, &left), (&left, &right)].into_iter().find_map(|(dim, other)| {
+            let name = dim.shared_name()?;
+            (other.surely_at_least(1) && other.all_names(&mut |used| used != name))
+                .then(|| (name.clone(), other.clone()))
+        });
+        let Some((name, size)) = replacement else { continue };
+        if merged.values().any(|meaning| !meaning.all_names(&mut |used| *used != name)) {
+            merged = substituted(&merged, &Sizes::from_iter([(name.clone(), size.clone())]));
+        }
+        merged.insert(name, size);
+    }
+    *sizes = substituted(sizes, &merged);
+    !merged.is_empty()
+}
+
+fn lower_stages(graph: &Graph, fuses: bool) -> Result<Vec<Stage>> {
+    let mut stages = Vec::new();
+    for nodes in passes::fuse(graph, fuses) {
+        let unit = Unit { graph, nodes: nodes.iter().map(|&node| &graph.nodes[node]).collect() };
+        let inputs = unit.inputs();
+        let lowered = unit
+            .lower(inputs.iter().map(|&input| (input, graph.fact(input).clone())).collect(), &graph.sizes)?;
+        let wanted = unit.nodes[nodes.len() - 1].wanted_outputs();
+        stages.push(Stage {
+            inputs: inputs.into_iter().map(|value| StageInput { value, is_last_use: false }).collect(),
+            outputs: wanted.map(|value| StageOutput { value, is_read: false }).collect(),
+            nodes,
+            lowered,
+        });
+    }
+
+    let mut is_read = vec![false; graph.values.len()];
+    graph.results().for_each(|result| is_read[result.0] = true);
+    for stage in stages.iter_mut().rev() {
+        stage.outputs.iter_mut().for_each(|output| output.is_read = is_read[output.value.0]);
+        for (position, input) in stage.inputs.iter_mut().enumerate() {
+            // A list of sizes that is only read as such need never be a tensor.
+            let needs_tensor = stage.lowered.as_ref().is_some_and(|lowered| lowered.reads(position));
+            if needs_tensor || !graph.fact(input.value).is_known() {
+                input.is_last_use = !std::mem::replace(&mut is_read[input.value.0], true);
+            }
+        }
+    }
+    stages.retain(|stage| !stage.is_idle());
+    Ok(stages)
 }
 
 impl Stage {
@@ -95,27 +207,39 @@ impl Stage {
 
     /// The nodes of the user's graph that it computes.
     pub fn names(&self, graph: &Graph) -> Vec<String> {
-        let names: indexmap::IndexSet<&Arc<str>> =
-            self.nodes.iter().map(|&node| &graph.nodes[node].name).collect();
+        let names: IndexSet<&Arc<str>> = self.nodes.iter().map(|&node| &graph.nodes[node].name).collect();
         names.into_iter().map(|name| name.to_string()).collect()
+    }
+
+    /// Whether it only lists sizes, which no step reads.
+    fn is_idle(&self) -> bool {
+        let Some(lowered) = &self.lowered else { return false };
+        let only_lists = matches!(&lowered.steps[..], [step] if matches!(step.kind, StepKind::Sizes(_)));
+        only_lists && lowered.guards.is_empty() && self.outputs.iter().all(|output| !output.is_read)
     }
 }
 
 /// Runs a node of constants, which is not yet in `graph`.
 fn evaluate(graph: &Graph, node: &Node, facts: &[Fact], context: &Context) -> Result<Vec<Tensor<'static>>> {
-    let mut alone = Graph { sizes: graph.sizes.clone(), ..Graph::default() };
+    let mut alone = Graph::default();
     let mut node = node.clone();
     let mut inputs = Vec::new();
     let mut values = Vec::new();
     for input in node.inputs.iter_mut().flatten() {
         let fact = graph.fact(*input).clone();
         values.push(fact.constant.clone().map(Value::new));
-        *input = alone.define(alone.fresh_name("input"), fact.clone(), crate::ir::Origin::Constant)?;
+        *input = alone.define(alone.fresh_name("input"), fact.clone(), Origin::Constant)?;
         inputs.push((*input, fact));
     }
     alone.push_named_after("output", node, facts.to_vec())?;
-    let lowered = Unit { graph: &alone, nodes: vec![&alone.nodes[0]] }.lower(inputs)?;
-    let mut steps = Steps::new(context, None);
-    let outputs = steps.run(&lowered, values, 0)?.into_iter().zip(&lowered.outputs);
-    outputs.map(|(value, (_, fact))| steps.export(value, &fact.ty)?.into_owned()).collect()
+    let unit = Unit { graph: &alone, nodes: vec![&alone.nodes[0]] };
+    let lowered =
+        unit.lower(inputs, &graph.sizes)?.ok_or_else(|| fault!(Unsupported, "its sizes are not known"))?;
+    let mut runner = Runner::new(context, None);
+    let outputs = runner.run_unit(&lowered, lowered.checked()?, values)?;
+    let mut tensors = Vec::new();
+    for (value, output) in outputs.into_iter().zip(alone.nodes[0].wanted_outputs()) {
+        tensors.push(runner.export(value, &alone.ty(output).sizes().unwrap_or_default())?.into_owned()?);
+    }
+    Ok(tensors)
 }

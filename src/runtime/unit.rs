@@ -1,120 +1,212 @@
 //! Nodes that are lowered together, so that the values between them need not be stored.
 
-use std::collections::HashMap;
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use indexmap::IndexSet;
+use rustc_hash::FxHashMap;
 
-use crate::error::{Result, ensure};
-use crate::ir::{Fact, Graph, Inputs, Node, Site, ValueId, known};
-use crate::program::{Lowering, Reg, Source, Step, Storage};
+use crate::error::{Result, ensure, fault};
+use crate::ir::{Checks, Fact, Graph, Inputs, Node, Site, Type, ValueId};
+use crate::program::{Lowered, Lowering, Numbers, Reg, Source, Step, StepKind, Storage, Symbolic};
+use crate::size::{Condition, Dim, Sizes};
 use crate::tensor::Tensor;
 
 /// Each node comes after those that it reads. The outputs of the last are the unit's.
-pub(super) struct Unit<'g> {
+pub(crate) struct Unit<'g> {
     pub graph: &'g Graph,
     pub nodes: Vec<&'g Node>,
 }
 
-/// A unit's steps, for known sizes. Its inputs are the first registers.
-pub(super) struct LoweredUnit {
-    pub storage: Arc<[Storage]>,
+/// A unit's steps, for all sizes that pass its guards. Its inputs are the first registers.
+pub(crate) struct LoweredUnit {
+    pub registers: Vec<Storage<Dim>>,
     pub constants: Vec<(Reg, Tensor<'static>)>,
-    pub steps: Vec<Step>,
+    pub steps: Vec<Step<Dim>>,
+    pub guards: Vec<Condition>,
     /// For each step, the registers that nothing reads after it.
     pub dying: Vec<Vec<Reg>>,
-    /// For each wanted output, its register and what is known of it. Only NonZero's shape is not all numbers.
-    pub outputs: Vec<(Reg, Fact)>,
+    /// The register of each wanted output.
+    pub outputs: Vec<Reg>,
+    /// What this lowering has found the graph's fresh names to stand for.
+    pub found_sizes: Vec<(Arc<str>, Dim)>,
+    /// The steps, if they have no named size.
+    fixed: Option<SizedUnit>,
+}
+
+/// A unit's steps at the sizes of one run.
+#[derive(Clone)]
+pub(crate) struct SizedUnit {
+    pub storage: Arc<[Storage]>,
+    pub steps: Vec<Step>,
 }
 
 impl Unit<'_> {
     /// The values that it reads from outside.
     pub fn inputs(&self) -> Vec<ValueId> {
         let read: IndexSet<ValueId> = self.nodes.iter().flat_map(|node| node.present_inputs()).collect();
-        read.into_iter()
-            .filter(|value| self.nodes.iter().all(|node| node.outputs.first() != Some(value)))
-            .collect()
+        let is_outside = |value: &ValueId| self.nodes.iter().all(|node| node.outputs.first() != Some(value));
+        read.into_iter().filter(is_outside).collect()
     }
 
-    /// Infers again from what is now known of the inputs, which makes any check that had to wait.
-    pub fn lower(&self, inputs: impl IntoIterator<Item = (ValueId, Fact)>) -> Result<LoweredUnit> {
-        let mut lowering = Lowering::default();
-        let mut values: HashMap<ValueId, (Fact, Source)> = HashMap::new();
+    /// Infers again from what is known of the inputs now, and lowers. `None` means that more must be known.
+    pub fn lower(&self, inputs: Vec<(ValueId, Fact)>, sizes: &Sizes) -> Result<Option<LoweredUnit>> {
+        let mut scope = Scope {
+            graph: self.graph,
+            sizes,
+            lowering: Lowering::default(),
+            values: FxHashMap::default(),
+            found_sizes: Vec::new(),
+        };
         for (value, fact) in inputs {
-            let dtype = fact.ty.dtype;
-            let shape = known(fact.ty.sizes())?;
-            let stored = lowering.input(dtype, &shape);
-            let single = fact.constant.as_ref().filter(|tensor| tensor.len() == 1);
-            let source = single.map_or(stored, |tensor| Source::fill(tensor.get(0), dtype, &shape));
-            values.insert(value, (fact, source));
+            scope.add_input(value, fact);
         }
         for (position, node) in self.nodes.iter().enumerate() {
-            (lowering.node, lowering.streaming) = (node.name.clone(), position + 1 < self.nodes.len());
-            let outputs =
-                self.lower_node(node, &values, &mut lowering).map_err(|error| error.in_node(&node.name))?;
-            values.extend(node.outputs.iter().copied().zip(outputs));
+            scope.lowering.node = node.name.clone();
+            scope.lowering.streaming = position + 1 < self.nodes.len();
+            if !scope.add_node(node).map_err(|error| error.in_node(&node.name))? {
+                return Ok(None);
+            }
         }
         let wanted = self.nodes.last().into_iter().flat_map(|node| node.wanted_outputs());
-        let outputs: Vec<(Reg, Fact)> =
-            wanted.map(|output| (lowering.store(&values[&output].1), values[&output].0.clone())).collect();
+        let outputs = wanted.map(|output| scope.lowering.store(&scope.values[&output].source)).collect();
+        Ok(Some(LoweredUnit::new(scope.lowering.finish(), outputs, scope.found_sizes)))
+    }
+}
 
-        let lowered = lowering.finish();
-        let mut needed_later = vec![false; lowered.registers.len()];
-        outputs.iter().for_each(|(register, _)| needed_later[register.0] = true);
-        let last_uses = |step: &Step| {
-            let touched = step.kind.inputs().into_iter().chain(step.outputs.iter().map(|output| output.0));
-            touched.filter(|register| !std::mem::replace(&mut needed_later[register.0], true)).collect()
+struct Scope<'a> {
+    graph: &'a Graph,
+    sizes: &'a Sizes,
+    lowering: Lowering,
+    values: FxHashMap<ValueId, Known>,
+    found_sizes: Vec<(Arc<str>, Dim)>,
+}
+
+struct Known {
+    fact: Fact,
+    source: Symbolic,
+}
+
+impl Scope<'_> {
+    fn add_input(&mut self, value: ValueId, fact: Fact) {
+        let Type { dtype, shape } = &fact.ty;
+        let stored = self.lowering.input(*dtype, shape);
+        let source = match &fact.constant {
+            Some(tensor) if tensor.len() == 1 => Source::fill(tensor.get(0), *dtype, shape),
+            _ => stored,
         };
-        let mut dying: Vec<Vec<Reg>> = lowered.steps.iter().rev().map(last_uses).collect();
-        dying.reverse();
-        Ok(LoweredUnit {
-            storage: lowered.registers.into(),
-            constants: lowered.constants,
-            steps: lowered.steps,
-            dying,
-            outputs,
-        })
+        self.values.insert(value, Known { fact, source });
     }
 
-    fn lower_node(
-        &self,
-        node: &Node,
-        values: &HashMap<ValueId, (Fact, Source)>,
-        lowering: &mut Lowering,
-    ) -> Result<Vec<(Fact, Source)>> {
-        let inputs = || node.inputs.iter().map(|input| input.map(|input| &values[&input]));
-        let mut site = Site::new(
-            &node.op,
-            inputs().map(|input| input.map(|input| &input.0)).collect(),
-            &node.wanted,
-            &self.graph.sizes,
-        );
-        let facts = node.operator.infer(&site)?;
-        // Even if the result does not depend on them, they have yet to be checked.
-        known((!site.lacks_elements.get()).then_some(()))?;
-        for (fact, &output) in facts.iter().zip(&node.outputs) {
-            fact.ty.check_limits()?;
-            let found = &fact.ty;
-            let expected = self.graph.ty(output);
-            ensure!(
-                found.shape.len() == expected.shape.len(),
-                Unsupported,
-                "its rank depends on data: it gives {found} instead of {expected}"
-            );
+    /// Returns false if more must be known.
+    fn add_node(&mut self, node: &Node) -> Result<bool> {
+        let inputs = || node.inputs.iter().map(|input| input.map(|input| &self.values[&input]));
+        let facts = inputs().map(|input| input.map(|input| &input.fact)).collect();
+        let mut site = Site::new(&node.op, facts, &node.wanted, self.sizes);
+        let mut checks = Checks::default();
+        let mut outputs = node.operator.infer(&site, &mut checks)?;
+        let has_unknown = outputs.iter().any(|fact| fact.ty.shape.iter().any(Dim::is_unknown));
+        if checks.awaits_elements || checks.awaits_sizes || (has_unknown && !node.operator.finds_last_size())
+        {
+            return Ok(false);
         }
-        let sources = match facts.iter().map(Fact::tensor).collect::<Option<Vec<_>>>() {
-            Some(tensors) if !site.is_deferred() => {
-                tensors.into_iter().map(|tensor| lowering.constant(tensor)).collect()
+        for (fact, &output) in outputs.iter_mut().zip(&node.outputs) {
+            let expected = self.graph.ty(output);
+            fact.ty.check_limits()?;
+            let same_rank = fact.ty.shape.len() == expected.shape.len();
+            ensure!(
+                same_rank,
+                Unsupported,
+                "its rank depends on data: it gives {} instead of {expected}",
+                fact.ty
+            );
+            for (found, expected) in fact.ty.shape.iter_mut().zip(&expected.shape) {
+                match expected.shared_name() {
+                    _ if found.is_unknown() => *found = expected.clone(),
+                    Some(name) if found.integer().is_some() => {
+                        self.found_sizes.push((name.clone(), found.clone()))
+                    }
+                    _ => {}
+                }
             }
-            _ => {
-                site.outputs = facts.iter().collect();
-                node.operator.lower(
-                    &site,
-                    lowering,
-                    &Inputs(inputs().map(|input| input.map(|input| &input.1)).collect()),
-                )?
-            }
+        }
+        for condition in checks.assumed {
+            self.lowering.guard(condition.without_broadcast());
+        }
+        let is_known = !checks.reads_data && outputs.iter().all(Fact::is_known);
+        let sources = if is_known {
+            outputs.iter().map(|fact| store_known(&mut self.lowering, fact)).collect()
+        } else {
+            site.outputs = outputs.iter().collect();
+            let sources = Inputs(inputs().map(|input| input.map(|input| &input.source)).collect());
+            node.operator.lower(&site, &mut self.lowering, &sources)?
         };
-        Ok(facts.into_iter().zip(sources).collect())
+        let known = outputs.into_iter().zip(sources).map(|(fact, source)| Known { fact, source });
+        self.values.extend(node.outputs.iter().copied().zip(known));
+        Ok(true)
+    }
+}
+
+fn store_known(lowering: &mut Lowering, fact: &Fact) -> Symbolic {
+    match fact.tensor() {
+        Some(tensor) => lowering.constant(tensor),
+        None => {
+            lowering.step(StepKind::Sizes(fact.elements().unwrap_or_default()), fact.ty.dtype, &fact.ty.shape)
+        }
+    }
+}
+
+impl LoweredUnit {
+    fn new(lowered: Lowered, outputs: Vec<Reg>, found_sizes: Vec<(Arc<str>, Dim)>) -> LoweredUnit {
+        let Lowered { registers, constants, steps, guards } = lowered;
+        let mut is_needed = vec![false; registers.len()];
+        outputs.iter().for_each(|register| is_needed[register.0] = true);
+        let mut dying = vec![Vec::new(); steps.len()];
+        for (step, dying) in steps.iter().zip(&mut dying).rev() {
+            for register in step.kind.inputs().into_iter().chain(step.outputs.iter().map(|output| output.0)) {
+                if !std::mem::replace(&mut is_needed[register.0], true) {
+                    dying.push(register);
+                }
+            }
+        }
+        let mut unit =
+            LoweredUnit { registers, constants, steps, guards, dying, outputs, found_sizes, fixed: None };
+        unit.fixed = unit.sized(&Sizes::default()).map(Cow::into_owned);
+        unit
+    }
+
+    /// Whether a step or an output reads the elements of an input. Of the others it needs only the type.
+    pub fn reads(&self, input: usize) -> bool {
+        self.outputs.contains(&Reg(input)) || self.dying.iter().any(|dying| dying.contains(&Reg(input)))
+    }
+
+    /// `None` if a guard fails, or a size is out of bounds.
+    pub fn sized(&self, sizes: &Sizes) -> Option<Cow<'_, SizedUnit>> {
+        if !self.guards.iter().all(|guard| guard.holds(sizes) == Some(true)) {
+            return None;
+        }
+        if let Some(fixed) = &self.fixed {
+            return Some(Cow::Borrowed(fixed));
+        }
+        let numbers = Numbers(sizes);
+        let storage = self.registers.iter().map(|storage| numbers.storage(storage)).collect::<Option<_>>()?;
+        let steps = self.steps.iter().map(|step| numbers.step(step)).collect::<Option<_>>()?;
+        Some(Cow::Owned(SizedUnit { storage, steps }))
+    }
+
+    /// The same for a unit that was lowered at numbers, where only a limit can be in the way.
+    pub fn checked(&self) -> Result<&SizedUnit> {
+        self.fixed.as_ref().ok_or_else(|| {
+            let no_names = Sizes::default();
+            let numbers = Numbers(&no_names);
+            let error = fault!(
+                Limit,
+                "it has more than 2^63 - 1 elements, or one group has more than 2^31 - 1 slots or indices"
+            );
+            match self.steps.iter().find(|step| numbers.step(step).is_none()) {
+                Some(step) => error.in_node(&step.node),
+                None => error,
+            }
+        })
     }
 }

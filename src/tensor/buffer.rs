@@ -1,18 +1,17 @@
-//! The memory behind tensors, and the pool through which a program reuses it.
+//! The memory behind tensors.
 
-use std::collections::VecDeque;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut, cast_vec};
 
+use super::memory::{Charge, Pool};
 use super::{DType, with_word};
 use crate::error::{Result, fault};
 use crate::limits;
 use crate::machine::{self, CACHE_LINE};
 
 /// A `Vec` of the element's own alignment, so that it can pass to and from a user's `Vec` without a copy.
-enum Words {
+pub(super) enum Words {
     One(Vec<u8>),
     Two(Vec<u16>),
     Four(Vec<u32>),
@@ -40,11 +39,16 @@ impl Words {
         }
     }
 
-    fn bytes(&self) -> &[u8] {
+    /// The most bytes that can start on a cache line.
+    pub fn room(&self) -> usize {
+        self.bytes().len().saturating_sub(CACHE_LINE)
+    }
+
+    pub fn bytes(&self) -> &[u8] {
         with_vec!(self, words => cast_slice(words))
     }
 
-    fn width(&self) -> usize {
+    pub fn width(&self) -> usize {
         with_vec!(self, words => size_of_val(&words[..1]))
     }
 }
@@ -53,7 +57,9 @@ impl Words {
 pub(crate) struct Buffer {
     words: Words,
     bytes: Range<usize>,
-    home: Weak<Pool>,
+    /// Whether its memory goes back to the pool.
+    is_pooled: bool,
+    _charge: Option<Charge>,
 }
 
 impl Buffer {
@@ -71,12 +77,14 @@ impl Buffer {
 
     pub fn from_vec<W: Pod>(words: Vec<W>, elements: Range<usize>) -> Buffer {
         let bytes = elements.start * size_of::<W>()..elements.end * size_of::<W>();
-        Buffer { words: Words::new(words), bytes, home: Weak::new() }
+        Buffer { words: Words::new(words), bytes, is_pooled: false, _charge: None }
     }
 
     /// The whole allocation, and where the elements lie in it.
     pub fn into_vec<W: Pod>(mut self) -> (Vec<W>, Range<usize>) {
-        self.home = Weak::new();
+        if std::mem::take(&mut self.is_pooled) {
+            Pool::note_returned(self.bytes.len(), None);
+        }
         let elements = self.bytes.start / size_of::<W>()..self.bytes.end / size_of::<W>();
         (with_vec!(self.take_words(), words => cast_vec(words)), elements)
     }
@@ -90,9 +98,19 @@ impl Buffer {
         cast_slice_mut(&mut all[self.bytes.clone()])
     }
 
-    fn aligned(words: Words, bytes: usize) -> Buffer {
+    /// The buffer as a run lends it.
+    pub(super) fn lent(mut self, charge: Option<Charge>, is_pooled: bool) -> Buffer {
+        if is_pooled {
+            Pool::note_lent(self.bytes.len());
+        }
+        self.is_pooled = is_pooled;
+        self._charge = charge;
+        self
+    }
+
+    pub(super) fn aligned(words: Words, bytes: usize) -> Buffer {
         let start = words.bytes().as_ptr().addr().wrapping_neg() % CACHE_LINE;
-        Buffer { words, bytes: start..start + bytes, home: Weak::new() }
+        Buffer { words, bytes: start..start + bytes, is_pooled: false, _charge: None }
     }
 
     fn take_words(&mut self) -> Words {
@@ -102,64 +120,8 @@ impl Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        if let Some(pool) = self.home.upgrade() {
-            pool.keep(self.take_words());
+        if self.is_pooled {
+            Pool::note_returned(self.bytes.len(), Some(self.take_words()));
         }
-    }
-}
-
-/// Free buffers. Reusing one spares the page faults of a fresh one, which can cost more than a kernel.
-pub(crate) struct Pool {
-    free: Mutex<VecDeque<Words>>,
-    most_bytes: usize,
-}
-
-impl Pool {
-    const MOST_BUFFERS: usize = 32;
-    /// The allocator recycles anything smaller just as well.
-    const LEAST_BYTES: usize = 32 << 10;
-
-    pub fn new(most_bytes: usize) -> Arc<Pool> {
-        Arc::new(Pool { free: Mutex::default(), most_bytes })
-    }
-
-    /// A buffer with arbitrary contents, which comes back when it is dropped.
-    pub fn take(self: &Arc<Self>, dtype: DType, len: usize) -> Result<Buffer> {
-        let bytes = len.saturating_mul(dtype.size());
-        if bytes < Self::LEAST_BYTES {
-            return Buffer::zeroed(dtype, len);
-        }
-        let suits = |words: &Words| {
-            let room = words.bytes().len() - CACHE_LINE;
-            words.width() == dtype.size() && bytes <= room && room - bytes <= bytes / 4
-        };
-        // The latest is the likeliest to be in cache.
-        let reused = {
-            let mut free = self.free();
-            free.iter().rposition(suits).and_then(|position| free.remove(position))
-        };
-        let mut buffer = match reused {
-            Some(words) => Buffer::aligned(words, bytes),
-            None => Buffer::zeroed(dtype, len).or_else(|_| {
-                self.free().clear();
-                Buffer::zeroed(dtype, len)
-            })?,
-        };
-        buffer.home = Arc::downgrade(self);
-        Ok(buffer)
-    }
-
-    fn keep(&self, words: Words) {
-        let mut free = self.free();
-        free.push_back(words);
-        while free.len() > Self::MOST_BUFFERS
-            || free.iter().map(|words| words.bytes().len()).sum::<usize>() > self.most_bytes
-        {
-            free.pop_front();
-        }
-    }
-
-    fn free(&self) -> MutexGuard<'_, VecDeque<Words>> {
-        self.free.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -3,6 +3,7 @@
 mod array;
 mod buffer;
 mod dtype;
+mod memory;
 mod number;
 #[cfg(any(feature = "npy", feature = "onnx", feature = "safetensors"))]
 mod raw;
@@ -11,8 +12,9 @@ mod scalar;
 use std::fmt;
 use std::sync::Arc;
 
-pub(crate) use buffer::{Buffer, Pool};
+pub(crate) use buffer::Buffer;
 pub use dtype::DType;
+pub(crate) use memory::Memory;
 pub use number::Element;
 pub(crate) use number::{Number, with_number, with_word};
 pub(crate) use scalar::Scalar;
@@ -101,6 +103,17 @@ impl<'a> Tensor<'a> {
     pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
         ensure!(self.dtype == T::DTYPE, Dtype, "the tensor holds {}, not {}", self.dtype, T::DTYPE);
         bytemuck::checked::try_cast_slice(self.bytes()).map_err(|cause| fault!(Dtype, "{cause}"))
+    }
+
+    /// The bytes of the elements, to write to. They are copied first if they are borrowed or have a clone.
+    pub fn as_bytes_mut(&mut self) -> Result<&mut [u8]> {
+        let is_sole_owner =
+            matches!(&mut self.storage, Storage::Owned(buffer) if Arc::strong_count(buffer) == 1);
+        if !is_sole_owner {
+            self.storage = self.borrowed().into_owned()?.storage;
+        }
+        let buffer = if let Storage::Owned(buffer) = &mut self.storage { Arc::get_mut(buffer) } else { None };
+        Ok(buffer.map(Buffer::as_mut_slice).unwrap_or_default())
     }
 
     /// The same tensor, borrowed. A program never writes to a borrowed input.

@@ -60,6 +60,10 @@ impl Planner {
         Planner { ipu, forced_tiles: tiles, threads, order, searched: Mutex::default() }
     }
 
+    pub fn forget(&self) {
+        self.searched.lock().unwrap_or_else(PoisonError::into_inner).clear();
+    }
+
     /// The tiles of a scatter or gather. Any other step is only checked to fit.
     pub fn plan(&self, request: &Request) -> Result<Option<Tiling>> {
         let Some(work) = Work::of(request, self.order) else {

@@ -31,11 +31,12 @@ pub(super) trait Arithmetic: Pod + PartialOrd + Send + Sync {
         self.partial_cmp(&self).is_none()
     }
 
-    /// As `mul`, except that 0 times an infinity is 0.
+    /// As `mul`, except that 0 times anything is 0.
     #[inline(always)]
     fn absorbing_mul(self, other: Self) -> Self {
         let product = self.mul(other);
-        if product.is_nan() & !self.is_nan() & !other.is_nan() { Self::zeroed() } else { product }
+        let has_zero = (self == Self::zeroed()) | (other == Self::zeroed());
+        if product.is_nan() & has_zero { Self::zeroed() } else { product }
     }
 
     /// Whether `self` replaces `best` in a maximum: it is greater, or the first NaN.

@@ -23,7 +23,7 @@ pub(super) fn gather(
     out: &mut [u8],
 ) -> Result<()> {
     let indexing = &step.indexing;
-    let table = &registers[step.table];
+    let table = &super::map::dense_copy(cpu, &step.table, registers)?;
     let reader = SlotReader::new(&indexing.indices, &registers[indexing.indices.tensor]);
     // Blocks come with their columns innermost.
     let mut tiles = tiling.tiles();

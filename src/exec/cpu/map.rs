@@ -93,3 +93,19 @@ pub(super) fn range(start: Scalar, delta: Scalar, dtype: DType, len: usize, out:
         }
     });
 }
+
+pub(super) fn dense_copy<'a>(
+    cpu: &Cpu,
+    (tensor, view): &(crate::program::Reg, crate::program::View),
+    registers: &Registers<'a>,
+) -> Result<crate::tensor::Tensor<'a>> {
+    let whole = &registers[*tensor];
+    if view.is_contiguous() && view.offset == 0 {
+        return Ok(whole.clone());
+    }
+    let mut buffer = cpu.memory.take(whole.dtype(), view.len())?;
+    if view.len() > 0 {
+        map(cpu, &Source::viewing(*tensor, whole.dtype(), view.clone()), registers, buffer.as_mut_slice())?;
+    }
+    Ok(crate::tensor::Tensor::from_buffer(whole.dtype(), &[view.len()], buffer))
+}

@@ -16,27 +16,21 @@ mod walk;
 mod workers;
 
 use std::ops::Range;
-use std::sync::Arc;
 
 pub(crate) use workers::Workers;
 
-use self::slots::SlotReader;
 use super::Registers;
 use crate::error::{Result, fault};
-use crate::program::{Scatter, Step, StepKind};
-use crate::tensor::{Buffer, Pool, Tensor};
+use crate::program::{Step, StepKind};
+use crate::tensor::{Buffer, Memory, Tensor};
 use crate::tile::Tiling;
 
 pub(crate) struct Cpu {
-    workers: Workers,
-    pool: Arc<Pool>,
+    pub workers: Workers,
+    pub memory: Memory,
 }
 
 impl Cpu {
-    pub fn new(workers: Workers, pool_bytes: usize) -> Cpu {
-        Cpu { workers, pool: Pool::new(pool_bytes) }
-    }
-
     pub(super) fn run(
         &self,
         step: &Step,
@@ -56,7 +50,7 @@ impl Cpu {
         let in_place = base.is_some();
         let fresh = step.outputs[usize::from(in_place)..]
             .iter()
-            .map(|(_, storage)| self.pool.take(storage.dtype, storage.len));
+            .map(|(_, storage)| self.memory.take(storage.dtype, storage.len));
         let mut buffers: Vec<Buffer> = base.map(Ok).into_iter().chain(fresh).collect::<Result<_>>()?;
         let mut outputs: Vec<&mut [u8]> = buffers.iter_mut().map(Buffer::as_mut_slice).collect();
         let tiling = || tiling.ok_or_else(|| fault!(Unsupported, "a {} needs a plan", step.kind.name()));
@@ -74,29 +68,12 @@ impl Cpu {
                 positions::sort(self, &slots::check(self, indices, registers)?, outputs[0])?
             }
             StepKind::Range { start, delta } => map::range(*start, *delta, dtype, len, outputs[0]),
-            StepKind::Slots(_) | StepKind::NonZero { .. } => {}
+            StepKind::Slots(_) | StepKind::NonZero { .. } | StepKind::Sizes(_) | StepKind::Call(_) => {}
         }
         let tensor = |(buffer, (_, storage)): (Buffer, &(_, crate::program::Storage))| {
             Tensor::from_buffer(storage.dtype, &[storage.len], buffer)
         };
         Ok(buffers.into_iter().zip(&step.outputs).map(tensor).collect())
-    }
-
-    /// Scatters into a caller's memory, which stays as it is if an index is out of range.
-    pub fn scatter_into(
-        &self,
-        step: &Scatter,
-        tiling: &Tiling,
-        registers: &Registers,
-        table: &mut [u8],
-    ) -> Result<()> {
-        let indices = &step.indexing.indices;
-        SlotReader::new(indices, &registers[indices.tensor]).check()?;
-        if table.is_empty() {
-            Ok(())
-        } else {
-            scatter::scatter(self, step, tiling, registers, &mut [table], true)
-        }
     }
 }
 

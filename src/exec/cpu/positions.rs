@@ -87,7 +87,7 @@ fn first_best<T: Number>(input: &[T], rows: &mut [i64], largest: bool, beats: im
 /// A radix sort, from the lowest digit, which is stable and linear.
 pub(super) fn sort(cpu: &Cpu, slots: &Tensor, out: &mut [u8]) -> Result<()> {
     const DIGIT_BITS: usize = 11;
-    let mut spare = cpu.pool.take(DType::U64, slots.len())?;
+    let mut spare = cpu.memory.take(DType::U64, slots.len())?;
     let slots = slots.numbers::<u32>();
     // A skipped index sorts as one past the greatest slot.
     let last = slots.iter().map(|slot| slot.wrapping_add(1)).max().unwrap_or(0);
@@ -119,7 +119,7 @@ pub(super) fn sort(cpu: &Cpu, slots: &Tensor, out: &mut [u8]) -> Result<()> {
 pub(super) fn non_zero(cpu: &Cpu, flags: &Tensor, shape: &[usize]) -> Result<Tensor<'static>> {
     let flags = flags.bytes();
     let count = flags.iter().filter(|&&flag| flag != 0).count();
-    let mut buffer = cpu.pool.take(DType::I64, shape.len() * count)?;
+    let mut buffer = cpu.memory.take(DType::I64, shape.len() * count)?;
     let out = buffer.as_mut_slice::<i64>();
     let found = (0..).zip(flags).filter(|(_, flag)| **flag != 0);
     found.enumerate().for_each(|(column, (position, _))| out[column] = position);

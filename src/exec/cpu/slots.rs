@@ -27,6 +27,12 @@ impl<'a> SlotReader<'a> {
     /// The slots from position `start` on. Whichever bad index it meets, the error is for the first of all.
     pub fn read(&self, start: usize, slots: &mut [u32]) -> Result<()> {
         let Indices { bounds, range, .. } = self.indices;
+        if self.indices.encoding == crate::program::Encoding::Offsets {
+            for (slot, position) in slots.iter_mut().zip(start..) {
+                *slot = self.indices.slot(self.tensor, position)?.map_or(SKIPPED, |slot| slot as u32);
+            }
+            return Ok(());
+        }
         let tuples = start * bounds.len()..(start + slots.len()) * bounds.len();
         macro_rules! narrow_as {
             ($($name:ident: $type:ty),*) => {
@@ -43,6 +49,9 @@ impl<'a> SlotReader<'a> {
 
     /// The memory of the indices at these positions, as far as there are any.
     pub fn bytes(&self, positions: Range<usize>) -> &'a [u8] {
+        if self.indices.encoding == crate::program::Encoding::Offsets {
+            return &[];
+        }
         let size = self.indices.bounds.len() * self.tensor.dtype().size();
         let count = self.indices.count;
         &self.tensor.bytes()[positions.start.min(count) * size..positions.end.min(count) * size]
@@ -113,7 +122,7 @@ pub(super) fn check(cpu: &Cpu, indices: &Indices, registers: &Registers) -> Resu
         (indices.bounds.clone(), indices.range, indices.count),
         || {
             let reader = SlotReader::new(indices, &registers[indices.tensor]);
-            let mut slots = cpu.pool.take(DType::U32, indices.count)?;
+            let mut slots = cpu.memory.take(DType::U32, indices.count)?;
             let parts = slots.as_mut_slice().chunks_mut(2 * Workers::GRAIN).enumerate().collect();
             cpu.workers.for_each(parts, |(part, slots)| reader.read(part * 2 * Workers::GRAIN, slots))?;
             Ok(Tensor::from_buffer(DType::U32, &[indices.count], slots))

@@ -63,7 +63,7 @@ fn gather(context: &Context, step: &Gather, out: &Buffer, len: usize) -> Result<
         IndexLayout::PerElement => "i".to_owned(),
     };
     let slots = shader.reads(&slots(context, &indexing.indices)?);
-    let table = shader.reads(&context.inputs[&step.table]);
+    let table = shader.reads(&context.inputs[&step.table.0]);
     let out = shader.writes(out);
     let body = format!(
         "let slot = {slots}[{position}];

@@ -76,7 +76,7 @@ pub(super) fn binary(op: Binary, a: Scalar, b: Scalar, dtype: DType) -> Result<S
 }
 
 fn absorbing_product(a: f64, b: f64) -> f64 {
-    let absorbs = (a == 0.0 && b.is_infinite()) || (b == 0.0 && a.is_infinite());
+    let absorbs = (a == 0.0 || b == 0.0) && (a * b).is_nan();
     if absorbs { 0.0 } else { a * b }
 }
 

@@ -50,6 +50,7 @@ pub(super) fn run(step: &Step, runs: Option<&Tiling>, registers: &Registers) -> 
             let on_axis = |axis: usize| found().map(move |(at, _)| Int(coordinates(at, shape)[axis] as i128));
             vec![(0..shape.len()).flat_map(on_axis).collect()]
         }
+        StepKind::Sizes(_) | StepKind::Call(_) => Vec::new(),
         StepKind::Range { start, delta } => {
             let at = |at: usize| {
                 binary(
@@ -104,9 +105,7 @@ fn gather(Gather { indexing, table }: &Gather, registers: &Registers, len: usize
     let element = |position: usize| {
         let at = coordinates(position, &[extent.groups, extent.updates, extent.columns]);
         let slot = scatter::slot(indexing, registers, [at[0], at[1], at[2]])?;
-        Ok(slot.map_or(Int(0), |slot| {
-            registers[*table].get((at[0] * extent.slots + slot) * extent.columns + at[2])
-        }))
+        Ok(slot.map_or(Int(0), |slot| registers[table.0].get(offset(&table.1, &[at[0], slot, at[2]]))))
     };
     (0..len).map(element).collect()
 }

@@ -91,6 +91,8 @@ fn fold(
         for update in run {
             if let Some(before) = trail.get_mut(update.position) {
                 *before = total;
+                total = binary(Binary::AbsorbingMul, total, update.value, dtype)?;
+                continue;
             }
             total = combine(step.reduction, total, update.value, dtype)?;
         }

@@ -76,6 +76,7 @@ impl Sections {
         let mut assembler = Assembler::default();
         assembler.registry = registry.clone();
         assembler.graph.description = self.description;
+        assembler.graph.declare_sizes(self.inputs.iter().map(|input| &input.ty));
         for Declaration { name, ty, default } in self.inputs {
             let added = assembler.graph.add_input(&name, ty, default);
             assembler.defined(&name, added.map_err(|error| error.under(name.as_str()).under("inputs")));
@@ -117,9 +118,11 @@ pub(super) fn read_type(fields: &Object) -> Result<Type> {
 
 fn read_dim(json: Json) -> Result<Dim> {
     match json.kind() {
+        Kind::Null => Ok(Dim::UNKNOWN),
+        Kind::Number if json.number()?.to_integer() == Some(-1) => Ok(Dim::UNKNOWN),
         Kind::Number => json.size().map(Dim::from),
         Kind::Text if !json.text()?.is_empty() => Ok(Dim::from(&*json.text()?)),
-        _ => Err(json.unexpected("a size or a name")),
+        _ => Err(json.unexpected("a size, a name, an expression or null")),
     }
 }
 

@@ -37,7 +37,7 @@ pub(in crate::format) fn write_graph(out: &mut dyn Write, graph: &Graph) -> io::
     let constants = graph.constants().map(|(value, tensor)| (graph.name(value), tensor));
     let outputs: Vec<&str> = graph.outputs().map(|(name, _)| name).collect();
     let types: IndexMap<&str, &Type> =
-        graph.assertions.iter().map(|(value, ty)| (graph.name(*value), ty)).collect();
+        graph.assertions.iter().map(|assertion| (graph.name(assertion.value), &assertion.ty)).collect();
 
     let mut lines = Lines::begin(out)?;
     lines.field("version", &VERSION)?;

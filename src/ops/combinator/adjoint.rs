@@ -6,174 +6,178 @@
 
 use std::collections::BTreeMap;
 
-use super::{CheckedBody, scan_op, shift};
-use crate::ir::{Body, Fragment, Operand};
-use crate::program::Scan;
+use super::body::{Applied, CheckedBody, Cotangents};
+use super::combiner::{apply_to_tuple, scan_op};
+use super::shift::Along;
+use crate::error::Result;
+use crate::ir::Body;
+use crate::opset::{BuiltIn, Wire};
+use crate::program::{Binary, Instruction, Scan};
 use crate::tensor::{DType, Scalar};
 
-/// For each operand of a scan, what its gradient needs.
-pub(super) struct Tuple {
-    pub dtypes: Vec<DType>,
-    pub neutral: Vec<Scalar>,
-    pub elements: Vec<Operand>,
-    pub results: Vec<Operand>,
-    pub seeds: Vec<Option<Operand>>,
-}
-
-pub(super) struct ScanGradient<'a> {
-    pub f: &'a Fragment,
-    pub body: &'a CheckedBody,
+/// A scan seen from its gradient. The lists have an entry for each operand.
+pub(super) struct ScanGradient<'a, 'b> {
+    pub body: &'b CheckedBody,
     pub scan: Scan,
-    pub axis: usize,
-    pub rank: usize,
-    pub tuple: Tuple,
+    pub along: Along,
+    pub neutral: Vec<Scalar>,
+    pub elements: Vec<Wire<'a>>,
+    pub results: Vec<Wire<'a>>,
 }
 
-/// A sparse matrix by row and column. `None` is an entry that is zero now, but not in a product.
-type Matrix = BTreeMap<(usize, usize), Option<Operand>>;
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Entry {
+    row: usize,
+    column: usize,
+}
 
-impl ScanGradient<'_> {
-    pub fn gradients(&self) -> Vec<Option<Operand>> {
-        let Self { f, scan, tuple: Tuple { dtypes, neutral, elements, results, seeds }, .. } = self;
-        let count = dtypes.len();
-        let forward = !scan.reverse;
-        let place = (self.axis, self.rank);
+/// A sparse matrix. `None` is an entry that is zero now, but not in a product.
+type Matrix<'a> = BTreeMap<Entry, Option<Wire<'a>>>;
+
+impl<'a> ScanGradient<'a, '_> {
+    pub fn pull_back(&self, seeds: &[Option<Wire<'a>>]) -> Result<Cotangents<'a>> {
+        let count = self.elements.len();
+        let is_forward = !self.scan.reverse;
         // An exclusive scan is the inclusive one, shifted.
-        let carry = |at: usize| match scan.exclusive {
-            true => results[at],
-            false => shift(f, results[at], f.scalar(neutral[at], dtypes[at]), place, forward),
-        };
-        let seed = |at: usize| {
-            seeds[at].map(|g| {
-                if scan.exclusive { shift(f, g, f.number(0.0, dtypes[at]), place, !forward) } else { g }
-            })
-        };
-        let (carries, seeds): (Vec<_>, Vec<_>) = (0..count).map(|at| (carry(at), seed(at))).unzip();
-
-        let step = if forward {
-            self.body.apply(f, &carries, elements)
+        let mut carries = self.results.clone();
+        let mut seeds = seeds.to_vec();
+        if self.scan.exclusive {
+            seeds.iter_mut().flatten().for_each(|g| *g = self.along.shift(*g, g.like(0.0), !is_forward));
         } else {
-            self.body.apply(f, elements, &carries)
+            for (carry, &neutral) in carries.iter_mut().zip(&self.neutral) {
+                *carry = self.along.shift(*carry, carry.wires().scalar(neutral, carry.dtype), is_forward);
+            }
+        }
+        let step = match is_forward {
+            true => self.body.apply(&carries, &self.elements),
+            false => self.body.apply(&self.elements, &carries),
         };
-        let to_carry = |seeds: &[Option<Operand>]| step.pull_back(seeds)[usize::from(!forward)].clone();
-        let totals = self.solve(&self.jacobian(&seeds, to_carry), &seeds);
+        let totals = self.solve(&self.jacobian(&step, &seeds)?, &seeds);
+        let sides = step.pull_back(&totals)?;
+        let to_elements = if is_forward { sides.right } else { sides.left };
 
         // The first result is the first element itself, whatever the body does with a neutral carry.
-        let never =
-            f.add("Expand", [f.number(0.0, DType::Bool), f.dims(elements[0], self.axis..self.axis + 1)]);
-        let is_first =
-            f.along(shift(f, never, f.number(1.0, DType::Bool), (0, 1), forward), self.axis, self.rank);
-        let to_elements = &step.pull_back(&totals)[usize::from(forward)];
+        let is_first = self.is_first();
         let gradient = |at: usize| {
-            let or_zero = |value: Option<Operand>| value.unwrap_or_else(|| f.number(0.0, dtypes[at]));
-            let chosen = || f.add("Where", [is_first, or_zero(totals[at]), or_zero(to_elements[at])]);
             if totals[at] == to_elements[at] {
                 return totals[at];
             }
-            totals[at].or(to_elements[at]).map(|_| f.expand_like(chosen(), elements[0]))
+            let or_zero = |value: Option<Wire<'a>>| value.unwrap_or_else(|| self.elements[at].like(0.0));
+            Some(is_first.choose(or_zero(totals[at]), or_zero(to_elements[at])).expand_like(self.elements[0]))
         };
-        (0..count).map(gradient).collect()
+        Ok((0..count).map(gradient).collect())
+    }
+
+    fn is_first(&self) -> Wire<'a> {
+        let x = self.elements[0];
+        let axis = self.along.axis;
+        let never = x.number(0.0, DType::Bool).expand(x.dims(axis..axis + 1));
+        self.along.lay(Along::VECTOR.shift(never, never.like(1.0), !self.scan.reverse))
     }
 
     /// `M`, over the operands that a seed can reach, with room for the entries of its powers.
-    fn jacobian(
-        &self,
-        seeds: &[Option<Operand>],
-        to_carry: impl Fn(&[Option<Operand>]) -> Vec<Option<Operand>>,
-    ) -> Matrix {
-        let count = seeds.len();
+    fn jacobian(&self, step: &Applied<'a, '_>, seeds: &[Option<Wire<'a>>]) -> Result<Matrix<'a>> {
         let mut matrix = Matrix::new();
-        let mut reached: Vec<usize> = (0..count).filter(|&at| seeds[at].is_some()).collect();
+        let mut reached: Vec<usize> = (0..seeds.len()).filter(|&at| seeds[at].is_some()).collect();
         let mut next = 0;
         while let Some(&column) = reached.get(next) {
             next += 1;
-            let unit: Vec<_> = (0..count)
-                .map(|at| (at == column).then(|| self.f.number(1.0, self.tuple.dtypes[at])))
-                .collect();
-            for (row, entry) in to_carry(&unit)
-                .into_iter()
-                .enumerate()
-                .filter(|(row, entry)| entry.is_some() || *row == column)
-            {
-                matrix.insert((row, column), entry);
+            let mut unit = vec![None; seeds.len()];
+            unit[column] = Some(self.elements[column].like(1.0));
+            let sides = step.pull_back(&unit)?;
+            let to_carry = if self.scan.reverse { sides.right } else { sides.left };
+            for (row, value) in to_carry.into_iter().enumerate() {
+                if value.is_none() && row != column {
+                    continue;
+                }
+                matrix.insert(Entry { row, column }, value);
                 if !reached.contains(&row) {
                     reached.push(row);
                 }
             }
         }
         for &via in &reached {
-            for (&row, &column) in
-                reached.iter().flat_map(|row| reached.iter().map(move |column| (row, column)))
-            {
-                if matrix.contains_key(&(row, via)) && matrix.contains_key(&(via, column)) {
-                    matrix.entry((row, column)).or_default();
+            for &row in &reached {
+                for &column in &reached {
+                    if has_path(&matrix, Entry { row, column }, via) {
+                        matrix.entry(Entry { row, column }).or_default();
+                    }
                 }
             }
         }
-        matrix
+        Ok(matrix)
     }
 
     /// `z` for each operand, from `M` and the offsets `g`.
-    fn solve(&self, matrix: &Matrix, offsets: &[Option<Operand>]) -> Vec<Option<Operand>> {
-        let f = self.f;
-        let dtypes = &self.tuple.dtypes;
-        let rows: Vec<usize> = (0..dtypes.len()).filter(|&at| matrix.contains_key(&(at, at))).collect();
-        let common = if rows.iter().any(|&row| dtypes[row] == DType::F64) { DType::F64 } else { DType::F32 };
+    fn solve(&self, matrix: &Matrix<'a>, offsets: &[Option<Wire<'a>>]) -> Cotangents<'a> {
+        let model = self.elements[0];
         // The offsets are one more column, under which lies an implicit 1.
-        let last = dtypes.len();
+        let last = self.elements.len();
+        let rows: Vec<usize> =
+            (0..last).filter(|&row| matrix.contains_key(&Entry { row, column: row })).collect();
+        let has_f64 = rows.iter().any(|&row| self.elements[row].dtype == DType::F64);
+        let zero = model.number(0.0, if has_f64 { DType::F64 } else { DType::F32 });
         let mut affine = matrix.clone();
-        affine.extend(rows.iter().map(|&row| ((row, last), offsets[row])));
+        affine.extend(rows.iter().map(|&row| (Entry { row, column: last }, offsets[row])));
 
-        let tensor = |(&(row, column), entry): (&(usize, usize), &Option<Operand>)| {
-            let entry =
-                entry.map_or_else(|| f.number(0.0, common), |entry| f.convert(entry, dtypes[row], common));
-            let entry = f.expand_like(entry, self.tuple.elements[0]);
-            if column == last {
-                entry
+        let mut operands = Vec::new();
+        let mut identity = Vec::new();
+        for (entry, value) in &affine {
+            let value = value.map_or(zero, |value| value.cast(zero.dtype)).expand_like(model);
+            operands.push(if entry.column == last {
+                value
             } else {
-                shift(f, entry, f.number(0.0, common), (self.axis, self.rank), self.scan.reverse)
-            }
-        };
-        let identity: Vec<Scalar> =
-            affine.keys().map(|(row, column)| Scalar::Int((row == column).into())).collect();
+                self.along.shift(value, zero, self.scan.reverse)
+            });
+            identity.push(Scalar::Int((entry.row == entry.column).into()));
+        }
         let scan = Scan { exclusive: false, reverse: !self.scan.reverse };
-        let op = scan_op(self.axis, &composition(&affine, last, scan.reverse), &identity, scan);
-        let composed = f.add_with_outputs(op, affine.iter().map(tensor), affine.len());
+        let body = composition(&affine, last, scan.reverse, self.multiplication());
+        let composed = apply_to_tuple(scan_op(self.along.axis, &body, &identity, scan), &operands);
 
-        let mut totals = vec![None; dtypes.len()];
-        for (&(row, _), z) in affine.keys().zip(composed).filter(|((_, column), _)| *column == last) {
-            totals[row] = Some(f.convert(z, common, dtypes[row]));
+        let mut totals = vec![None; last];
+        for (entry, z) in affine.keys().zip(composed).filter(|(entry, _)| entry.column == last) {
+            totals[entry.row] = Some(z.cast(self.elements[entry.row].dtype));
         }
         totals
     }
+
+    /// Where a zero absorbs an overflow in the body, it must in the derivative too.
+    fn multiplication(&self) -> BuiltIn {
+        let absorbs = |(instruction, _): &(Instruction, DType)| {
+            matches!(instruction, Instruction::Binary(Binary::AbsorbingMul, ..))
+        };
+        if self.body.expr.instructions.iter().any(absorbs) { BuiltIn::AbsorbingMul } else { BuiltIn::Mul }
+    }
+}
+
+/// Whether a product of two such matrices has a term through `via` in this entry.
+fn has_path(matrix: &Matrix, Entry { row, column }: Entry, via: usize) -> bool {
+    matrix.contains_key(&Entry { row, column: via }) && matrix.contains_key(&Entry { row: via, column })
 }
 
 /// The body that composes two affine maps with these entries, whose offsets are in column `last`.
-fn composition(affine: &Matrix, last: usize, outer_is_left: bool) -> Body {
-    let name = |map: &str, (row, column): (usize, usize)| format!("{map}[{row},{column}]");
-    let names = |map: &str| affine.keys().map(|&entry| name(map, entry)).collect::<Vec<_>>();
-    let (left, right) = if outer_is_left { ("outer", "inner") } else { ("inner", "outer") };
+fn composition(affine: &Matrix, last: usize, outer_is_left: bool, multiplication: BuiltIn) -> Body {
+    let name = |map: &str, row: usize, column: usize| format!("{map}[{row},{column}]");
+    let names = |map: &str| affine.keys().map(|entry| name(map, entry.row, entry.column)).collect::<Vec<_>>();
     let mut body = Body {
-        left: names(left),
-        right: names(right),
+        left: names(if outer_is_left { "outer" } else { "inner" }),
+        right: names(if outer_is_left { "inner" } else { "outer" }),
         outputs: names("composed"),
         ..Body::new(&[], &[], &[])
     };
-    for &(row, column) in affine.keys() {
+    for &entry @ Entry { row, column } in affine.keys() {
         let mut terms = Vec::new();
-        for via in
-            (0..last).filter(|&via| affine.contains_key(&(row, via)) && affine.contains_key(&(via, column)))
-        {
-            let term = name(&format!("via{via}"), (row, column));
-            body = body.node("Mul", &[&name("outer", (row, via)), &name("inner", (via, column))], &term);
+        for via in (0..last).filter(|&via| has_path(affine, entry, via)) {
+            let term = name(&format!("via{via}"), row, column);
+            body = body.node(multiplication, &[&name("outer", row, via), &name("inner", via, column)], &term);
             terms.push(term);
         }
-        terms.extend((column == last).then(|| name("outer", (row, last))));
-        body = body.node(
-            "Sum",
-            &terms.iter().map(String::as_str).collect::<Vec<_>>(),
-            &name("composed", (row, column)),
-        );
+        if column == last {
+            terms.push(name("outer", row, last));
+        }
+        let terms: Vec<&str> = terms.iter().map(String::as_str).collect();
+        body = body.node(BuiltIn::Sum, &terms, &name("composed", row, column));
     }
     body
 }

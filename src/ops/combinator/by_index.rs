@@ -1,17 +1,18 @@
-//! ReduceByIndex. With a named operator it is a scatter. With a body it sorts the updates by slot and
-//! scans them, restarting at each slot, so that one hot slot is as parallel as many.
+//! ReduceByIndex. With a named operator it is a scatter. With a body it sorts the updates by slot and scans them.
 
-use super::{CheckedBody, Combine, Combiner, common_shape, dtypes, scan_op, seeds, shift};
+use super::Segments;
+use super::body::CheckedBody;
+use super::combiner::{Combine, Combiner, GradientRule, common_shape, dtypes, seeds};
 use crate::error::{Result, ensure, fault, list};
-use crate::ir::Operand::{Absent, Input};
-use crate::ir::{Body, Dim, Fact, Fragment, Op, Operand, Operator, Site};
+use crate::ir::{Body, Checks, Fact, Fragment, Op, Operator, Site};
 use crate::ops::Ties;
-use crate::ops::generate::NamedSize;
-use crate::ops::indexed::{Rule, ScatterReduce};
-use crate::opset::Attributes;
+use crate::ops::indexed::{Ports, Rule, ScatterReduce};
+use crate::opset::{Attributes, BuiltIn, Wire, Wires};
 use crate::program::{Reduction, Scan};
-use crate::tensor::{DType, Scalar};
+use crate::size::Dim;
+use crate::tensor::Scalar;
 
+/// Inputs: the indices, the tensors of updates, and perhaps as many initial tensors.
 #[derive(Debug, PartialEq)]
 pub(crate) struct ReduceByIndex {
     pub combiner: Combiner,
@@ -21,117 +22,125 @@ pub(crate) struct ReduceByIndex {
 }
 
 impl ReduceByIndex {
-    pub fn new(attributes: &Attributes) -> ReduceByIndex {
-        let axis_size = attributes.size("axis_size");
-        let skips = attributes.text("out_of_range") == "skip";
-        ReduceByIndex {
-            combiner: Combiner::new(attributes),
-            axis_size,
-            skips,
-            ties: attributes.parsed("ties"),
-        }
+    pub fn new(attributes: &Attributes) -> Result<ReduceByIndex> {
+        Ok(ReduceByIndex {
+            combiner: Combiner::new(attributes)?,
+            axis_size: attributes.optional("axis_size"),
+            skips: attributes.is("out_of_range", "skip"),
+            ties: attributes.parsed("ties")?,
+        })
     }
 
     /// The number of tensors that are reduced.
     fn count(&self, site: &Site) -> usize {
-        if let Combine::Body(body) = &self.combiner.operator {
-            body.left.len().max(1)
-        } else {
-            site.wanted.len()
+        match &self.combiner.operator {
+            Combine::Body(body) => body.left.len().max(1),
+            Combine::Named(_) => site.wanted.len(),
         }
     }
 
-    fn out_of_range(&self) -> &'static str {
-        if self.skips { "skip" } else { "error" }
+    fn rule(&self, reduction: Reduction) -> Rule {
+        let ties = if self.combiner.is_named() { self.ties } else { Ties::First };
+        Rule { reduction, include_initial: true, skips: self.skips, ties }
     }
 
     /// The ScatterReduce that reduces tensor `at`.
-    fn as_scatter(&self, site: &Site, reduction: Reduction, at: usize) -> Result<(Op, Rule)> {
+    fn as_scatter(&self, site: &Site, reduction: Reduction, at: usize) -> Result<Op> {
         let count = self.count(site);
-        let ties = if matches!(self.combiner.operator, Combine::Named(_)) { self.ties } else { Ties::First };
-        let mut op = Op::new("ScatterReduce").with("axis", self.combiner.axis).with("reduction", reduction);
+        let mut op = BuiltIn::ScatterReduce.with("axis", self.combiner.axis).with("reduction", reduction);
         if let Some(size) = self.axis_size.clone().filter(|_| !site.has(1 + count)) {
-            op = op
-                .with("axis_size", size)
-                .with("init", self.combiner.neutral(&dtypes(site, 1..1 + count))?[at]);
+            let neutral = self.combiner.neutral(&dtypes(site, 1..1 + count))?;
+            op = op.with("axis_size", size).with("init", neutral[at]);
         }
-        let rule = Rule { reduction, include_initial: true, skips: self.skips, ties };
-        Ok((op.with("out_of_range", self.out_of_range()).with("ties", ties.name()), rule))
+        let op = op.with("out_of_range", if self.skips { "skip" } else { "error" });
+        Ok(op.with("ties", self.rule(reduction).ties.name()))
+    }
+
+    fn check_initial(
+        &self,
+        site: &Site,
+        checks: &mut Checks,
+        mut shape: Vec<Dim>,
+        axis: usize,
+    ) -> Result<Vec<Dim>> {
+        let count = self.count(site);
+        let tensors = 1 + count..1 + 2 * count;
+        let found = dtypes(site, tensors.clone());
+        let expected = dtypes(site, 1..1 + count);
+        ensure!(
+            found == expected,
+            Dtype,
+            "the initial tensors are {}, but must be {}",
+            list(&found),
+            list(&expected)
+        );
+        let initial = common_shape(site, checks, tensors)?;
+        let mismatch = fault!(
+            Shape,
+            "the initial tensors have shape {}, which differs from {} off axis {axis}",
+            list(&initial),
+            list(&shape)
+        );
+        shape[axis] = initial.get(axis).cloned().unwrap_or(Dim::UNKNOWN);
+        checks.unify_shapes(&initial, &shape).ok_or(mismatch)
     }
 }
 
 impl Operator for ReduceByIndex {
-    fn infer(&self, site: &Site) -> Result<Vec<Fact>> {
-        site.defer();
+    fn infer(&self, site: &Site, checks: &mut Checks) -> Result<Vec<Fact>> {
+        checks.reads_data = true;
         let count = self.count(site);
         let given = site.inputs.len() - 1;
+        let fits = given == count || given == 2 * count;
         ensure!(
-            given == count || given == 2 * count,
+            fits,
             Arity,
             "{count} results need {count} or {} tensors after the indices, not {given}",
             2 * count
         );
-        let mut shape = self.combiner.check(site, 1..1 + count)?;
+        let mut shape = self.combiner.check(site, checks, 1..1 + count)?;
         let axis = site.axis(self.combiner.axis, 1)?;
         let index = site.shape(0);
-        let is_vector = site.unify_shapes(index, &shape[axis..=axis]).is_some();
+        let is_vector = checks.unify_shapes(index, &shape[axis..=axis]).is_some();
         ensure!(is_vector, Shape, "the indices have shape {}, but need [{}]", list(index), shape[axis]);
-        if given == count {
-            let size = self
-                .axis_size
-                .as_ref()
-                .ok_or_else(|| fault!(Attribute, "`axis_size` is required without initial tensors"))?;
-            shape[axis] = NamedSize::resolve(site, size).map_err(|error| error.in_attribute("axis_size"))?;
-        } else {
-            let initial = dtypes(site, 1 + count..1 + given);
-            let expected = dtypes(site, 1..1 + count);
-            ensure!(
-                initial == expected,
-                Dtype,
-                "the initial tensors are {}, but must be {}",
-                list(&initial),
-                list(&expected)
-            );
-            let initial = common_shape(site, 1 + count..1 + given)?;
-            let mismatch = fault!(
-                Shape,
-                "the initial tensors have shape {}, which differs from {} off axis {axis}",
-                list(&initial),
-                list(&shape)
-            );
-            shape[axis] = initial.get(axis).cloned().unwrap_or(Dim::UNKNOWN);
-            shape = site.unify_shapes(&initial, &shape).ok_or(mismatch)?;
+        match &self.axis_size {
+            _ if given > count => shape = self.check_initial(site, checks, shape, axis)?,
+            Some(size) => {
+                shape[axis] = checks.size(site, size).map_err(|error| error.in_attribute("axis_size"))?
+            }
+            None => return Err(fault!(Attribute, "`axis_size` is required without initial tensors")),
         }
         Ok((1..=count).map(|input| Fact::new(site.dtype(input), shape.clone())).collect())
     }
 
     fn gradient(&self, site: &Site, f: &Fragment) -> Result<()> {
+        let w = Wires::new(site, f);
         let count = self.count(site);
-        match (self.combiner.special(), &self.combiner.operator) {
-            (None, Combine::Body(body)) => Segments::new(self, site, f, body)?.add_gradients(),
-            (special, _) => {
-                for (at, reduction) in
-                    (0..count).filter(|&at| site.seeded[at]).filter_map(|at| Some((at, special?)))
-                {
-                    let (op, rule) = self.as_scatter(site, reduction, at)?;
-                    ScatterReduce::add_gradient(site, f, &op, rule, [1 + at, 0, 1 + count + at], at);
-                }
-            }
+        let reduction = match self.combiner.gradient_rule() {
+            GradientRule::General(body) => return Sorted::new(self, w, body)?.give_gradients(),
+            GradientRule::Special(reduction) => reduction,
+        };
+        for at in (0..count).filter(|&at| site.seeded[at]) {
+            let ports = Ports { data: 1 + at, indices: 0, initial: 1 + count + at, output: at };
+            ScatterReduce::add_gradient(
+                w,
+                &self.as_scatter(site, reduction, at)?,
+                self.rule(reduction),
+                &ports,
+            );
         }
         Ok(())
     }
 
     fn expand(&self, site: &Site, f: &Fragment) -> Result<()> {
+        let w = Wires::new(site, f);
         let count = self.count(site);
         match &self.combiner.operator {
-            Combine::Body(body) => Segments::new(self, site, f, body)?.add_results(),
+            Combine::Body(body) => Sorted::new(self, w, body)?.give_results(),
             Combine::Named(reduction) => {
                 for at in 0..count {
-                    let initial = if site.has(1 + count) { Input(1 + count + at) } else { Absent };
-                    f.result(
-                        at,
-                        f.add(self.as_scatter(site, *reduction, at)?.0, [Input(1 + at), Input(0), initial]),
-                    );
+                    let others = [w.input(0)].into_iter().chain(w.optional(1 + count + at));
+                    w.give(at, w.input(1 + at).apply(self.as_scatter(site, *reduction, at)?, others));
                 }
             }
         }
@@ -139,192 +148,89 @@ impl Operator for ReduceByIndex {
     }
 }
 
-/// The updates sorted by slot. Those of one slot are a segment.
-struct Segments<'a> {
-    site: &'a Site<'a>,
-    f: &'a Fragment,
+/// A node with a body, its updates sorted by slot.
+struct Sorted<'a> {
+    w: Wires<'a>,
     body: &'a Body,
     checked: CheckedBody,
-    axis: usize,
-    dtypes: Vec<DType>,
     neutral: Vec<Scalar>,
-    initial: Vec<Operand>,
-    order: Operand,
-    /// -1 for the skipped updates, which come last.
-    slots: Operand,
-    sorted: Vec<Operand>,
+    segments: Segments<'a>,
+    updates: Vec<Wire<'a>>,
+    initial: Vec<Wire<'a>>,
 }
 
-impl<'a> Segments<'a> {
-    fn new(op: &ReduceByIndex, site: &'a Site, f: &'a Fragment, body: &'a Body) -> Result<Segments<'a>> {
+impl<'a> Sorted<'a> {
+    fn new(op: &ReduceByIndex, w: Wires<'a>, body: &'a Body) -> Result<Sorted<'a>> {
+        let site = w.site;
         let count = op.count(site);
         let axis = site.axis(op.combiner.axis, 1)?;
         let dtypes = dtypes(site, 1..1 + count);
         let neutral = op.combiner.neutral(&dtypes)?;
-        let initial: Vec<Operand> = match op.axis_size.as_ref().filter(|_| !site.has(1 + count)) {
-            None => (1 + count..1 + 2 * count).map(Input).collect(),
+        let initial: Vec<Wire> = match op.axis_size.as_ref().filter(|_| !site.has(1 + count)) {
+            None => (1 + count..1 + 2 * count).map(|input| w.input(input)).collect(),
             Some(size) => {
-                // A gradient graph is saved, so it takes the size from the output instead of by name.
-                let shape = if site.seeded.is_empty() {
-                    f.shape_with(Input(1), site.rank(1), axis, NamedSize::operand(f, size))
-                } else {
-                    f.shape(Operand::Output(0))
-                };
-                (0..count).map(|at| f.add("Expand", [f.scalar(neutral[at], dtypes[at]), shape])).collect()
+                let shape = w.input(1).shape_with(site.rank(1), axis, w.sizes(std::slice::from_ref(size)));
+                (0..count).map(|at| w.scalar(neutral[at], dtypes[at]).expand(shape)).collect()
             }
         };
-        let sort = Op::new("SortIndices").with("out_of_range", op.out_of_range());
-        let sort = f.add_with_outputs(sort, [Input(0), f.dims(initial[0], axis..axis + 1)], 2);
-        let sorted = (1..=count)
-            .map(|input| f.add(Op::new("Gather").with("axis", axis), [Input(input), sort[0]]))
-            .collect();
-        let checked = CheckedBody::new(body, &dtypes)?;
-        Ok(Segments {
-            site,
-            f,
-            body,
-            checked,
-            axis,
-            dtypes,
-            neutral,
-            initial,
-            order: sort[0],
-            slots: sort[1],
-            sorted,
-        })
+        let segments =
+            Segments::sort(w, w.input(0), initial[0].dims(axis..axis + 1), op.skips, axis, site.rank(1));
+        let updates = (1..=count).map(|input| segments.sorted(w.input(input))).collect();
+        Ok(Sorted { w, body, checked: CheckedBody::new(body, &dtypes)?, neutral, segments, updates, initial })
     }
 
-    fn add_results(&self) {
-        let combined = self.checked.apply(self.f, &self.initial, &self.totals()).results();
-        for (at, result) in self.choose(self.is_reached(), &combined, &self.initial).into_iter().enumerate() {
-            self.f.result(at, result);
-        }
+    fn give_results(&self) {
+        let combined = self.checked.apply(&self.initial, &self.totals()).results();
+        self.w.give_all(choose(self.segments.is_reached(self.initial[0]), &combined, &self.initial));
     }
 
-    /// As for Reduce, through `l . a . r`, where `l` starts from the slot's initial value.
-    fn add_gradients(&self) {
-        let f = self.f;
-        let count = self.dtypes.len();
-        let seeds = seeds(self.site);
-        let initial: Vec<Operand> = (0..count).map(|at| self.spread(self.initial[at], at)).collect();
+    /// As for Reduce, through `before . update . after`, where `before` starts from the slot's initial value.
+    fn give_gradients(&self) -> Result<()> {
+        let Sorted { w, segments, .. } = self;
+        let seeds = seeds(*w);
+        let initial: Vec<Wire> = self.initial.iter().map(|&table| segments.spread(table)).collect();
+        let earlier =
+            segments.scan(self.body, &self.neutral, &self.updates, Scan { exclusive: true, reverse: false });
         let before =
-            self.checked.apply(f, &initial, &self.scan(Scan { exclusive: true, reverse: false })).results();
-        let l = self.choose(self.along(self.is_edge(false)), &initial, &before);
-        let neutral: Vec<Operand> =
-            (0..count).map(|at| f.scalar(self.neutral[at], self.dtypes[at])).collect();
-        let r = self.choose(
-            self.along(self.is_edge(true)),
-            &neutral,
-            &self.scan(Scan { exclusive: true, reverse: true }),
-        );
-        let spread: Vec<_> = (0..count).map(|at| seeds[at].map(|g| self.spread(g, at))).collect();
-        let in_range = self.along(f.add("GreaterOrEqual", [self.slots, f.number(0.0, DType::I32)]));
-        for (at, gradient) in
-            self.checked.pull_back_middle(f, [&l, &self.sorted, &r], &spread).into_iter().enumerate()
-        {
-            let Some(gradient) = gradient else { continue };
-            let gradient = f.expand_like(f.keep(in_range, gradient, self.dtypes[at]), Input(1));
-            f.result(1 + at, self.write(gradient, self.order, f.zeros_like(Input(1), self.dtypes[at])));
+            choose(segments.enters(false), &initial, &self.checked.apply(&initial, &earlier).results());
+        let after = segments.exclusive_scan(self.body, &self.neutral, &self.updates, true);
+        let spread: Vec<_> = seeds.iter().map(|seed| seed.map(|g| segments.spread(g))).collect();
+        let to_updates = self.checked.pull_back_middle(&before, &self.updates, &after, &spread)?;
+        for (at, gradient) in to_updates.into_iter().enumerate() {
+            if let Some(gradient) = gradient {
+                w.give(1 + at, segments.unsorted(gradient.expand_like(w.input(1))));
+            }
         }
-        if !self.site.has(1 + count) {
-            return;
+        let count = self.updates.len();
+        if !w.site.has(1 + count) {
+            return Ok(());
         }
-        let [to_initial, _] = self.checked.apply(f, &self.initial, &self.totals()).pull_back(&seeds);
+        let to_initial = self.checked.apply(&self.initial, &self.totals()).pull_back(&seeds)?.left;
         for at in (0..count).filter(|&at| to_initial[at].or(seeds[at]).is_some()) {
-            let [reached, unreached] =
-                [to_initial[at], seeds[at]].map(|g| g.unwrap_or_else(|| f.number(0.0, self.dtypes[at])));
-            f.result(
-                1 + count + at,
-                f.expand_like(f.add("Where", [self.is_reached(), reached, unreached]), self.initial[at]),
-            );
+            let table = self.initial[at];
+            let or_zero = |gradient: Option<Wire<'a>>| gradient.unwrap_or_else(|| table.like(0.0));
+            let gradient = segments.is_reached(table).choose(or_zero(to_initial[at]), or_zero(seeds[at]));
+            w.give(1 + count + at, gradient.expand_like(table));
         }
+        Ok(())
     }
 
     /// The fold of each slot's updates alone. A slot without any keeps its initial value.
-    fn totals(&self) -> Vec<Operand> {
-        let scanned = self.scan(Scan { exclusive: false, reverse: false });
+    fn totals(&self) -> Vec<Wire<'a>> {
+        let scanned = self.segments.scan(
+            self.body,
+            &self.neutral,
+            &self.updates,
+            Scan { exclusive: false, reverse: false },
+        );
         scanned
             .into_iter()
             .zip(&self.initial)
-            .map(|(scanned, &initial)| self.write(scanned, self.last_slots(), initial))
-            .collect()
-    }
-
-    fn is_reached(&self) -> Operand {
-        let f = self.f;
-        let none =
-            f.add("Expand", [f.number(0.0, DType::Bool), f.dims(self.initial[0], self.axis..self.axis + 1)]);
-        let mark = Op::new("ScatterReduce").with("reduction", "max").with("out_of_range", "skip");
-        self.along(f.add(mark, [f.expand_like(f.number(1.0, DType::Bool), self.slots), self.slots, none]))
-    }
-
-    /// The slot of each segment's last update, and -1 for the others.
-    fn last_slots(&self) -> Operand {
-        self.f.add("Where", [self.is_edge(true), self.slots, self.f.number(-1.0, DType::I32)])
-    }
-
-    /// Whether each update is the first of its segment, or the `last`.
-    fn is_edge(&self, last: bool) -> Operand {
-        let f = self.f;
-        f.add(
-            "Not",
-            [f.add("Equal", [self.slots, shift(f, self.slots, f.number(-2.0, DType::I32), (0, 1), !last)])],
-        )
-    }
-
-    /// Scans each segment. An exclusive result means nothing at the edge where the scan enters.
-    fn scan(&self, scan: Scan) -> Vec<Operand> {
-        let f = self.f;
-        let count = self.dtypes.len();
-        let edges = f.expand_like(self.along(self.is_edge(scan.reverse)), Input(1));
-        let neutral = [&self.neutral[..], &[Scalar::Int(0)]].concat();
-        let op = scan_op(self.axis, &restarting(self.body, scan.reverse), &neutral, scan);
-        f.add_with_outputs(op, self.sorted.iter().copied().chain([edges]), count + 1)[..count].to_vec()
-    }
-
-    /// Each sorted update's row of `table`. The -1 of a skipped one finds a row of zeros added at the end.
-    fn spread(&self, table: Operand, at: usize) -> Operand {
-        let f = self.f;
-        let axis = self.axis;
-        let spare = f.add(
-            "Expand",
-            [f.number(0.0, self.dtypes[at]), f.shape_with(table, self.site.rank(1), axis, f.axes([1]))],
-        );
-        f.add(Op::new("Gather").with("axis", axis), [f.concat(axis, [table, spare]), self.slots])
-    }
-
-    fn write(&self, rows: Operand, indices: Operand, table: Operand) -> Operand {
-        let op = Op::new("ScatterReduce")
-            .with("axis", self.axis)
-            .with("reduction", "none")
-            .with("out_of_range", "skip");
-        self.f.add(op, [rows, indices, table])
-    }
-
-    fn along(&self, vector: Operand) -> Operand {
-        self.f.along(vector, self.axis, self.site.rank(1))
-    }
-
-    fn choose(&self, condition: Operand, then: &[Operand], otherwise: &[Operand]) -> Vec<Operand> {
-        then.iter()
-            .zip(otherwise)
-            .map(|(&then, &otherwise)| self.f.add("Where", [condition, then, otherwise]))
+            .map(|(rows, &table)| self.segments.write_last(rows, table))
             .collect()
     }
 }
 
-/// `body` with one more operand: a flag that makes the scan forget all that came before its element.
-fn restarting(body: &Body, reverse: bool) -> Body {
-    let [left, right, either] = ["left", "right", "either"].map(|side| format!("restart ({side})"));
-    let (flag, fresh) = if reverse { (&left, &body.left) } else { (&right, &body.right) };
-    let mut lifted = body.clone().node("Or", &[&left, &right], &either);
-    for (at, (fresh, combined)) in fresh.iter().zip(&body.outputs).enumerate() {
-        let result = format!("restarted ({at})");
-        lifted = lifted.node("Where", &[flag, fresh, combined], &result);
-        lifted.outputs[at] = result;
-    }
-    lifted.left.push(left);
-    lifted.right.push(right);
-    lifted.outputs.push(either);
-    lifted
+fn choose<'a>(condition: Wire<'a>, then: &[Wire<'a>], otherwise: &[Wire<'a>]) -> Vec<Wire<'a>> {
+    then.iter().zip(otherwise).map(|(&then, &otherwise)| condition.choose(then, otherwise)).collect()
 }

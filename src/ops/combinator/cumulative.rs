@@ -1,10 +1,10 @@
 //! CumSum and CumProd: scans whose axis is an input, which only the run may know.
 
 use crate::error::{Result, ensure, fault, list};
-use crate::ir::{Fact, Fragment, Inputs, Operator, Site, known, normalize_axis};
+use crate::ir::{Checks, Fact, Fragment, Inputs, Operator, Site, known, normalize_axis};
 use crate::ops::reduce::fold_named;
 use crate::opset::{Attributes, BuiltIn, Wires};
-use crate::program::{Lowering, Reduction, Scan, Source};
+use crate::program::{Lowering, Reduction, Scan, Symbolic};
 
 #[derive(Debug, PartialEq)]
 pub(crate) struct Cumulative {
@@ -13,9 +13,10 @@ pub(crate) struct Cumulative {
 }
 
 impl Cumulative {
-    pub fn new(reduction: Reduction, attributes: &Attributes) -> Cumulative {
-        let scan = Scan { exclusive: attributes.flag("exclusive"), reverse: attributes.flag("reverse") };
-        Cumulative { reduction, scan }
+    pub fn new(reduction: Reduction, attributes: &Attributes) -> Result<Cumulative> {
+        let scan =
+            Scan { exclusive: attributes.required("exclusive")?, reverse: attributes.required("reverse")? };
+        Ok(Cumulative { reduction, scan })
     }
 
     /// The axis, if it is known yet.
@@ -31,8 +32,8 @@ impl Cumulative {
 }
 
 impl Operator for Cumulative {
-    fn infer(&self, site: &Site) -> Result<Vec<Fact>> {
-        Cumulative::axis(site)?;
+    fn infer(&self, site: &Site, checks: &mut Checks) -> Result<Vec<Fact>> {
+        checks.awaits_elements = Cumulative::axis(site)?.is_none();
         Ok(vec![Fact::new(site.dtype(0), site.shape(0))])
     }
 
@@ -53,7 +54,7 @@ impl Operator for Cumulative {
         match Cumulative::axis(site)? {
             Some(axis) => {
                 let w = Wires::new(site, f);
-                w.give(0, w.input(0).apply(super::named_scan(axis, self.reduction, self.scan), []));
+                w.give(0, w.input(0).apply(super::combiner::named_scan(axis, self.reduction, self.scan), []));
                 Ok(())
             }
             None if site.seeded.is_empty() => Ok(()),
@@ -61,7 +62,7 @@ impl Operator for Cumulative {
         }
     }
 
-    fn lower(&self, site: &Site, lowering: &mut Lowering, inputs: &Inputs) -> Result<Vec<Source>> {
+    fn lower(&self, site: &Site, lowering: &mut Lowering, inputs: &Inputs) -> Result<Vec<Symbolic>> {
         let axis = known(Cumulative::axis(site)?)?;
         let scanned =
             fold_named(lowering, &inputs[0], &[axis], self.reduction, Some(self.scan), &inputs[0].shape);

@@ -1,12 +1,13 @@
 //! Reduce.
 
-use super::{CheckedBody, Combine, Combiner, dtypes, scan_op, seeds};
+use super::body::{CheckedBody, Cotangents};
+use super::combiner::{Combiner, GradientRule, apply_to_tuple, dtypes, scan_op, seeds};
 use crate::error::Result;
-use crate::ir::Operand::{Input, Output};
-use crate::ir::{Fact, Fragment, Inputs, Op, Operand, Operator, Site};
+use crate::ir::{Body, Checks, Fact, Fragment, Inputs, Operator, Site};
 use crate::ops::Ties;
-use crate::opset::Attributes;
-use crate::program::{Lowering, Reduction, Scan, Source};
+use crate::opset::{Attributes, BuiltIn, Wire, Wires};
+use crate::program::{Lowering, Reduction, Scan, Symbolic};
+use crate::size::Dim;
 use crate::tensor::DType;
 
 #[derive(Debug, PartialEq)]
@@ -17,142 +18,101 @@ pub(crate) struct Reduce {
 }
 
 impl Reduce {
-    pub fn new(attributes: &Attributes) -> Reduce {
-        Reduce {
-            combiner: Combiner::new(attributes),
-            keep_dims: attributes.flag("keepdims"),
-            ties: attributes.parsed("ties"),
-        }
-    }
-
-    /// The gradient of input `at`, from a `g` that has the reduced axis.
-    fn special_rule(
-        &self,
-        site: &Site,
-        f: &Fragment,
-        reduction: Reduction,
-        at: usize,
-        g: Operand,
-    ) -> Result<Operand> {
-        let x = Input(at);
-        let axis = site.axis(self.combiner.axis, 0)?;
-        let dtype = site.dtype(at);
-        let wide = dtype.accumulator();
-        let with_wide =
-            |op: &str, other: Operand| f.convert(f.add(op, [f.convert(g, dtype, wide), other]), wide, dtype);
-        let hit = || f.attains(x, self.restore(f, axis, Output(at)));
-        let ties = if matches!(self.combiner.operator, Combine::Named(_)) { self.ties } else { Ties::First };
-        Ok(match (reduction, ties) {
-            (Reduction::Sum, _) => f.expand_like(g, x),
-            (Reduction::Mul, _) => with_wide(
-                "Mul",
-                f.add(Op::new("ProductOfOthers").with("axis", axis), [f.convert(x, dtype, wide)]),
-            ),
-            (_, Ties::All) => f.keep(hit(), g, dtype),
-            (_, Ties::Split) => {
-                let count = f.add("ReduceSum", [f.cast(hit(), DType::I64), f.axes([axis])]);
-                f.keep(hit(), with_wide("Div", f.cast(count, wide)), dtype)
-            }
-            (_, Ties::First) => {
-                let winner = f.add(
-                    Op::new(if reduction == Reduction::Max { "ArgMax" } else { "ArgMin" }).with("axis", axis),
-                    [x],
-                );
-                // On an empty axis the winner is out of range, and nothing is written.
-                let write = Op::new("ScatterElements").with("axis", axis).with("out_of_range", "skip");
-                f.add(write, [f.zeros_like(x, dtype), winner, g])
-            }
+    pub fn new(attributes: &Attributes) -> Result<Reduce> {
+        Ok(Reduce {
+            combiner: Combiner::new(attributes)?,
+            keep_dims: attributes.required("keepdims")?,
+            ties: attributes.parsed("ties")?,
         })
     }
 
-    fn restore(&self, f: &Fragment, axis: usize, result: Operand) -> Operand {
-        f.unsqueeze(result, (!self.keep_dims).then_some(axis))
+    /// y = before . x . after for each element x, where those two are the exclusive scans from either end.
+    fn general_rule<'a>(
+        &self,
+        w: Wires<'a>,
+        body: &Body,
+        axis: usize,
+        seeds: &Cotangents<'a>,
+    ) -> Result<Cotangents<'a>> {
+        let dtypes = dtypes(w.site, 0..seeds.len());
+        let neutral = self.combiner.neutral(&dtypes)?;
+        let elements: Vec<Wire> = (0..seeds.len()).map(|input| w.input(input)).collect();
+        let running = |reverse: bool| {
+            apply_to_tuple(scan_op(axis, body, &neutral, Scan { exclusive: true, reverse }), &elements)
+        };
+        let gradients = CheckedBody::new(body, &dtypes)?.pull_back_middle(
+            &running(false),
+            &elements,
+            &running(true),
+            seeds,
+        )?;
+        Ok(gradients
+            .into_iter()
+            .map(|gradient| gradient.map(|gradient| gradient.expand_like(elements[0])))
+            .collect())
+    }
+
+    /// The gradient of input `at`, from a `g` that has the reduced axis.
+    fn special_rule<'a>(&self, reduction: Reduction, axis: usize, at: usize, g: Wire<'a>) -> Wire<'a> {
+        let w = g.wires();
+        let x = w.input(at);
+        let hit = || x.attains(self.restore(axis, w.output(at)));
+        let ties = if self.combiner.is_named() { self.ties } else { Ties::First };
+        match (reduction, ties) {
+            (Reduction::Sum, _) => g.expand_like(x),
+            (Reduction::Mul, _) => {
+                let others = x.widen().apply(BuiltIn::ProductOfOthers.with("axis", axis), []);
+                g.widen().absorbing_mul(others).cast(x.dtype)
+            }
+            (_, Ties::All) => g.only_where(hit()),
+            (_, Ties::Split) => {
+                let hit = hit();
+                let count = hit.cast(DType::I64).sum([axis]).cast(x.dtype.accumulator());
+                (g.widen() / count).cast(x.dtype).only_where(hit)
+            }
+            (_, Ties::First) => {
+                let find = if reduction == Reduction::Max { BuiltIn::ArgMax } else { BuiltIn::ArgMin };
+                let winner = w.node(find.with("axis", axis), [x], DType::I64);
+                // On an empty axis the winner is out of range, and nothing is written.
+                let write = BuiltIn::ScatterElements.with("axis", axis).with("out_of_range", "skip");
+                x.filled(0.0).apply(write, [winner, g])
+            }
+        }
+    }
+
+    fn restore<'a>(&self, axis: usize, result: Wire<'a>) -> Wire<'a> {
+        if self.keep_dims { result } else { result.unsqueeze([axis]) }
     }
 }
 
 impl Operator for Reduce {
-    fn infer(&self, site: &Site) -> Result<Vec<Fact>> {
-        let mut shape = self.combiner.check(site, 0..site.inputs.len())?;
+    fn infer(&self, site: &Site, checks: &mut Checks) -> Result<Vec<Fact>> {
+        let mut shape = self.combiner.check(site, checks, 0..site.inputs.len())?;
         let axis = site.axis(self.combiner.axis, 0)?;
-        shape.splice(axis..=axis, self.keep_dims.then(|| 1.into()));
+        shape.splice(axis..=axis, self.keep_dims.then_some(Dim::ONE));
         Ok((0..site.inputs.len()).map(|input| Fact::new(site.dtype(input), shape.clone())).collect())
     }
 
-    /// y = l . a . r for each element a, where l and r are the exclusive scans from either end.
     fn gradient(&self, site: &Site, f: &Fragment) -> Result<()> {
+        let w = Wires::new(site, f);
         let axis = site.axis(self.combiner.axis, 0)?;
-        let count = site.inputs.len();
-        let seeds: Vec<_> =
-            seeds(site).into_iter().map(|seed| seed.map(|g| self.restore(f, axis, g))).collect();
-        let gradients = match (self.combiner.special(), &self.combiner.operator) {
-            (None, Combine::Body(body)) => {
-                let dtypes = dtypes(site, 0..count);
-                let elements = Vec::from_iter((0..count).map(Input));
-                let neutral = self.combiner.neutral(&dtypes)?;
-                let [l, r] = [false, true].map(|reverse| {
-                    f.add_with_outputs(
-                        scan_op(axis, body, &neutral, Scan { exclusive: true, reverse }),
-                        elements.clone(),
-                        count,
-                    )
-                });
-                let gradients =
-                    CheckedBody::new(body, &dtypes)?.pull_back_middle(f, [&l, &elements, &r], &seeds);
-                gradients
-                    .into_iter()
-                    .map(|gradient| gradient.map(|gradient| f.expand_like(gradient, Input(0))))
-                    .collect()
-            }
-            (special, _) => {
-                let rule = |(at, seed): (usize, Option<Operand>)| {
-                    special
-                        .zip(seed)
-                        .map(|(reduction, g)| self.special_rule(site, f, reduction, at, g))
-                        .transpose()
-                };
-                seeds.into_iter().enumerate().map(rule).collect::<Result<Vec<_>>>()?
-            }
+        let seeds: Cotangents =
+            seeds(w).into_iter().map(|seed| seed.map(|g| self.restore(axis, g))).collect();
+        let gradients = match self.combiner.gradient_rule() {
+            GradientRule::General(body) => self.general_rule(w, body, axis, &seeds)?,
+            GradientRule::Special(reduction) => (0..seeds.len())
+                .map(|at| seeds[at].map(|g| self.special_rule(reduction, axis, at, g)))
+                .collect(),
         };
-        gradients
-            .into_iter()
-            .enumerate()
-            .for_each(|(at, gradient)| gradient.into_iter().for_each(|g| f.result(at, g)));
+        w.give_all(gradients);
         Ok(())
     }
 
-    fn lower(&self, site: &Site, lowering: &mut Lowering, inputs: &Inputs) -> Result<Vec<Source>> {
+    fn lower(&self, site: &Site, lowering: &mut Lowering, inputs: &Inputs) -> Result<Vec<Symbolic>> {
         self.combiner.lower(site, lowering, inputs, None)
     }
 
     fn absorbs(&self, _: &Site, _: usize) -> bool {
-        matches!(self.combiner.operator, Combine::Named(_))
-    }
-}
-
-/// For each element, the product of the others along an axis.
-#[derive(Debug, PartialEq)]
-pub(crate) struct ProductOfOthers {
-    pub axis: i64,
-}
-
-impl Operator for ProductOfOthers {
-    fn infer(&self, site: &Site) -> Result<Vec<Fact>> {
-        site.axis(self.axis, 0)?;
-        Ok(vec![Fact::new(site.dtype(0), site.shape(0))])
-    }
-
-    fn expand(&self, _: &Site, f: &Fragment) -> Result<()> {
-        let scan = Op::new("AssociativeScan")
-            .with("axis", self.axis)
-            .with("operator", "mul")
-            .with("exclusive", true);
-        f.result(
-            0,
-            f.add(
-                "Mul",
-                [false, true].map(|reverse| f.add(scan.clone().with("reverse", reverse), [Input(0)])),
-            ),
-        );
-        Ok(())
+        self.combiner.is_named()
     }
 }

@@ -1,13 +1,14 @@
 //! AssociativeScan.
 
-use super::adjoint::{ScanGradient, Tuple};
-use super::{CheckedBody, Combine, Combiner, dtypes, scan_op, seeds};
+use super::adjoint::ScanGradient;
+use super::body::{CheckedBody, Cotangents};
+use super::combiner::{Combiner, GradientRule, body_of, dtypes, named_scan, scan_op, seeds};
+use super::shift::Along;
 use crate::error::{Result, ensure};
-use crate::ir::Operand::{Input, Output};
-use crate::ir::{Body, Fact, Fragment, Inputs, Operand, Operator, Site};
-use crate::limits;
-use crate::opset::Attributes;
-use crate::program::{Lowering, Reduction, Scan, Source};
+use crate::ir::{Body, Checks, Fact, Fragment, Inputs, Operator, Site};
+use crate::limits::SCAN_OPERANDS;
+use crate::opset::{Attributes, BuiltIn, Wire, Wires};
+use crate::program::{Lowering, Reduction, Scan, Symbolic};
 
 #[derive(Debug, PartialEq)]
 pub(crate) struct AssociativeScan {
@@ -16,102 +17,88 @@ pub(crate) struct AssociativeScan {
 }
 
 impl AssociativeScan {
-    pub fn new(attributes: &Attributes) -> AssociativeScan {
-        let scan = Scan { exclusive: attributes.flag("exclusive"), reverse: attributes.flag("reverse") };
-        AssociativeScan { combiner: Combiner::new(attributes), scan }
+    pub fn new(attributes: &Attributes) -> Result<AssociativeScan> {
+        let scan =
+            Scan { exclusive: attributes.required("exclusive")?, reverse: attributes.required("reverse")? };
+        Ok(AssociativeScan { combiner: Combiner::new(attributes)?, scan })
     }
 
-    fn general_rule(
-        &self,
-        site: &Site,
-        f: &Fragment,
-        body: &Body,
-        tuple: Tuple,
-    ) -> Result<Vec<Option<Operand>>> {
-        let axis = site.axis(self.combiner.axis, 0)?;
-        let rank = site.rank(0);
-        let count = tuple.dtypes.len();
+    fn general_rule<'a>(&self, w: Wires<'a>, body: &Body, along: Along) -> Result<Cotangents<'a>> {
+        let count = w.site.inputs.len();
         ensure!(
-            count <= limits::SCAN_OPERANDS,
+            count <= SCAN_OPERANDS,
             Limit,
-            "the gradient of a scan takes at most {} operands, not {count}",
-            limits::SCAN_OPERANDS
+            "the gradient of a scan takes at most {SCAN_OPERANDS} operands, not {count}"
         );
-        let body = CheckedBody::new(body, &tuple.dtypes)?;
-        Ok(ScanGradient { f, body: &body, scan: self.scan, axis, rank, tuple }.gradients())
+        let dtypes = dtypes(w.site, 0..count);
+        let gradient = ScanGradient {
+            body: &CheckedBody::new(body, &dtypes)?,
+            scan: self.scan,
+            along,
+            neutral: self.combiner.neutral(&dtypes)?,
+            elements: (0..count).map(|at| w.input(at)).collect(),
+            results: (0..count).map(|at| w.output(at)).collect(),
+        };
+        gradient.pull_back(&seeds(w))
     }
 
     /// A product, maximum or minimum is the body of one op, in the accumulator dtype.
-    fn named_rule(
+    fn special_rule<'a>(
         &self,
-        site: &Site,
-        f: &Fragment,
         reduction: Reduction,
+        along: Along,
         at: usize,
-        g: Operand,
-    ) -> Result<Option<Operand>> {
-        let axis = site.axis(self.combiner.axis, 0)?;
-        let dtype = site.dtype(at);
-        let wide = site.dtype(at).accumulator();
-        let name = match reduction {
-            Reduction::Max => "Max",
-            Reduction::Min => "Min",
-            Reduction::Mul => "Mul",
+        g: Wire<'a>,
+    ) -> Result<Option<Wire<'a>>> {
+        let body = body_of(match reduction {
+            Reduction::Max => BuiltIn::Max,
+            Reduction::Min => BuiltIn::Min,
+            Reduction::Mul => BuiltIn::AbsorbingMul,
             _ => {
-                let sum = crate::ir::Op::new("AssociativeScan").with("axis", axis).with("operator", "sum");
-                return Ok(Some(f.add(
-                    sum.with("exclusive", self.scan.exclusive).with("reverse", !self.scan.reverse),
-                    [g],
-                )));
+                let mirrored = Scan { reverse: !self.scan.reverse, ..self.scan };
+                return Ok(Some(g.apply(named_scan(along.axis, Reduction::Sum, mirrored), [])));
             }
+        });
+        let w = g.wires();
+        let x = w.input(at).widen();
+        let neutral = vec![reduction.identity(x.dtype)];
+        let is_rounded = x.dtype != g.dtype;
+        let y = if is_rounded {
+            x.apply(scan_op(along.axis, &body, &neutral, self.scan), [])
+        } else {
+            w.output(at)
         };
-        let body = Body::new(&["left"], &["right"], &["result"]).node(name, &["left", "right"], "result");
-        let x = f.convert(Input(at), dtype, wide);
-        let neutral = vec![reduction.identity(wide)];
-        let y =
-            if dtype == wide { Output(at) } else { f.add(scan_op(axis, &body, &neutral, self.scan), [x]) };
-        let seeds = vec![Some(f.convert(g, dtype, wide))];
-        let tuple = Tuple { dtypes: vec![wide], neutral, elements: vec![x], results: vec![y], seeds };
-        Ok(self.general_rule(site, f, &body, tuple)?[0].map(|gradient| f.convert(gradient, wide, dtype)))
+        let body = &CheckedBody::new(&body, &[x.dtype])?;
+        let gradient =
+            ScanGradient { body, scan: self.scan, along, neutral, elements: vec![x], results: vec![y] };
+        Ok(gradient.pull_back(&[Some(g.widen())])?[0].map(|gradient| gradient.cast(g.dtype)))
     }
 }
 
 impl Operator for AssociativeScan {
-    fn infer(&self, site: &Site) -> Result<Vec<Fact>> {
-        let shape = self.combiner.check(site, 0..site.inputs.len())?;
+    fn infer(&self, site: &Site, checks: &mut Checks) -> Result<Vec<Fact>> {
+        let shape = self.combiner.check(site, checks, 0..site.inputs.len())?;
         site.axis(self.combiner.axis, 0)?;
         Ok((0..site.inputs.len()).map(|input| Fact::new(site.dtype(input), shape.clone())).collect())
     }
 
     fn gradient(&self, site: &Site, f: &Fragment) -> Result<()> {
-        let count = site.inputs.len();
-        let seeds = seeds(site);
-        let gradients = match (self.combiner.special(), &self.combiner.operator) {
-            (None, Combine::Body(body)) => {
-                let dtypes = dtypes(site, 0..count);
-                let elements = (0..count).map(Input).collect();
-                let results = (0..count).map(Output).collect();
-                let tuple =
-                    Tuple { neutral: self.combiner.neutral(&dtypes)?, dtypes, elements, results, seeds };
-                self.general_rule(site, f, body, tuple)?
-            }
-            (special, _) => {
-                let rule = |(at, seed): (usize, Option<Operand>)| {
-                    special
-                        .zip(seed)
-                        .map_or(Ok(None), |(reduction, g)| self.named_rule(site, f, reduction, at, g))
+        let w = Wires::new(site, f);
+        let along = Along { axis: site.axis(self.combiner.axis, 0)?, rank: site.rank(0) };
+        let gradients = match self.combiner.gradient_rule() {
+            GradientRule::General(body) => self.general_rule(w, body, along)?,
+            GradientRule::Special(reduction) => {
+                let rule = |(at, seed): (usize, Option<_>)| {
+                    seed.map_or(Ok(None), |g| self.special_rule(reduction, along, at, g))
                 };
-                seeds.into_iter().enumerate().map(rule).collect::<Result<_>>()?
+                seeds(w).into_iter().enumerate().map(rule).collect::<Result<_>>()?
             }
         };
-        gradients
-            .into_iter()
-            .enumerate()
-            .for_each(|(at, gradient)| gradient.into_iter().for_each(|g| f.result(at, g)));
+        w.give_all(gradients);
         Ok(())
     }
 
-    fn lower(&self, site: &Site, lowering: &mut Lowering, inputs: &Inputs) -> Result<Vec<Source>> {
+    fn lower(&self, site: &Site, lowering: &mut Lowering, inputs: &Inputs) -> Result<Vec<Symbolic>> {
         self.combiner.lower(site, lowering, inputs, Some(self.scan))
     }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use crate::error::{Code, Result, ensure, fault};
-use crate::ir::{Branch, Dim, Fact, Fragment, Operand, Operator, Site, Type};
+use crate::ir::{Branch, Checks, Dim, Fact, Fragment, Operand, Operator, Site, Type};
 use crate::opset::{Attributes, Wire, Wires, infer_results};
 
 #[derive(Debug, PartialEq)]
@@ -25,24 +25,27 @@ enum Course {
 }
 
 impl If {
-    pub fn new(attributes: &Attributes) -> If {
-        If {
-            then_branch: attributes.branch("then_branch"),
-            else_branch: attributes.branch("else_branch"),
-            expected: attributes.flag("expected"),
-        }
+    pub fn new(attributes: &Attributes) -> Result<If> {
+        Ok(If {
+            then_branch: attributes.required("then_branch")?,
+            else_branch: attributes.required("else_branch")?,
+            expected: attributes.required("expected")?,
+        })
     }
 
-    fn course(&self, site: &Site) -> Result<Course> {
+    fn course(&self, site: &Site, checks: &mut Checks) -> Result<Course> {
         let condition = site.fact(0);
-        let has_one = site.unify(&Dim::product(&condition.ty.shape), &1.into()).is_some();
+        let has_one = checks.unify(&Dim::product(&condition.ty.shape), &1.into()).is_some();
         ensure!(has_one, Shape, "the condition is {}, but must have one element", condition.ty);
         if let Some(&[flag]) = condition.integers().as_deref() {
-            return Ok(Course::Taken { condition: flag != 0, outputs: self.infer_branch(site, flag != 0)? });
+            return Ok(Course::Taken {
+                condition: flag != 0,
+                outputs: self.infer_branch(site, checks, flag != 0)?,
+            });
         }
 
-        let then_outputs = self.infer_branch(site, true)?;
-        let else_outputs = self.infer_branch(site, false)?;
+        let then_outputs = self.infer_branch(site, &mut Checks::default(), true)?;
+        let else_outputs = self.infer_branch(site, &mut Checks::default(), false)?;
         let then_count = then_outputs.len();
         let else_count = else_outputs.len();
         ensure!(
@@ -68,14 +71,14 @@ impl If {
         })
     }
 
-    fn infer_branch(&self, site: &Site, condition: bool) -> Result<Vec<Fact>> {
+    fn infer_branch(&self, site: &Site, checks: &mut Checks, condition: bool) -> Result<Vec<Fact>> {
         let fragment = Fragment::default();
         let outputs =
             self.add_branch(&fragment, condition, (1..site.inputs.len()).map(Operand::Input).collect())?;
         for (position, output) in outputs.into_iter().enumerate() {
             fragment.result(position, output);
         }
-        infer_results(site, &fragment.finish())
+        infer_results(site, checks, &fragment.finish())
     }
 
     /// Adds the nodes of the branch for `condition` to `f`, and returns its outputs.
@@ -114,16 +117,16 @@ fn find(values: &HashMap<&str, Operand>, name: &str) -> Result<Operand> {
 }
 
 impl Operator for If {
-    fn infer(&self, site: &Site) -> Result<Vec<Fact>> {
-        let types = match self.course(site)? {
+    fn infer(&self, site: &Site, checks: &mut Checks) -> Result<Vec<Fact>> {
+        let types = match self.course(site, checks)? {
             Course::Taken { outputs, .. } => return Ok(outputs),
             Course::Expected { outputs } => Vec::from_iter(outputs.into_iter().map(|fact| fact.ty)),
             Course::Both { then_outputs, else_outputs } => {
                 then_outputs.iter().zip(&else_outputs).map(|(a, b)| either(&a.ty, &b.ty)).collect()
             }
         };
-        site.defer();
-        site.guesses_rank.set(true);
+        checks.awaits_sizes = true;
+        checks.guesses_rank = true;
         Ok(types.into_iter().map(Fact::from).collect())
     }
 
@@ -131,7 +134,7 @@ impl Operator for If {
         let w = Wires::new(site, f);
         let holds = w.input(0).reshape(w.axes([]));
         let operands = (1..site.inputs.len()).map(Operand::Input).collect();
-        match self.course(site)? {
+        match self.course(site, &mut Checks::default())? {
             Course::Taken { condition, .. } => {
                 for (position, output) in self.add_branch(f, condition, operands)?.into_iter().enumerate() {
                     f.result(position, output);

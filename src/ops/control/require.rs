@@ -1,9 +1,9 @@
 //! Require: a check that a formula or a reader leaves to the run.
 
 use crate::error::{Code, Error, Result, ensure};
-use crate::ir::{Fact, Fragment, Inputs, Operator, Site};
+use crate::ir::{Checks, Fact, Fragment, Inputs, Operator, Site};
 use crate::opset::{Attributes, Wires};
-use crate::program::{Lowering, Source};
+use crate::program::{Lowering, Symbolic};
 
 #[derive(Debug, PartialEq)]
 pub(crate) struct Require {
@@ -12,19 +12,19 @@ pub(crate) struct Require {
 }
 
 impl Require {
-    pub fn new(attributes: &Attributes) -> Require {
-        let code = match attributes.text("code") {
+    pub fn new(attributes: &Attributes) -> Result<Require> {
+        let code = match attributes.required("code")? {
             "shape" => Code::Shape,
             "index_out_of_range" => Code::IndexOutOfRange,
             _ => Code::Unsupported,
         };
-        Require { code, message: attributes.text("message").to_owned() }
+        Ok(Require { code, message: attributes.required::<&str>("message")?.to_owned() })
     }
 }
 
 impl Operator for Require {
-    fn infer(&self, site: &Site) -> Result<Vec<Fact>> {
-        let condition = site.vector(1)?;
+    fn infer(&self, site: &Site, checks: &mut Checks) -> Result<Vec<Fact>> {
+        let condition = checks.vector(site, 1)?;
         ensure!(condition.len() == 1, Shape, "`condition` is {}, but must have one element", site.fact(1).ty);
         if condition[0].is(0) {
             return Err(Error::new(self.code, &self.message));
@@ -38,7 +38,7 @@ impl Operator for Require {
         Ok(())
     }
 
-    fn lower(&self, _: &Site, _: &mut Lowering, inputs: &Inputs) -> Result<Vec<Source>> {
+    fn lower(&self, _: &Site, _: &mut Lowering, inputs: &Inputs) -> Result<Vec<Symbolic>> {
         Ok(vec![inputs[0].clone()])
     }
 }

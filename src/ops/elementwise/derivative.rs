@@ -136,7 +136,7 @@ fn through_unary<'a>(function: Unary, x: Wire<'a>, y: Wire<'a>, g: Wire<'a>) -> 
 /// there, not the results, so that no infinity reaches a derivative of these.
 fn through_power<'a>(a: Wire<'a>, b: Wire<'a>, y: Wire<'a>, g: Wire<'a>) -> Gradients<'a> {
     let exponent = b.cast(a.dtype);
-    let is_constant = exponent.equals(0.0) & (a.equals(0.0) | a.is_nan());
+    let is_constant = exponent.equals(0.0) & a.equals(0.0);
     let slope = exponent.absorbing_mul(is_constant.choose(a.like(1.0), a).pow(exponent - 1.0));
     let logarithm = a.equals(0.0).choose(a.like(1.0), a).apply(BuiltIn::Log, []);
     vec![Some(g * slope), Some((g * (y * logarithm)).cast(b.dtype))]

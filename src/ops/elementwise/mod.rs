@@ -7,9 +7,9 @@ mod symbolic;
 pub(crate) use derivative::{Application, TieRule};
 
 use crate::error::{Result, ensure};
-use crate::ir::{Fact, Fragment, Inputs, Operator, Site, Streams};
+use crate::ir::{Checks, Fact, Fragment, Inputs, Operator, Site, Streams};
 use crate::opset::Wires;
-use crate::program::{Lowering, Source, Unary};
+use crate::program::{Lowering, Symbolic, Unary};
 use crate::tensor::DType;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -73,7 +73,7 @@ impl Elementwise {
 }
 
 impl Operator for Elementwise {
-    fn infer(&self, site: &Site) -> Result<Vec<Fact>> {
+    fn infer(&self, site: &Site, checks: &mut Checks) -> Result<Vec<Fact>> {
         if self.0 == Function::Clip {
             for bound in site.inputs[1..].iter().flatten() {
                 let single = bound.ty.element_count() == Some(1) && bound.ty.shape.len() <= site.rank(0);
@@ -81,10 +81,8 @@ impl Operator for Elementwise {
             }
         }
         let mut shapes = site.inputs.iter().flatten().map(|fact| &fact.ty.shape);
-        let shape = shapes.try_fold(Vec::new(), |shape, other| site.broadcast(&shape, other))?;
-        if self.may_divide_by_zero(site) {
-            site.defer();
-        }
+        let shape = shapes.try_fold(Vec::new(), |shape, other| checks.broadcast(&shape, other))?;
+        checks.reads_data = self.may_divide_by_zero(site);
         let fact = Fact::new(self.dtype(site), shape);
         let elements = symbolic::elements(self.0, site, &fact.ty);
         Ok(vec![fact.with_elements(elements)])
@@ -104,8 +102,8 @@ impl Operator for Elementwise {
         Ok(())
     }
 
-    fn lower(&self, site: &Site, lowering: &mut Lowering, inputs: &Inputs) -> Result<Vec<Source>> {
-        Ok(vec![lowering.map(&site.output_sizes(0)?, &inputs.present(), |builder, terms| {
+    fn lower(&self, site: &Site, lowering: &mut Lowering, inputs: &Inputs) -> Result<Vec<Symbolic>> {
+        Ok(vec![lowering.map(site.output_shape(0), &inputs.present(), |builder, terms| {
             let mut terms = terms.iter().copied();
             let operands: Vec<_> = inputs.0.iter().map(|input| input.and_then(|_| terms.next())).collect();
             self.0.formula(builder, &operands)

@@ -38,10 +38,15 @@ fn apply(function: Function, operands: &[&Dim]) -> Option<Dim> {
         (Function::Mul, [a, b]) => *a * b,
         (Function::Div, [a, b]) => match a.integer() {
             Some(a) => Dim::fixed(a.checked_div(b.integer()?)?),
+            // Div rounds toward zero, which is down where both are sizes.
+            None if a.surely_at_least(0) && b.surely_at_least(1) => a.quotient(b),
             None => b.integer().and_then(|_| a.divide_exactly(b))?,
         },
-        (Function::Max | Function::Or, [a, b]) => (*if at_least(a, b)? { a } else { b }).clone(),
-        (Function::Min | Function::And, [a, b]) => (*if at_least(a, b)? { b } else { a }).clone(),
+        (Function::Mod, [a, b]) if b.surely_at_least(1) => *a - &(&a.quotient(b) * b),
+        (Function::Max, [a, b]) => a.maximum(b),
+        (Function::Min, [a, b]) => a.minimum(b),
+        (Function::Or, [a, b]) => (*if at_least(a, b)? { a } else { b }).clone(),
+        (Function::And, [a, b]) => (*if at_least(a, b)? { b } else { a }).clone(),
         (Function::Equal, [a, b]) => match (at_least(a, b), at_least(b, a)) {
             (Some(false), _) | (_, Some(false)) => flag(false),
             (forward, backward) => flag(forward? && backward?),

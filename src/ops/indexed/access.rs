@@ -6,11 +6,12 @@
 use std::ops::Range;
 
 use crate::error::{Result, ensure, fault, list};
-use crate::ir::{Dim, Fragment, Operand, Site};
-use crate::limits;
+use crate::ir::{Checks, Op};
+use crate::opset::{Attributes, BuiltIn, Wire};
 use crate::program::{
-    Extent, Gather, IndexLayout, IndexRange, Indexing, Indices, Lowering, Read, Source, StepKind, View,
+    Encoding, Extent, IndexLayout, IndexRange, Indexing, Indices, Lowering, StepKind, Symbolic,
 };
+use crate::size::Dim;
 use crate::tensor::DType;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -23,6 +24,8 @@ pub(crate) enum Addressing {
     Take { axis: usize },
     /// The last axis of the indices holds coordinates for the table's axes after `batch`.
     Tuples { batch: usize },
+    /// The indices are offsets: slot `s` has the updates from `offsets[s]` up to `offsets[s + 1]`.
+    Segments { axis: usize },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -32,8 +35,8 @@ pub(crate) struct Access {
 }
 
 /// The shape of `ScatterReduce`'s indices at the rank of its data, which must not be lower.
-pub(crate) fn expand_index<T: Clone>(index: &[T], rank: usize, axis: usize, grouped: bool, one: T) -> Vec<T> {
-    let mut expanded = vec![one; rank];
+pub(crate) fn expand_index(index: &[Dim], rank: usize, axis: usize, grouped: bool) -> Vec<Dim> {
+    let mut expanded = vec![Dim::ONE; rank];
     for (dim, at) in index.iter().zip(index_axes(index.len(), axis, grouped)) {
         expanded[at] = dim.clone();
     }
@@ -47,12 +50,15 @@ pub(crate) fn index_axes(index_rank: usize, axis: usize, grouped: bool) -> Vec<u
 }
 
 /// A scatter or gather in the lowered form.
+#[derive(Clone)]
 pub(crate) struct Form {
-    pub indexing: Indexing,
+    pub indexing: Indexing<Dim>,
     /// How many leading axes of the updates make up groups and updates.
     pub row_axes: usize,
     /// The leading corner of the table that the indices reach.
-    pub corner: Vec<usize>,
+    pub corner: Vec<Dim>,
+    /// The axes of the table that make up the slots.
+    pub slot_axes: Range<usize>,
 }
 
 impl Access {
@@ -61,33 +67,101 @@ impl Access {
         Access { addressing, range: IndexRange { wraps: true, skips: false } }
     }
 
-    /// Checks the shapes against each other, and gives that of the updates. `Broadcast` needs it `given`.
+    /// With no index below 0.
+    pub fn plain(addressing: Addressing, skips: bool) -> Access {
+        Access { addressing, range: IndexRange { wraps: false, skips } }
+    }
+
+    pub fn new(attributes: &Attributes) -> Result<Access> {
+        let axis: usize = attributes.required("axis")?;
+        let addressing = match attributes.required("addressing")? {
+            "elements" => Addressing::Elements { axis },
+            "broadcast" => Addressing::Broadcast { axis, grouped: false },
+            "grouped" => Addressing::Broadcast { axis, grouped: true },
+            "tuples" => Addressing::Tuples { batch: axis },
+            "segments" => Addressing::Segments { axis },
+            _ => Addressing::Take { axis },
+        };
+        let is_segments = matches!(addressing, Addressing::Segments { .. });
+        let range = IndexRange {
+            wraps: attributes.is("negative_indices", "wrap") && !is_segments,
+            skips: attributes.is("out_of_range", "skip") || is_segments,
+        };
+        Ok(Access { addressing, range })
+    }
+
+    /// The op with the attributes that [`Access::new`] reads.
+    pub fn op(self, op: BuiltIn) -> Op {
+        let addressing = match self.addressing {
+            Addressing::Elements { .. } => "elements",
+            Addressing::Broadcast { grouped: false, .. } => "broadcast",
+            Addressing::Broadcast { grouped: true, .. } => "grouped",
+            Addressing::Take { .. } => "take",
+            Addressing::Tuples { .. } => "tuples",
+            Addressing::Segments { .. } => "segments",
+        };
+        op.with("addressing", addressing)
+            .with("axis", self.axis())
+            .with("negative_indices", if self.range.wraps { "wrap" } else { "error" })
+            .with("out_of_range", if self.range.skips { "skip" } else { "error" })
+    }
+
+    /// The first axis of the table that the indices address.
+    pub fn axis(self) -> usize {
+        match self.addressing {
+            Addressing::Elements { axis }
+            | Addressing::Broadcast { axis, .. }
+            | Addressing::Take { axis }
+            | Addressing::Segments { axis }
+            | Addressing::Tuples { batch: axis } => axis,
+        }
+    }
+
+    /// Checks the shapes against each other, and gives that of the updates. `Broadcast` and `Segments` need
+    /// it `given`.
     pub fn updates_shape(
         self,
-        site: &Site,
+        checks: &mut Checks,
         table: &[Dim],
         index: &[Dim],
         given: Option<&[Dim]>,
     ) -> Result<Vec<Dim>> {
         let shapes = || format!("indices of shape {} into shape {}", list(index), list(table));
+        let needs_given =
+            || given.ok_or_else(|| fault!(Arity, "{}: the shape of the result is needed", shapes()));
+        let has_axis = self.axis() < table.len() || matches!(self.addressing, Addressing::Tuples { .. });
+        ensure!(
+            has_axis,
+            Attribute,
+            "axis {} is outside [0, {}) for shape {}",
+            self.axis(),
+            table.len(),
+            list(table)
+        );
         let shape = match self.addressing {
             Addressing::Take { axis } => [&table[..axis], index, &table[axis + 1..]].concat(),
             Addressing::Tuples { batch } => {
                 ensure!(batch < index.len(), Shape, "{}: they need a rank above {batch}", shapes());
-                let rows = &index[..index.len() - 1];
-                let len = tuple_len(site, table, index, given, batch)?;
-                let addressed = batch.saturating_add(len);
+                let addressed = batch.saturating_add(tuple_len(checks, table, index, given, batch)?);
                 ensure!(addressed <= table.len(), Shape, "{}: they address {addressed} axes", shapes());
-                let same = site.unify_shapes(&index[..batch], &table[..batch]).is_some();
+                let same = checks.unify_shapes(&index[..batch], &table[..batch]).is_some();
                 ensure!(same, Shape, "{}: the first {batch} sizes must be equal", shapes());
-                [rows, &table[addressed..]].concat()
+                [&index[..index.len() - 1], &table[addressed..]].concat()
+            }
+            Addressing::Segments { axis } => {
+                let offsets = [&table[axis] + &Dim::ONE];
+                let fits = checks.unify_shapes(index, &offsets).is_some();
+                ensure!(fits, Shape, "{}: offsets need the shape {}", shapes(), list(&offsets));
+                let len = needs_given()?.get(axis).cloned().unwrap_or(Dim::ZERO);
+                [&table[..axis], &[len], &table[axis + 1..]].concat()
             }
             Addressing::Elements { .. } => index.to_vec(),
             Addressing::Broadcast { axis, grouped } => {
-                let updates = given.unwrap_or(index);
+                let updates = needs_given()?;
+                ensure!(updates.len() == table.len(), Shape, "{}: the updates need that rank", shapes());
                 ensure!(index.len() <= updates.len(), Shape, "{}: their rank is too high", shapes());
-                let expanded = expand_index(index, updates.len(), axis, grouped, 1.into());
-                let fits = site.unify_shapes(&site.broadcast(&expanded, updates)?, updates).is_some();
+                ensure!(!grouped || axis > 0, Attribute, "axis 0 is the group dimension");
+                let fits = checks.broadcasts_to(&expand_index(index, updates.len(), axis, grouped), updates);
                 ensure!(
                     fits,
                     Shape,
@@ -100,13 +174,13 @@ impl Access {
         };
         if let Addressing::Elements { axis } | Addressing::Broadcast { axis, .. } = self.addressing {
             ensure!(shape.len() == table.len(), Shape, "{}: the ranks must be equal", shapes());
-            if let Some(at) = (0..shape.len()).find(|&at| at != axis && !site.at_most(&shape[at], &table[at]))
-            {
-                return Err(fault!(Shape, "shape {} exceeds {} on axis {at}", list(&shape), list(table)));
+            for at in (0..shape.len()).filter(|&at| at != axis) {
+                let fits = checks.at_most(&shape[at], &table[at]);
+                ensure!(fits, Shape, "shape {} exceeds {} on axis {at}", list(&shape), list(table));
             }
         }
         let Some(given) = given else { return Ok(shape) };
-        site.unify_shapes(&shape, given).ok_or_else(|| {
+        checks.unify_shapes(&shape, given).ok_or_else(|| {
             fault!(Shape, "the updates have shape {}, but {} need {}", list(given), shapes(), list(&shape))
         })
     }
@@ -114,56 +188,35 @@ impl Access {
     /// The axes of the updates that count the updates of one slot.
     pub fn update_axes(self, index_rank: usize) -> Range<usize> {
         match self.addressing {
-            Addressing::Elements { axis } | Addressing::Broadcast { axis, .. } => axis..axis + 1,
+            Addressing::Elements { axis }
+            | Addressing::Broadcast { axis, .. }
+            | Addressing::Segments { axis } => axis..axis + 1,
             Addressing::Take { axis } => axis..axis + index_rank,
             Addressing::Tuples { batch } => batch..index_rank - 1,
         }
     }
 
-    /// The same axes, among those of the indices.
-    pub fn index_update_axes(self, index_rank: usize) -> Vec<usize> {
-        match self.addressing {
-            Addressing::Take { .. } => (0..index_rank).collect(),
-            Addressing::Broadcast { axis, grouped } => {
-                index_axes(index_rank, axis, grouped).iter().position(|&at| at == axis).into_iter().collect()
-            }
-            _ => self.update_axes(index_rank).collect(),
-        }
-    }
-
     /// Each update's place in the order, from 1, as `i32` that broadcast to the updates' `shape`.
-    pub fn positions(self, f: &Fragment, shape: Operand, rank: usize, index_rank: usize) -> Operand {
+    pub fn positions<'a>(self, shape: Wire<'a>, rank: usize, index_rank: usize) -> Wire<'a> {
         let axes = self.update_axes(index_rank);
-        let sizes = f.slice(shape, 0, axes.start as i64, axes.end as i64);
-        let count = f.add("Size", [f.add("Expand", [f.number(0.0, DType::Bool), sizes])]);
-        let zero = f.number(0.0, DType::I32);
-        let one = f.number(1.0, DType::I32);
-        let positions = f.add("Add", [f.add("Range", [zero, f.cast(count, DType::I32), one]), one]);
-        f.unsqueeze(f.reshape(positions, sizes), axes.len()..rank - axes.start)
+        let sizes = shape.slice(0, axes.start as i64, axes.end as i64);
+        let count = shape.like(0.0).expand(sizes).count();
+        let positions = (count.iota() + 1.0).cast(DType::I32);
+        positions.reshape(sizes).unsqueeze(axes.len()..rank - axes.start)
     }
 
-    pub fn lower(
-        self,
-        lowering: &mut Lowering,
-        table: &[usize],
-        index: &Source,
-        updates: &[usize],
-    ) -> Result<Form> {
+    pub fn lower(self, lowering: &mut Lowering, table: &[Dim], index: &Symbolic, updates: &[Dim]) -> Form {
         let axes = self.update_axes(index.shape.len());
-        let count = |shape: &[usize]| shape.iter().product::<usize>();
-        let addressed = match self.addressing {
-            Addressing::Tuples { batch } => batch..batch + index.shape[axes.end],
-            _ => axes.start..axes.start + 1,
-        };
-        let bounds = table[addressed].to_vec();
         let outer = &updates[..axes.start];
         let inner = &updates[axes.end..];
+        let slot_axes = axes.start..table.len() - inner.len();
+        let bounds = table[slot_axes.clone()].to_vec();
         let corner = [outer, &bounds, inner].concat();
         let extent = Extent {
-            groups: count(outer),
-            slots: count(&bounds),
-            columns: count(inner),
-            updates: count(&updates[axes.clone()]),
+            groups: Dim::product(outer),
+            slots: Dim::product(&bounds),
+            columns: Dim::product(inner),
+            updates: Dim::product(&updates[axes.clone()]),
         };
         let mut indices = Indices {
             tensor: lowering.store(index),
@@ -171,96 +224,73 @@ impl Access {
             count: index.len(),
             bounds,
             range: self.range,
+            encoding: Encoding::Tuples,
         };
-
-        let layout = match self.addressing {
-            Addressing::Take { .. } => IndexLayout::Shared,
-            Addressing::Tuples { .. } => {
-                indices.count = extent.groups * extent.updates;
-                IndexLayout::PerRow
+        let mut layout = IndexLayout::Shared;
+        match self.addressing {
+            Addressing::Take { .. } => {}
+            Addressing::Segments { .. } => {
+                indices.count = extent.updates.clone();
+                indices.encoding = Encoding::Offsets;
             }
-            Addressing::Elements { .. } => IndexLayout::PerElement,
+            Addressing::Tuples { .. } => {
+                indices.count = &extent.groups * &extent.updates;
+                layout = IndexLayout::PerRow;
+            }
+            Addressing::Elements { .. } => layout = IndexLayout::PerElement,
             Addressing::Broadcast { axis, grouped } => {
-                let given = expand_index(&index.shape, updates.len(), axis, grouped, 1);
-                let kept = |axes: Range<usize>| -> Vec<usize> {
-                    (0..updates.len()).map(|at| if axes.contains(&at) { updates[at] } else { 1 }).collect()
-                };
-                let (layout, needed) = match (count(&given[..axis]), count(&given[axis + 1..])) {
-                    (1, 1) => (IndexLayout::Shared, kept(axes.clone())),
-                    (_, 1) => (IndexLayout::PerRow, kept(0..axes.end)),
-                    _ => (IndexLayout::PerElement, updates.to_vec()),
-                };
-                if given != needed {
+                let given = expand_index(&index.shape, updates.len(), axis, grouped);
+                let indexed_axes;
+                (layout, indexed_axes) = coarsest_layout(&given, axis);
+                let size =
+                    |at: usize| if indexed_axes.contains(&at) { updates[at].clone() } else { Dim::ONE };
+                let needed: Vec<Dim> = (0..updates.len()).map(size).collect();
+                if given.iter().zip(&needed).any(|(given, needed)| given.is(1) && !needed.is(1)) {
                     indices = broadcast_slots(lowering, indices, &given, &needed);
                 }
-                layout
             }
-        };
-        let layout = if layout == IndexLayout::PerElement && extent.columns == 1 {
-            IndexLayout::PerRow
-        } else {
-            layout
-        };
-        let indexing = Indexing { indices, extent, layout };
-        let largest = extent.slots.max(extent.updates).saturating_mul(indexing.indices_per_update().max(1));
-        ensure!(
-            largest <= limits::SLOTS,
-            Limit,
-            "one group has {largest} slots or indices, above the limit of 2^31 - 1"
-        );
-        Ok(Form { indexing, row_axes: axes.end, corner })
-    }
-
-    /// Lowers a gather. If `streaming` and it takes whole rows, they are left for the consumer to read.
-    pub fn gather(
-        self,
-        lowering: &mut Lowering,
-        table: &Source,
-        index: &Source,
-        shape: &[usize],
-        streaming: bool,
-    ) -> Result<Source> {
-        let Form { indexing, corner, .. } = self.lower(lowering, &table.shape, index, shape)?;
-        let table = lowering.rearrange(table, |view| view.corner(&corner));
-        let tensor = lowering.store(&table);
-        let dtype = table.dtype();
-        let Extent { groups, updates, .. } = indexing.extent;
-        if streaming
-            && groups == 1
-            && indexing.layout != IndexLayout::PerElement
-            && shape.first() == Some(&updates)
-        {
-            let slots = lowering.step(StepKind::Slots(indexing.indices), DType::U32, &[updates]);
-            let rows = Some(lowering.store(&slots));
-            return Ok(Source::from_read(Read { tensor, dtype, view: View::dense(shape), rows }));
         }
-        Ok(lowering.step(StepKind::Gather(Gather { indexing, table: tensor }), dtype, shape))
+        if layout == IndexLayout::PerElement && extent.columns.is(1) {
+            layout = IndexLayout::PerRow;
+        }
+        Form { indexing: Indexing { indices, extent, layout }, row_axes: axes.end, corner, slot_axes }
+    }
+}
+
+/// The layout with the fewest indices that can stand for these, and the axes along which those vary.
+fn coarsest_layout(expanded: &[Dim], axis: usize) -> (IndexLayout, Range<usize>) {
+    let is_single = |dims: &[Dim]| dims.iter().all(|dim| dim.is(1));
+    match (is_single(&expanded[..axis]), is_single(&expanded[axis + 1..])) {
+        (true, true) => (IndexLayout::Shared, axis..axis + 1),
+        (false, true) => (IndexLayout::PerRow, 0..axis + 1),
+        (_, false) => (IndexLayout::PerElement, 0..expanded.len()),
     }
 }
 
 /// The length of the index tuples. Where it has a name, the rank of the updates may still tell it.
 fn tuple_len(
-    site: &Site,
+    checks: &mut Checks,
     table: &[Dim],
     index: &[Dim],
     updates: Option<&[Dim]>,
     batch: usize,
 ) -> Result<usize> {
     let len = &index[index.len() - 1];
-    let implied = || {
-        site.defer();
-        (index.len() - 1 + table.len()).checked_sub(updates?.len() + batch)
-    };
-    len.size()
-        .or_else(implied)
-        .ok_or_else(|| fault!(Unsupported, "index tuples need a fixed length, not `{len}`"))
+    let implied = || (index.len() - 1 + table.len()).checked_sub(updates?.len() + batch);
+    match len.size().or_else(implied) {
+        Some(size) if checks.unify(len, &size.into()).is_some() => Ok(size),
+        _ => Err(fault!(Unsupported, "index tuples need a fixed length, not `{len}`")),
+    }
 }
 
 /// Checks the indices as given, so that an error has their own position, then repeats their slots.
-fn broadcast_slots(lowering: &mut Lowering, indices: Indices, given: &[usize], needed: &[usize]) -> Indices {
-    let bounds = indices.bounds.clone();
-    let range = IndexRange { wraps: false, ..indices.range };
-    let slots = lowering.step(StepKind::Slots(indices), DType::U32, given);
+fn broadcast_slots(
+    lowering: &mut Lowering,
+    indices: Indices<Dim>,
+    given: &[Dim],
+    needed: &[Dim],
+) -> Indices<Dim> {
+    let slots = lowering.step(StepKind::Slots(indices.clone()), DType::U32, given);
     let slots = lowering.broadcast(&slots, needed);
-    Indices { tensor: lowering.store(&slots), shape: needed.to_vec(), count: slots.len(), bounds, range }
+    indices.of_slots(lowering.store(&slots), needed)
 }

@@ -4,20 +4,24 @@
 mod access;
 mod backward;
 pub(super) mod builder;
-mod core;
+mod gather;
 mod onnx;
 mod popart;
+mod rule;
+mod scatter;
 mod scatter_reduce;
 mod sort;
 mod tensor_scatter;
 
-pub(crate) use access::{Access, Addressing};
-pub use backward::Ties;
-pub(crate) use backward::{Backward, Rule};
-pub(crate) use core::{Gather, Initial, Scatter};
+pub use crate::program::Ties;
+#[cfg(feature = "onnx")]
+pub(crate) use access::index_axes;
+pub(crate) use access::{Access, Addressing, Form};
+pub(crate) use backward::Backward;
+pub(crate) use gather::Gather;
 pub(crate) use onnx::{OnnxGather, OnnxGatherGrad, OnnxScatter, OnnxScatterGrad};
-pub(crate) use scatter_reduce::{ScatterReduce, ScatterReduceGrad};
+pub(crate) use rule::Rule;
+pub(crate) use scatter::{Initial, Scatter};
+pub(crate) use scatter_reduce::{Ports, ScatterReduce, ScatterReduceGrad};
 pub(crate) use sort::SortIndices;
 pub(crate) use tensor_scatter::TensorScatter;
-#[cfg(feature = "onnx")]
-pub(crate) use {access::index_axes, backward::OtherFactors, tensor_scatter::InRange};

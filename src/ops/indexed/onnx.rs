@@ -1,10 +1,11 @@
 //! ONNX's scatters and gathers, and their grad ops.
 
+use super::rule::Forward;
 use super::{Access, Addressing, Backward, Gather, Initial, Rule, Scatter};
 use crate::error::Result;
-use crate::ir::Operand::{Input, OutputGrad};
-use crate::ir::{Fact, Fragment, Operator, Site, normalize_axis};
-use crate::opset::Attributes;
+use crate::ir::Operand::Input;
+use crate::ir::{Checks, Fact, Fragment, Operator, Site, normalize_axis};
+use crate::opset::{Attributes, BuiltIn, Wires};
 use crate::program::{IndexRange, Reduction};
 
 /// Scatter and ScatterElements, or without an axis ScatterND. Inputs: data, indices, updates.
@@ -15,12 +16,16 @@ pub(crate) struct OnnxScatter {
 }
 
 impl OnnxScatter {
-    pub fn elements(attributes: &Attributes) -> OnnxScatter {
-        OnnxScatter { axis: Some(attributes.int("axis")), rule: Rule::new(attributes) }
+    pub fn oldest(attributes: &Attributes) -> Result<OnnxScatter> {
+        Ok(OnnxScatter { axis: Some(attributes.required("axis")?), rule: Rule::OVERWRITE })
     }
 
-    pub fn tuples(attributes: &Attributes) -> OnnxScatter {
-        OnnxScatter { axis: None, rule: Rule::new(attributes) }
+    pub fn elements(attributes: &Attributes) -> Result<OnnxScatter> {
+        Ok(OnnxScatter { axis: Some(attributes.required("axis")?), rule: Rule::new(attributes)? })
+    }
+
+    pub fn tuples(attributes: &Attributes) -> Result<OnnxScatter> {
+        Ok(OnnxScatter { axis: None, rule: Rule::new(attributes)? })
     }
 
     fn access(&self, site: &Site) -> Result<Access> {
@@ -33,32 +38,36 @@ impl OnnxScatter {
 }
 
 impl Operator for OnnxScatter {
-    fn infer(&self, site: &Site) -> Result<Vec<Fact>> {
-        site.defer();
-        self.access(site)?.updates_shape(site, site.shape(0), site.shape(1), Some(site.shape(2)))?;
-        Scatter::check_dtype(self.rule.reduction, site.dtype(0))?;
+    fn infer(&self, site: &Site, checks: &mut Checks) -> Result<Vec<Fact>> {
+        checks.reads_data = true;
+        self.access(site)?.updates_shape(checks, site.shape(0), site.shape(1), Some(site.shape(2)))?;
+        self.rule.reduction.check_dtype(site.dtype(0))?;
         Ok(vec![Fact::new(site.dtype(0), site.shape(0))])
     }
 
     fn gradient(&self, site: &Site, f: &Fragment) -> Result<()> {
-        let op = site.op.renamed(if self.axis.is_some() { "ScatterElementsGrad" } else { "ScatterNDGrad" });
-        let gradients = f.add_with_outputs(op, self.rule.mapper([Input(2), Input(1), Input(0)], 0), 2);
-        f.result(2, gradients[0]);
-        f.result(0, gradients[1]);
+        let w = Wires::new(site, f);
+        let forward = Forward {
+            updates: w.input(2),
+            indices: w.input(1),
+            initial: Some(w.input(0)),
+            output: w.output(0),
+            output_grad: w.output_grad(0),
+        };
+        let op = if self.axis.is_some() { BuiltIn::ScatterElementsGrad } else { BuiltIn::ScatterNDGrad };
+        let has_named_tuples =
+            self.axis.is_none() && site.shape(1).last().is_some_and(|len| len.size().is_none());
+        let slots = self.rule.mapper(&forward, has_named_tuples);
+        let gradients = w.nodes(op.with_attributes_of(site.op), slots, &[site.dtype(0); 2]);
+        w.give(2, gradients[0]);
+        w.give(0, gradients[1]);
         Ok(())
     }
 
     fn expand(&self, site: &Site, f: &Fragment) -> Result<()> {
-        let scatter = Scatter::new(self.access(site)?, self.rule.reduction, Initial::Tensor);
-        f.result(
-            0,
-            scatter.including_initial(self.rule.include_initial, site.dtype(0)).add(
-                f,
-                Input(2),
-                Input(1),
-                Input(0),
-            ),
-        );
+        let w = Wires::new(site, f);
+        let scatter = Scatter::following(self.rule, self.access(site)?, Initial::Tensor, site.dtype(0));
+        w.give(0, scatter.apply(w.input(2), w.input(1), w.input(0)));
         Ok(())
     }
 }
@@ -68,47 +77,46 @@ impl Operator for OnnxScatter {
 pub(crate) struct OnnxScatterGrad(pub OnnxScatter);
 
 impl Operator for OnnxScatterGrad {
-    fn infer(&self, site: &Site) -> Result<Vec<Fact>> {
-        site.defer();
-        self.0.rule.check_slots(site, true)?;
+    fn infer(&self, site: &Site, checks: &mut Checks) -> Result<Vec<Fact>> {
+        checks.reads_data = true;
+        self.0.rule.check_slots(site, checks, true)?;
         let given = site.has(2).then(|| site.shape(2));
-        let updates = self.0.access(site)?.updates_shape(site, site.shape(0), site.shape(1), given)?;
+        let updates = self.0.access(site)?.updates_shape(checks, site.shape(0), site.shape(1), given)?;
         Ok(vec![Fact::new(site.dtype(0), updates), Fact::new(site.dtype(0), site.shape(0))])
     }
 
+    fn derives_gradient(&self) -> bool {
+        true
+    }
+
     fn expand(&self, site: &Site, f: &Fragment) -> Result<()> {
-        let rank = site.rank(0);
+        let w = Wires::new(site, f);
+        let g = w.input(0);
+        let indices = w.input(1);
         let index_rank = site.rank(1);
-        let updates_rank = site.outputs[0].ty.shape.len();
+        let updates_rank = site.output_shape(0).len();
         let updates_shape = match self.0.axis {
-            Some(_) => f.shape(Input(1)),
-            None => f.concat(
-                0,
-                [
-                    f.dims(Input(1), 0..index_rank - 1),
-                    f.dims(Input(0), rank + index_rank - 1 - updates_rank..rank),
-                ],
-            ),
+            Some(_) => indices.shape(),
+            None => {
+                let row_rank = updates_rank - (index_rank - 1);
+                w.concat(0, [indices.dims(0..index_rank - 1), g.dims(site.rank(0) - row_rank..site.rank(0))])
+            }
         };
         let backward = Backward {
-            f,
             access: self.0.access(site)?,
             rule: self.0.rule,
-            dtype: site.dtype(0),
-            g: Input(0),
-            indices: Input(1),
+            g,
+            indices,
             index_rank,
-            updates: Input(2),
+            updates: w.wire(Input(2), g.dtype),
             updates_shape,
             updates_rank,
-            output: Input(3),
-            initial: Some(Input(4)),
+            output: w.wire(Input(3), g.dtype),
+            initial: Some(w.wire(Input(4), g.dtype)),
         };
-        backward
-            .gradients()
-            .into_iter()
-            .enumerate()
-            .for_each(|(position, gradient)| f.result(position, gradient));
+        let gradients = backward.gradients();
+        w.give(0, gradients.to_updates);
+        w.give(1, gradients.to_initial);
         Ok(())
     }
 }
@@ -118,7 +126,7 @@ impl Operator for OnnxScatterGrad {
 pub(crate) enum OnnxGather {
     Take(i64),
     Elements(i64),
-    Tuples(i64),
+    Tuples(usize),
 }
 
 impl OnnxGather {
@@ -128,37 +136,37 @@ impl OnnxGather {
         Ok(Access::onnx(match *self {
             OnnxGather::Take(axis) => Addressing::Take { axis: normalize(axis)? },
             OnnxGather::Elements(axis) => Addressing::Elements { axis: normalize(axis)? },
-            OnnxGather::Tuples(batch) => Addressing::Tuples { batch: batch as usize },
+            OnnxGather::Tuples(batch) => Addressing::Tuples { batch },
         }))
     }
 }
 
 impl Operator for OnnxGather {
-    fn infer(&self, site: &Site) -> Result<Vec<Fact>> {
-        Ok(vec![Gather::infer_from(self.access(site.rank(0))?, site, None)?])
+    fn infer(&self, site: &Site, checks: &mut Checks) -> Result<Vec<Fact>> {
+        Ok(vec![Gather(self.access(site.rank(0))?).result(site, checks, None)?])
     }
 
     fn gradient(&self, site: &Site, f: &Fragment) -> Result<()> {
-        let g = OutputGrad(0);
-        let indices = Input(1);
-        f.result(
-            0,
-            match self {
-                OnnxGather::Take(_) => f.add(site.op.renamed("GatherGrad"), [g, indices, f.shape(Input(0))]),
-                OnnxGather::Tuples(_) => {
-                    f.add(site.op.renamed("GatherNDGrad"), [g, indices, f.shape(Input(0))])
-                }
-                OnnxGather::Elements(_) => {
-                    let sum = site.op.renamed("ScatterElements").with("reduction", "add");
-                    f.add(sum, [f.zeros_like(Input(0), site.dtype(0)), indices, g])
-                }
-            },
-        );
+        let w = Wires::new(site, f);
+        let data = w.input(0);
+        let indices = w.input(1);
+        let g = w.output_grad(0);
+        let through = |op: BuiltIn| g.apply(op.with_attributes_of(site.op), [indices, data.shape()]);
+        let gradient = match self {
+            OnnxGather::Take(_) => through(BuiltIn::GatherGrad),
+            OnnxGather::Tuples(_) => through(BuiltIn::GatherNDGrad),
+            OnnxGather::Elements(axis) => {
+                let sum = BuiltIn::ScatterElements.with("axis", *axis).with("reduction", "add");
+                data.filled(0.0).apply(sum, [indices, g])
+            }
+        };
+        w.give(0, gradient);
         Ok(())
     }
 
     fn expand(&self, site: &Site, f: &Fragment) -> Result<()> {
-        f.result(0, f.add(Gather(self.access(site.rank(0))?).op(), [Input(0), Input(1)]));
+        let w = Wires::new(site, f);
+        w.give(0, w.input(0).apply(Gather(self.access(site.rank(0))?).op(), [w.input(1)]));
         Ok(())
     }
 }
@@ -174,12 +182,17 @@ impl OnnxGatherGrad {
 }
 
 impl Operator for OnnxGatherGrad {
-    fn infer(&self, site: &Site) -> Result<Vec<Fact>> {
-        self.scatter(site)?.infer(site)
+    fn infer(&self, site: &Site, checks: &mut Checks) -> Result<Vec<Fact>> {
+        self.scatter(site)?.infer(site, checks)
+    }
+
+    fn derives_gradient(&self) -> bool {
+        true
     }
 
     fn expand(&self, site: &Site, f: &Fragment) -> Result<()> {
-        f.result(0, self.scatter(site)?.add(f, Input(0), Input(1), Input(2)));
+        let w = Wires::new(site, f);
+        w.give(0, self.scatter(site)?.apply(w.input(0), w.input(1), w.input(2)));
         Ok(())
     }
 }

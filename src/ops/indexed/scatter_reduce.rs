@@ -2,13 +2,16 @@
 
 use super::access::{expand_index, index_axes};
 use super::popart::PopartCheck;
+use super::rule::Forward;
 use super::{Access, Addressing, Backward, Initial, Rule, Scatter};
 use crate::error::{Result, ensure, fault, list};
-use crate::ir::Operand::{Absent, Input};
-use crate::ir::{Attribute, Dim, Fact, Fragment, IndexForm, Op, Operand, Operator, Site};
-use crate::ops::generate::NamedSize;
-use crate::opset::Attributes;
-use crate::program::{IndexRange, Record};
+use crate::ir::Operand::Input;
+use crate::ir::{
+    Attribute, Checks, Fact, Fragment, IndexForm, Op, Operator, ScatterSetup, Site, normalize_axis,
+};
+use crate::opset::{Attributes, BuiltIn, Wire, Wires};
+use crate::program::Record;
+use crate::size::{Condition, Dim};
 use crate::tensor::{DType, Scalar};
 
 #[derive(Debug, PartialEq)]
@@ -16,14 +19,14 @@ pub(crate) struct ScatterReduce {
     rule: Rule,
     axis: i64,
     axis_size: Option<Dim>,
-    group_size: i64,
+    group_size: usize,
     broadcast: bool,
     memory_proportion: Option<f64>,
     init: Option<Attribute>,
 }
 
 /// What follows from the shapes of the data and the indices.
-struct Setup {
+struct Coverage {
     axis: usize,
     /// The shape of the indices at the rank of the data.
     expanded: Vec<Dim>,
@@ -32,44 +35,49 @@ struct Setup {
     part: Vec<Dim>,
 }
 
+/// The positions of a ScatterReduce's operands at the node whose gradient is taken.
+pub(crate) struct Ports {
+    pub data: usize,
+    pub indices: usize,
+    pub initial: usize,
+    pub output: usize,
+}
+
 impl ScatterReduce {
-    pub fn new(attributes: &Attributes) -> ScatterReduce {
-        ScatterReduce {
-            rule: Rule::new(attributes),
-            axis: attributes.int("axis"),
-            axis_size: attributes.size("axis_size"),
-            group_size: attributes.int("group_size"),
-            broadcast: attributes.flag("enable_index_broadcast"),
-            memory_proportion: attributes.get("available_memory_proportion").and_then(Attribute::as_f64),
+    pub fn new(attributes: &Attributes) -> Result<ScatterReduce> {
+        Ok(ScatterReduce {
+            rule: Rule::new(attributes)?,
+            axis: attributes.required("axis")?,
+            axis_size: attributes.optional("axis_size"),
+            group_size: attributes.required("group_size")?,
+            broadcast: attributes.required("enable_index_broadcast")?,
+            memory_proportion: attributes.optional("available_memory_proportion"),
             init: attributes.get("init").cloned(),
-        }
+        })
     }
 
-    /// Adds the grad op of the ScatterReduce `op`, whose operands are those of `site` at these positions.
-    pub fn add_gradient(
-        site: &Site,
-        f: &Fragment,
-        op: &Op,
-        rule: Rule,
-        [data, indices, initial]: [usize; 3],
-        output: usize,
-    ) {
-        let has_initial = site.has(initial);
-        let mut slots = rule
-            .mapper([Input(data), Input(indices), if has_initial { Input(initial) } else { Absent }], output);
+    /// Adds the grad op of the ScatterReduce `op`.
+    pub fn add_gradient(w: Wires, op: &Op, rule: Rule, ports: &Ports) {
+        let forward = Forward {
+            updates: w.input(ports.data),
+            indices: w.input(ports.indices),
+            initial: w.optional(ports.initial),
+            output: w.output(ports.output),
+            output_grad: w.output_grad(ports.output),
+        };
+        let shape = w.site.shape(ports.data);
         // `backward_shape` can only hold what the graph's inputs decide.
-        if slots.len() == 2
-            && site.shape(data).iter().any(|dim| dim.size().is_none() && !names_an_input(site, dim))
-        {
-            slots.push(Input(data));
+        let needs_shape = !shape.iter().all(|dim| dim.is_within(w.site.sizes));
+        let has_initial = forward.initial.is_some();
+        let op = BuiltIn::ScatterReduceGrad
+            .with_attributes_of(op)
+            .with("backward_shape", shape.to_vec())
+            .with("has_initial_values", has_initial);
+        let dtypes = vec![forward.updates.dtype; 1 + usize::from(has_initial)];
+        let gradients = w.nodes(op, rule.mapper(&forward, needs_shape), &dtypes);
+        for (input, gradient) in [ports.data, ports.initial].into_iter().zip(gradients) {
+            w.give(input, gradient);
         }
-        let op = op.renamed("ScatterReduceGrad").with("backward_shape", site.shape(data).to_vec());
-        let gradients = f.add_with_outputs(
-            op.with("has_initial_values", has_initial),
-            slots,
-            1 + usize::from(has_initial),
-        );
-        [data, initial].into_iter().zip(gradients).for_each(|(input, gradient)| f.result(input, gradient));
     }
 
     fn grouped(&self) -> bool {
@@ -77,14 +85,12 @@ impl ScatterReduce {
     }
 
     fn access(&self, axis: usize) -> Access {
-        let addressing = Addressing::Broadcast { axis, grouped: self.grouped() };
-        Access { addressing, range: IndexRange { wraps: false, skips: self.rule.skips } }
+        Access::plain(Addressing::Broadcast { axis, grouped: self.grouped() }, self.rule.skips)
     }
 
-    fn setup(&self, site: &Site, data: &[Dim]) -> Result<Setup> {
-        let rank = data.len();
+    fn coverage(&self, site: &Site, checks: &mut Checks, data: &[Dim]) -> Result<Coverage> {
         let index = site.shape(1);
-        let axis = crate::ir::normalize_axis(self.axis.into(), rank).map_err(|error| {
+        let axis = normalize_axis(self.axis.into(), data.len()).map_err(|error| {
             fault!(Attribute, "{} for data of shape {}", error.message(), list(data)).in_attribute("axis")
         })?;
         if self.grouped() {
@@ -95,65 +101,73 @@ impl ScatterReduce {
                 self.axis,
                 self.group_size
             );
-            self.check_groups(site, "data", data)?;
-            self.check_groups(site, "indices", index)?;
+            self.check_groups(checks, "data", data)?;
+            self.check_groups(checks, "indices", index)?;
         }
-        let shapes = format!("indices of shape {} for data of shape {}", list(index), list(data));
-        ensure!(index.len() <= rank, Shape, "{shapes}: their rank is too high");
-        let expanded = expand_index(index, rank, axis, self.grouped(), 1.into());
-        let fits = |(index, data): (&Dim, &Dim)| match self.broadcast {
-            true => index.is(1) || site.unify(index, data).is_some() || index.integer().is_none(),
-            false => site.at_most(index, data),
-        };
-        if let Some(at) = expanded.iter().zip(data).position(|pair| !fits(pair)) {
-            let allowed = if self.broadcast { "1 or" } else { "at most" };
-            let found = &expanded[at];
-            let size = &data[at];
-            return Err(fault!(
+        let shapes = || format!("indices of shape {} for data of shape {}", list(index), list(data));
+        ensure!(index.len() <= data.len(), Shape, "{}: their rank is too high", shapes());
+        let expanded = expand_index(index, data.len(), axis, self.grouped());
+        for (at, (found, size)) in expanded.iter().zip(data).enumerate() {
+            let (condition, allowed) = match self.broadcast {
+                true => (Condition::broadcasts_to(found, size), "1 or"),
+                false => (Condition::at_most(found, size), "at most"),
+            };
+            ensure!(
+                checks.assume(condition),
                 Shape,
-                "{shapes}: they have size {found} on axis {at}, which must be {allowed} {size}"
-            ));
+                "{}: they have size {found} on axis {at}, which must be {allowed} {size}",
+                shapes()
+            );
         }
-
-        let along = |at: usize| at == axis || (at == 0 && self.grouped());
-        let form_if = |matches: &dyn Fn(&Dim, &Dim) -> bool| {
-            let all = |test: &dyn Fn(usize) -> bool| (0..rank).all(test);
-            let matching = |at: usize| matches(&expanded[at], &data[at]);
-            if all(&matching) {
-                Some(IndexForm::Full)
-            } else if !self.broadcast {
-                Some(IndexForm::Sliced)
-            } else if all(&|at| if along(at) { matching(at) } else { expanded[at].is(1) }) {
-                Some(IndexForm::Vector)
-            } else {
-                all(&|at| matching(at) || expanded[at].is(1)).then_some(IndexForm::Partial)
-            }
-        };
         // Where names leave it open, the form is the one that equal sizes would give.
-        let form = form_if(&Dim::same).or_else(|| form_if(&|index, data| !index.is(1) || data.is(1)));
+        let proved = self.form(&expanded, data, axis, Dim::same);
+        let likely = || self.form(&expanded, data, axis, |index, data| !index.is(1) || data.is(1));
+        let form = proved.or_else(likely).unwrap_or(IndexForm::Partial);
         let part = if self.broadcast { data.to_vec() } else { expanded.clone() };
-        Ok(Setup { axis, expanded, form: form.unwrap_or(IndexForm::Partial), part })
+        Ok(Coverage { axis, expanded, form, part })
     }
 
-    fn check_groups(&self, site: &Site, name: &str, shape: &[Dim]) -> Result<()> {
+    fn form(
+        &self,
+        expanded: &[Dim],
+        data: &[Dim],
+        axis: usize,
+        matches: fn(&Dim, &Dim) -> bool,
+    ) -> Option<IndexForm> {
+        let axes = || 0..data.len();
+        let is_matched = |at: usize| matches(&expanded[at], &data[at]);
+        let is_single = |at: usize| expanded[at].is(1);
+        let is_along = |at: usize| at == axis || (at == 0 && self.grouped());
+        if axes().all(is_matched) {
+            Some(IndexForm::Full)
+        } else if !self.broadcast {
+            Some(IndexForm::Sliced)
+        } else if axes().all(|at| if is_along(at) { is_matched(at) } else { is_single(at) }) {
+            Some(IndexForm::Vector)
+        } else {
+            axes().all(|at| is_matched(at) || is_single(at)).then_some(IndexForm::Partial)
+        }
+    }
+
+    fn check_groups(&self, checks: &mut Checks, name: &str, shape: &[Dim]) -> Result<()> {
         let size = self.group_size;
-        let fits = shape.first().and_then(|first| site.unify(first, &Dim::fixed(size.into()))).is_some();
+        let fits = shape.first().is_some_and(|first| checks.unify(first, &size.into()).is_some());
         ensure!(fits, Shape, "`group_size` is {size}, but `{name}` has shape {}", list(shape));
         Ok(())
     }
 
     /// Checks a table that is given, such as the initial values, against the data that takes part.
-    fn check_table(&self, site: &Site, setup: &Setup, name: &str, table: &[Dim]) -> Result<()> {
-        let covers = |at: usize| at == setup.axis || site.at_most(&setup.part[at], &table[at]);
+    fn check_table(&self, checks: &mut Checks, coverage: &Coverage, name: &str, table: &[Dim]) -> Result<()> {
+        let Coverage { axis, part, .. } = coverage;
+        let covers = |at: usize| at == *axis || checks.at_most(&part[at], &table[at]);
         ensure!(
-            table.len() == setup.part.len() && (0..table.len()).all(covers),
+            table.len() == part.len() && (0..table.len()).all(covers),
             Shape,
-            "`{name}` has shape {}, but needs the rank of {} and at least its sizes off axis {}",
+            "`{name}` has shape {}, but needs the rank of {} and at least its sizes off axis {axis}",
             list(table),
-            list(&setup.part),
-            setup.axis
+            list(part)
         );
-        if self.grouped() { self.check_groups(site, name, table) } else { Ok(()) }
+        if self.grouped() { self.check_groups(checks, name, table) } else { Ok(()) }
     }
 
     fn fill(&self, dtype: DType, has_initial: bool) -> Result<Option<Scalar>> {
@@ -168,94 +182,101 @@ impl ScatterReduce {
         fill.map(Some).map_err(|error| error.in_attribute("init"))
     }
 
-    /// Without broadcast, the start and end of the corner of the data that takes part.
-    fn corner(&self, site: &Site, f: &Fragment, setup: &Setup) -> [Operand; 2] {
-        let rank = setup.part.len();
-        let given = index_axes(site.rank(1), setup.axis, self.grouped());
-        let expanded = f.unsqueeze(Input(1), (0..rank).filter(|at| !given.contains(at)));
-        [f.axes(vec![0; rank]), f.shape(expanded)]
+    /// Without broadcast, the start and the end of the corner of the data that takes part.
+    fn corner<'a>(&self, w: Wires<'a>, coverage: &Coverage) -> [Wire<'a>; 2] {
+        let rank = coverage.part.len();
+        let given = index_axes(w.site.rank(1), coverage.axis, self.grouped());
+        let expanded = w.input(1).unsqueeze((0..rank).filter(|at| !given.contains(at)));
+        [w.axes(vec![0; rank]), expanded.shape()]
     }
 
-    fn taking_part(&self, site: &Site, f: &Fragment, setup: &Setup, data: Operand) -> Operand {
-        if self.broadcast {
-            data
-        } else {
-            f.add("Slice", [data].into_iter().chain(self.corner(site, f, setup)))
-        }
+    fn taking_part<'a>(&self, w: Wires<'a>, coverage: &Coverage, data: Wire<'a>) -> Wire<'a> {
+        if self.broadcast { data } else { data.apply(BuiltIn::Slice, self.corner(w, coverage)) }
     }
-}
-
-fn names_an_input(site: &Site, dim: &Dim) -> bool {
-    dim.name().is_some_and(|name| site.sizes.contains_key(name))
 }
 
 impl Operator for ScatterReduce {
-    fn infer(&self, site: &Site) -> Result<Vec<Fact>> {
-        site.defer();
+    fn infer(&self, site: &Site, checks: &mut Checks) -> Result<Vec<Fact>> {
+        checks.reads_data = true;
         let dtype = site.dtype(0);
         let reduction = self.rule.reduction;
-        let setup = self.setup(site, site.shape(0))?;
-        Scatter::check_dtype(reduction, dtype)?;
+        let coverage = self.coverage(site, checks, site.shape(0))?;
+        reduction.check_dtype(dtype)?;
         self.fill(dtype, site.has(2))?;
-        ensure!(
-            !site.wants(1) || reduction.selects(),
-            Attribute,
-            "`winners` exist for max, min and none, not for {reduction}"
-        );
-        let shape = if site.has(2) {
-            self.check_table(site, &setup, "initial_values", site.shape(2))?;
-            site.shape(2).to_vec()
-        } else {
-            let size = self
-                .axis_size
-                .as_ref()
-                .ok_or_else(|| fault!(Attribute, "`axis_size` is required without `initial_values`"))?;
-            let mut shape = setup.part;
-            shape[setup.axis] =
-                NamedSize::resolve(site, size).map_err(|error| error.in_attribute("axis_size"))?;
-            shape
+        if site.wants(1) {
+            reduction.check_has_winners()?;
+        }
+        let shape = match (site.input(2), &self.axis_size) {
+            (Some(initial), _) => {
+                self.check_table(checks, &coverage, "initial_values", &initial.shape)?;
+                initial.shape.clone()
+            }
+            (None, Some(size)) => {
+                let mut shape = coverage.part;
+                shape[coverage.axis] =
+                    checks.size(site, size).map_err(|error| error.in_attribute("axis_size"))?;
+                shape
+            }
+            (None, None) => {
+                return Err(fault!(Attribute, "`axis_size` is required without `initial_values`"));
+            }
         };
         let winners = reduction.selects().then(|| Fact::new(DType::I64, shape.clone()));
         Ok([Fact::new(dtype, shape)].into_iter().chain(winners).collect())
     }
 
     fn gradient(&self, site: &Site, f: &Fragment) -> Result<()> {
-        ScatterReduce::add_gradient(site, f, site.op, self.rule, [0, 1, 2], 0);
+        let ports = Ports { data: 0, indices: 1, initial: 2, output: 0 };
+        ScatterReduce::add_gradient(Wires::new(site, f), site.op, self.rule, &ports);
         Ok(())
     }
 
     fn expand(&self, site: &Site, f: &Fragment) -> Result<()> {
-        let setup = self.setup(site, site.shape(0))?;
-        let updates = self.taking_part(site, f, &setup, Input(0));
-        let (initial, table) = match self.axis_size.as_ref().filter(|_| !site.has(2)) {
-            None => (Initial::Tensor, Input(2)),
-            Some(size) => (
-                self.fill(site.dtype(0), false)?.map_or(Initial::Absent, Initial::Fill),
-                f.shape_with(updates, site.rank(0), setup.axis, NamedSize::operand(f, size)),
-            ),
+        let w = Wires::new(site, f);
+        let dtype = site.dtype(0);
+        let coverage = self.coverage(site, &mut Checks::default(), site.shape(0))?;
+        let updates = self.taking_part(w, &coverage, w.input(0));
+        let mut initial = Initial::Tensor;
+        let table = match self.axis_size.as_ref().filter(|_| !site.has(2)) {
+            None => w.input(2),
+            Some(size) => {
+                initial = self.fill(dtype, false)?.map_or(Initial::Absent, Initial::Fill);
+                updates.shape_with(site.rank(0), coverage.axis, w.sizes(std::slice::from_ref(size)))
+            }
         };
         let scatter = Scatter {
             record: if site.wants(1) { Record::Winners } else { Record::Nothing },
             memory_proportion: self.memory_proportion,
-            ..Scatter::new(self.access(setup.axis), self.rule.reduction, initial)
+            ..Scatter::following(self.rule, self.access(coverage.axis), initial, dtype)
         };
-        let scatter = scatter.including_initial(self.rule.include_initial, site.dtype(0));
-        let outputs =
-            f.add_with_outputs(scatter.op(), [updates, Input(1), table], 1 + usize::from(site.wants(1)));
-        outputs.into_iter().enumerate().for_each(|(position, output)| f.result(position, output));
+        let dtypes = if site.wants(1) { vec![dtype, DType::I64] } else { vec![dtype] };
+        w.give_all(w.nodes(scatter.op(), [updates, w.input(1), table], &dtypes));
         Ok(())
     }
 
-    fn index_form(&self, site: &Site) -> Option<IndexForm> {
-        self.setup(site, site.shape(0)).ok().map(|setup| setup.form)
+    fn scatter_setup(&self, site: &Site) -> Option<ScatterSetup> {
+        let coverage = self.coverage(site, &mut Checks::default(), site.shape(0)).ok()?;
+        Some(ScatterSetup {
+            axis: coverage.axis,
+            axis_size: site.output_shape(0)[coverage.axis].clone(),
+            reduction: self.rule.reduction,
+            group_size: self.group_size,
+            index_broadcast: self.broadcast,
+            index_form: coverage.form,
+            expanded_index_shape: coverage.expanded,
+            has_initial_values: site.has(2),
+            include_initial: self.rule.include_initial,
+            skips_out_of_range: self.rule.skips,
+            ties: self.rule.ties,
+            init: self.fill(site.dtype(0), site.has(2)).ok()?,
+        })
     }
 
     fn check_strict(&self, site: &Site) -> Result<()> {
-        let Setup { axis, expanded, .. } = self.setup(site, site.shape(0))?;
-        let reduction = self.rule.reduction;
+        let Coverage { axis, expanded, .. } = self.coverage(site, &mut Checks::default(), site.shape(0))?;
         PopartCheck {
             site,
-            reduction,
+            reduction: self.rule.reduction,
             axis,
             is_grouped: self.grouped(),
             broadcasts: self.broadcast,
@@ -273,66 +294,74 @@ pub(crate) struct ScatterReduceGrad {
 }
 
 impl ScatterReduceGrad {
-    pub fn new(attributes: &Attributes) -> ScatterReduceGrad {
-        let backward_shape = attributes.shape("backward_shape");
-        let has_initial = attributes.flag("has_initial_values");
-        ScatterReduceGrad { forward: ScatterReduce::new(attributes), backward_shape, has_initial }
+    pub fn new(attributes: &Attributes) -> Result<ScatterReduceGrad> {
+        Ok(ScatterReduceGrad {
+            forward: ScatterReduce::new(attributes)?,
+            backward_shape: attributes.required("backward_shape")?,
+            has_initial: attributes.required("has_initial_values")?,
+        })
     }
 
-    fn data_shape(&self, site: &Site) -> Result<Vec<Dim>> {
+    fn data_shape(&self, site: &Site, checks: &mut Checks) -> Result<Vec<Dim>> {
         if site.has(2) {
             return Ok(site.shape(2).to_vec());
         }
-        let shape: Result<_> = self.backward_shape.iter().map(|dim| NamedSize::resolve(site, dim)).collect();
+        let shape: Result<_> = self.backward_shape.iter().map(|dim| checks.size(site, dim)).collect();
         shape.map_err(|error| error.in_attribute("backward_shape"))
     }
 }
 
 impl Operator for ScatterReduceGrad {
-    fn infer(&self, site: &Site) -> Result<Vec<Fact>> {
-        site.defer();
+    fn infer(&self, site: &Site, checks: &mut Checks) -> Result<Vec<Fact>> {
+        checks.reads_data = true;
         let forward = &self.forward;
-        let data = self.data_shape(site)?;
-        forward.check_table(site, &forward.setup(site, &data)?, "output_grad", site.shape(0))?;
-        forward.rule.check_slots(site, self.has_initial)?;
+        let data = self.data_shape(site, checks)?;
+        let coverage = forward.coverage(site, checks, &data)?;
+        forward.check_table(checks, &coverage, "output_grad", site.shape(0))?;
+        forward.rule.check_slots(site, checks, self.has_initial)?;
         forward.fill(site.dtype(0), self.has_initial)?;
         let to_initial = self.has_initial.then(|| Fact::new(site.dtype(0), site.shape(0)));
         Ok([Fact::new(site.dtype(0), data)].into_iter().chain(to_initial).collect())
     }
 
+    fn derives_gradient(&self) -> bool {
+        true
+    }
+
     fn expand(&self, site: &Site, f: &Fragment) -> Result<()> {
+        let w = Wires::new(site, f);
         let forward = &self.forward;
-        let dtype = site.dtype(0);
-        let setup = forward.setup(site, &self.data_shape(site)?)?;
-        let from_attribute = || f.concat(0, self.backward_shape.iter().map(|dim| NamedSize::operand(f, dim)));
-        let data_shape = if site.has(2) { f.shape(Input(2)) } else { from_attribute() };
-        let corner = forward.corner(site, f, &setup);
-        let fill =
-            forward.fill(dtype, self.has_initial)?.map(|fill| f.expand_like(f.scalar(fill, dtype), Input(0)));
-        let backward = Backward {
-            f,
-            access: forward.access(setup.axis),
-            rule: forward.rule,
-            dtype,
-            g: Input(0),
-            indices: Input(1),
-            index_rank: site.rank(1),
-            updates: forward.taking_part(site, f, &setup, Input(2)),
-            updates_shape: if forward.broadcast { data_shape } else { corner[1] },
-            updates_rank: setup.part.len(),
-            output: Input(3),
-            initial: fill.or(self.has_initial.then_some(Input(4))),
+        let g = w.input(0);
+        let coverage = forward.coverage(site, &mut Checks::default(), site.output_shape(0))?;
+        let data_shape = w.optional(2).map_or_else(|| w.sizes(&self.backward_shape), Wire::shape);
+        let [starts, ends] = forward.corner(w, &coverage);
+        let initial = match forward.fill(g.dtype, self.has_initial)? {
+            Some(fill) => Some(w.scalar(fill, g.dtype).expand_like(g)),
+            None => self.has_initial.then(|| w.wire(Input(4), g.dtype)),
         };
-        let [to_part, to_initial] = backward.gradients();
-        f.result(
+        let backward = Backward {
+            access: forward.access(coverage.axis),
+            rule: forward.rule,
+            g,
+            indices: w.input(1),
+            index_rank: site.rank(1),
+            updates: forward.taking_part(w, &coverage, w.wire(Input(2), g.dtype)),
+            updates_shape: if forward.broadcast { data_shape } else { ends },
+            updates_rank: coverage.part.len(),
+            output: w.wire(Input(3), g.dtype),
+            initial,
+        };
+        let gradients = backward.gradients();
+        let to_part = gradients.to_updates;
+        w.give(
             0,
             if forward.broadcast {
                 to_part
             } else {
-                f.add("SliceGrad", [to_part, data_shape, corner[0], corner[1]])
+                to_part.apply(BuiltIn::SliceGrad, [data_shape, starts, ends])
             },
         );
-        f.result(1, to_initial);
+        w.give(1, gradients.to_initial);
         Ok(())
     }
 }

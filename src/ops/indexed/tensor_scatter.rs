@@ -1,10 +1,9 @@
 //! TensorScatter: writes a run of positions into each batch entry of a cache.
 
+use super::{Access, Addressing, Gather};
 use crate::error::{Result, ensure, list};
-use crate::ir::Operand::{Input, OutputGrad};
-use crate::ir::{Dim, Fact, Fragment, Inputs, Op, Operand, Operator, Site, known};
-use crate::opset::Attributes;
-use crate::program::{IndexRange, Indices, Lowering, Source, StepKind};
+use crate::ir::{Checks, Fact, Fragment, Operator, Site};
+use crate::opset::{Attributes, BuiltIn, Wire, Wires};
 use crate::tensor::DType;
 
 #[derive(Debug, PartialEq)]
@@ -14,38 +13,34 @@ pub(crate) struct TensorScatter {
 }
 
 impl TensorScatter {
-    pub fn new(attributes: &Attributes) -> TensorScatter {
-        TensorScatter { axis: attributes.int("axis"), circular: attributes.text("mode") == "circular" }
+    pub fn new(attributes: &Attributes) -> Result<TensorScatter> {
+        Ok(TensorScatter { axis: attributes.required("axis")?, circular: attributes.is("mode", "circular") })
     }
 
     /// The position of each element of the update, as ScatterElements takes it.
-    fn positions(&self, site: &Site, f: &Fragment, starts: Operand) -> Result<Operand> {
-        let axis = site.axis(self.axis, 0)?;
-        let rank = site.rank(0);
-        let capacity = f.add("Max", [f.size(Input(0), axis), f.integer(1)]);
-        let wrap =
-            |position: Operand| if self.circular { f.add("Mod", [position, capacity]) } else { position };
-        let mut positions = f.along(f.iota(f.size(Input(1), axis)), axis, rank);
-        if site.has(2) {
-            positions = wrap(f.add("Add", [positions, f.along(wrap(f.cast(starts, DType::I64)), 0, rank)]));
+    fn positions<'a>(&self, w: Wires<'a>, axis: usize, starts: Option<Wire<'a>>) -> Wire<'a> {
+        let rank = w.site.rank(0);
+        let update = w.input(1);
+        let capacity = w.input(0).size(axis).max(1.0);
+        let wrap = |position: Wire<'a>| if self.circular { position.modulo(capacity) } else { position };
+        let mut positions = update.size(axis).iota().along(axis, rank);
+        if let Some(starts) = starts {
+            positions = wrap(positions + wrap(starts.cast(DType::I64)).along(0, rank));
         }
-        Ok(f.expand_like(positions, Input(1)))
+        positions.expand_like(update)
     }
 }
 
 impl Operator for TensorScatter {
-    fn infer(&self, site: &Site) -> Result<Vec<Fact>> {
-        site.defer();
+    fn infer(&self, site: &Site, checks: &mut Checks) -> Result<Vec<Fact>> {
+        checks.reads_data = true;
         let axis = site.axis(self.axis, 0)?;
         let cache = site.shape(0);
         let update = site.shape(1);
         ensure!(axis > 0, Attribute, "axis {} is the batch dimension of shape {}", self.axis, list(cache));
-        let fits = |at: usize| {
-            if at == axis {
-                site.at_most(&update[at], &cache[at])
-            } else {
-                site.unify(&update[at], &cache[at]).is_some()
-            }
+        let fits = |at: usize| match at == axis {
+            true => checks.at_most(&update[at], &cache[at]),
+            false => checks.unify(&update[at], &cache[at]).is_some(),
         };
         ensure!(
             update.len() == cache.len() && (0..cache.len()).all(fits),
@@ -55,7 +50,7 @@ impl Operator for TensorScatter {
             list(cache)
         );
         if let Some(starts) = site.input(2) {
-            let per_entry = site.unify_shapes(&starts.shape, &cache[..1]).is_some();
+            let per_entry = checks.unify_shapes(&starts.shape, &cache[..1]).is_some();
             ensure!(
                 per_entry,
                 Shape,
@@ -68,47 +63,29 @@ impl Operator for TensorScatter {
     }
 
     fn gradient(&self, site: &Site, f: &Fragment) -> Result<()> {
-        let zeros = f.zeros_like(Input(1), site.dtype(0));
-        f.result(
-            0,
-            f.add(site.op.clone(), [OutputGrad(0), zeros].into_iter().chain(site.has(2).then_some(Input(2)))),
-        );
-        let gather = Op::new("GatherElements").with("axis", self.axis);
-        f.result(1, f.add(gather, [OutputGrad(0), self.positions(site, f, Input(2))?]));
+        let w = Wires::new(site, f);
+        let axis = site.axis(self.axis, 0)?;
+        let g = w.output_grad(0);
+        let starts = w.optional(2);
+        w.give(0, g.apply(site.op.clone(), [w.input(1).filled(0.0)].into_iter().chain(starts)));
+        w.give(1, g.apply(BuiltIn::GatherElements.with("axis", axis), [self.positions(w, axis, starts)]));
         Ok(())
     }
 
     fn expand(&self, site: &Site, f: &Fragment) -> Result<()> {
+        let w = Wires::new(site, f);
         let axis = site.axis(self.axis, 0)?;
-        let last_start = f.add("Sub", [f.size(Input(0), axis), f.size(Input(1), axis)]);
-        let starts = if self.circular {
-            Input(2)
-        } else {
-            f.add(Op::internal("in range", InRange), [Input(2), last_start])
-        };
-        let scatter = Op::new("ScatterElements").with("axis", axis);
-        f.result(0, f.add(scatter, [Input(0), self.positions(site, f, starts)?, Input(1)]));
+        let cache = w.input(0);
+        let update = w.input(1);
+        let mut starts = w.optional(2);
+        if !self.circular {
+            // Looking each start up among the allowed ones changes none, and fails on any other.
+            let allowed = (cache.size(axis) - update.size(axis) + 1.0).iota();
+            let look_up = || Gather(Access::plain(Addressing::Take { axis: 0 }, false)).op();
+            starts = starts.map(|starts| allowed.apply(look_up(), [starts]));
+        }
+        let scatter = BuiltIn::ScatterElements.with("axis", axis);
+        w.give(0, cache.apply(scatter, [self.positions(w, axis, starts), update]));
         Ok(())
-    }
-}
-
-/// Passes on its first input, once every element is known to lie between 0 and the second.
-#[derive(Debug, PartialEq)]
-pub(crate) struct InRange;
-
-impl Operator for InRange {
-    fn infer(&self, site: &Site) -> Result<Vec<Fact>> {
-        site.defer();
-        Ok(vec![Fact::new(site.dtype(0), site.shape(0))])
-    }
-
-    fn lower(&self, site: &Site, lowering: &mut Lowering, inputs: &Inputs) -> Result<Vec<Source>> {
-        let bounds = vec![known(site.sizes_in(1)?.first().and_then(Dim::size))? + 1];
-        let shape = inputs[0].shape.clone();
-        let range = IndexRange { wraps: false, skips: false };
-        let indices =
-            Indices { tensor: lowering.store(&inputs[0]), shape, count: inputs[0].len(), bounds, range };
-        lowering.step(StepKind::Slots(indices), DType::U32, &inputs[0].shape);
-        Ok(vec![inputs[0].clone()])
     }
 }

@@ -1,6 +1,7 @@
 //! Pad, one axis after another.
 
 use crate::error::{Result, ensure};
+use crate::ir::Checks;
 use crate::ir::{Dim, normalize_axes};
 use crate::opset::{Attributes, BuiltIn, RustFormula, Wire, Wires};
 use crate::tensor::DType;
@@ -21,18 +22,18 @@ struct Margins<'a> {
 }
 
 impl Pad {
-    pub fn new(attributes: &Attributes) -> Pad {
-        match attributes.text("mode") {
+    pub fn new(attributes: &Attributes) -> Result<Pad> {
+        Ok(match attributes.required("mode")? {
             "reflect" => Pad::Reflect,
             "edge" => Pad::Edge,
             "wrap" => Pad::Wrap,
             _ => Pad::Constant,
-        }
+        })
     }
 }
 
 impl RustFormula for Pad {
-    fn apply(&self, w: Wires) -> Result<()> {
+    fn apply(&self, w: Wires, _: &mut Checks) -> Result<()> {
         let mut data = w.input(0);
         for margins in margins(w)? {
             data = match self {

@@ -1,10 +1,12 @@
 //! Transpose, Expand and Tile.
 
 use crate::error::{Result, ensure, list};
-use crate::ir::Operand::{Input, OutputGrad};
-use crate::ir::{Dim, Fact, Fragment, Inputs, Op, Operator, Site, Streams, normalize_axes};
+use crate::ir::{Checks, Fact, Fragment, Inputs, Operator, Site, Streams, normalize_axes};
 use crate::limits;
-use crate::program::{Lowering, Source, View};
+use crate::opset::{BuiltIn, Wires};
+use crate::program::{Lowering, Symbolic, View};
+use crate::size::Dim;
+use crate::tensor::DType;
 
 #[derive(Debug, PartialEq)]
 pub(crate) struct Transpose {
@@ -27,18 +29,19 @@ impl Transpose {
 }
 
 impl Operator for Transpose {
-    fn infer(&self, site: &Site) -> Result<Vec<Fact>> {
+    fn infer(&self, site: &Site, _: &mut Checks) -> Result<Vec<Fact>> {
         let shape: Vec<Dim> =
             self.order(site.rank(0))?.into_iter().map(|axis| site.shape(0)[axis].clone()).collect();
         Ok(vec![Fact::new(site.dtype(0), shape)])
     }
 
     fn gradient(&self, site: &Site, f: &Fragment) -> Result<()> {
-        f.result(0, f.transpose(OutputGrad(0), Transpose::inverse(&self.order(site.rank(0))?)));
+        let w = Wires::new(site, f);
+        w.give(0, w.output_grad(0).transpose(Transpose::inverse(&self.order(site.rank(0))?)));
         Ok(())
     }
 
-    fn lower(&self, site: &Site, lowering: &mut Lowering, inputs: &Inputs) -> Result<Vec<Source>> {
+    fn lower(&self, site: &Site, lowering: &mut Lowering, inputs: &Inputs) -> Result<Vec<Symbolic>> {
         let order = self.order(site.rank(0))?;
         Ok(vec![lowering.rearrange(&inputs[0], |view| view.permute(&order))])
     }
@@ -52,8 +55,9 @@ impl Operator for Transpose {
 pub(crate) struct Expand;
 
 impl Operator for Expand {
-    fn infer(&self, site: &Site) -> Result<Vec<Fact>> {
-        let fact = Fact::new(site.dtype(0), site.broadcast(site.shape(0), &site.sizes_in(1)?)?);
+    fn infer(&self, site: &Site, checks: &mut Checks) -> Result<Vec<Fact>> {
+        let asked = checks.sizes_in(site, 1)?;
+        let fact = Fact::new(site.dtype(0), checks.broadcast(site.shape(0), &asked)?);
         let count = fact.ty.element_count().filter(|&count| count <= Fact::SMALL);
         let elements = site.fact(0).elements().zip(count).map(|(elements, count)| match &elements[..] {
             [only] => vec![only.clone(); count],
@@ -62,13 +66,14 @@ impl Operator for Expand {
         Ok(vec![fact.with_elements(elements)])
     }
 
-    fn gradient(&self, _: &Site, f: &Fragment) -> Result<()> {
-        f.result(0, f.add("SumToShape", [OutputGrad(0), f.shape(Input(0))]));
+    fn gradient(&self, site: &Site, f: &Fragment) -> Result<()> {
+        let w = Wires::new(site, f);
+        w.give(0, w.output_grad(0).sum_like(w.input(0)));
         Ok(())
     }
 
-    fn lower(&self, site: &Site, lowering: &mut Lowering, inputs: &Inputs) -> Result<Vec<Source>> {
-        Ok(vec![lowering.broadcast(&inputs[0], &site.output_sizes(0)?)])
+    fn lower(&self, site: &Site, lowering: &mut Lowering, inputs: &Inputs) -> Result<Vec<Symbolic>> {
+        Ok(vec![lowering.broadcast(&inputs[0], site.output_shape(0))])
     }
 
     fn streams(&self, _: &Site) -> Streams {
@@ -80,9 +85,9 @@ impl Operator for Expand {
 pub(crate) struct Tile;
 
 impl Operator for Tile {
-    fn infer(&self, site: &Site) -> Result<Vec<Fact>> {
+    fn infer(&self, site: &Site, checks: &mut Checks) -> Result<Vec<Fact>> {
         let shape = site.shape(0);
-        let repeats = site.sizes_in(1)?;
+        let repeats = checks.sizes_in(site, 1)?;
         ensure!(
             repeats.len() == shape.len(),
             Shape,
@@ -90,37 +95,38 @@ impl Operator for Tile {
             repeats.len(),
             list(shape)
         );
-        Ok(vec![Fact::new(site.dtype(0), shape.iter().zip(&repeats).map(|(a, b)| a * b).collect::<Vec<_>>())])
+        let tiled: Vec<Dim> = shape.iter().zip(&repeats).map(|(size, repeats)| size * repeats).collect();
+        Ok(vec![Fact::new(site.dtype(0), tiled)])
     }
 
     /// Gives each axis one for its repeats, and sums over those.
     fn gradient(&self, site: &Site, f: &Fragment) -> Result<()> {
+        let w = Wires::new(site, f);
         let rank = site.rank(0);
         limits::check_rank(2 * rank)?;
-        let repeats = f.cast(Input(1), crate::tensor::DType::I64);
-        let pair = |axis: usize| {
-            [f.slice(repeats, 0, axis as i64, axis as i64 + 1), f.dims(Input(0), axis..axis + 1)]
-        };
-        let split = f.reshape(OutputGrad(0), f.concat(0, (0..rank).flat_map(pair).chain([f.axes([])])));
-        f.result(
+        let repeats = w.input(1).cast(DType::I64);
+        let mut sizes = vec![w.axes([])];
+        for axis in 0..rank {
+            sizes.push(repeats.slice(0, axis as i64, axis as i64 + 1));
+            sizes.push(w.input(0).dims(axis..axis + 1));
+        }
+        let split = w.output_grad(0).reshape(w.concat(0, sizes));
+        w.give(
             0,
-            f.add(
-                Op::new("ReduceSum").with("keepdims", false),
-                [split, f.axes((0..rank).map(|axis| 2 * axis))],
-            ),
+            split.apply(BuiltIn::ReduceSum.with("keepdims", false), [w.axes((0..rank).map(|axis| 2 * axis))]),
         );
         Ok(())
     }
 
-    fn lower(&self, site: &Site, lowering: &mut Lowering, inputs: &Inputs) -> Result<Vec<Source>> {
-        let shape = site.output_sizes(0)?;
-        let repeated = lowering.rearrange(&inputs[0], |view| {
-            let pair = |axis: usize| {
-                [(shape[axis] / view.shape[axis].max(1), 0), (view.shape[axis], view.strides[axis])]
-            };
-            let (shape, strides) = (0..shape.len()).flat_map(pair).unzip();
-            View { shape, strides, offset: view.offset }
+    fn lower(&self, site: &Site, lowering: &mut Lowering, inputs: &Inputs) -> Result<Vec<Symbolic>> {
+        let repeats = site.vector(1)?;
+        let repeated = lowering.rearrange(&inputs[0], |mut view: View<Dim>| {
+            for (axis, repeats) in repeats.iter().enumerate() {
+                view = view.with_axis(2 * axis);
+                view.shape[2 * axis] = repeats.clone();
+            }
+            view
         });
-        Ok(vec![lowering.reshape(&repeated, &shape)])
+        Ok(vec![lowering.reshape(&repeated, site.output_shape(0))])
     }
 }

@@ -3,12 +3,12 @@
 use std::fmt::Debug;
 
 use crate::error::Result;
-use crate::ir::{Fact, Fragment, MappedOp, Operand, Operator, Site};
+use crate::ir::{Checks, Fact, Fragment, MappedOp, Operand, Operator, Site};
 use crate::opset::{Wires, setup};
 
 /// Checks a node's inputs, and gives each of its outputs in terms of other ops.
 pub(crate) trait RustFormula: Debug + PartialEq + Send + Sync + 'static {
-    fn apply(&self, w: Wires) -> Result<()>;
+    fn apply(&self, w: Wires, checks: &mut Checks) -> Result<()>;
 }
 
 /// An op whose inference and gradient are those of its formula.
@@ -16,14 +16,14 @@ pub(crate) trait RustFormula: Debug + PartialEq + Send + Sync + 'static {
 pub(crate) struct Derived<T>(pub T);
 
 impl<T: RustFormula> Operator for Derived<T> {
-    fn infer(&self, site: &Site) -> Result<Vec<Fact>> {
+    fn infer(&self, site: &Site, checks: &mut Checks) -> Result<Vec<Fact>> {
         let fragment = Fragment::default();
-        self.expand(site, &fragment)?;
-        infer_results(site, &fragment.finish())
+        self.0.apply(Wires::new(site, &fragment), checks)?;
+        infer_results(site, checks, &fragment.finish())
     }
 
     fn expand(&self, site: &Site, f: &Fragment) -> Result<()> {
-        self.0.apply(Wires::new(site, f))
+        self.0.apply(Wires::new(site, f), &mut Checks::default())
     }
 
     fn derives_gradient(&self) -> bool {
@@ -32,7 +32,7 @@ impl<T: RustFormula> Operator for Derived<T> {
 }
 
 /// Checks each op of an expansion at `site`, and describes its results in the order of their positions.
-pub(crate) fn infer_results(site: &Site, ops: &[MappedOp]) -> Result<Vec<Fact>> {
+pub(crate) fn infer_results(site: &Site, checks: &mut Checks, ops: &[MappedOp]) -> Result<Vec<Fact>> {
     let mut locals: Vec<Vec<Fact>> = Vec::new();
     let mut results = Vec::new();
     for mapped in ops {
@@ -43,12 +43,7 @@ pub(crate) fn infer_results(site: &Site, ops: &[MappedOp]) -> Result<Vec<Fact>> 
         };
         let inputs = mapped.inputs.iter().map(fact).collect();
         let inferred = setup::infer(&mapped.op, None, inputs, &vec![true; mapped.outputs.len()], site.sizes)?;
-        if inferred.may_fail {
-            site.defer();
-        }
-        if inferred.guesses_rank {
-            site.guesses_rank.set(true);
-        }
+        checks.include(inferred.checks);
         for (position, fact) in mapped.outputs.iter().zip(&inferred.outputs) {
             results.extend(position.map(|position| (position, fact.clone())));
         }

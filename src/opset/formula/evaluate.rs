@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::fixed;
 use super::syntax::{Expression, Statement};
 use crate::error::{Error, Result, ensure, fault, list};
-use crate::ir::{Attribute, Datum, Dim, Fact, Fragment, Op, Operand, Site, Type};
+use crate::ir::{Attribute, Checks, Datum, Fact, Fragment, Op, Operand, Site, Type};
 use crate::opset::definition::DTypes;
 use crate::opset::{BuiltIn, setup};
 use crate::tensor::{DType, Scalar, Tensor};
@@ -27,11 +27,18 @@ pub(super) struct Evaluator<'a> {
     site: &'a Site<'a>,
     fragment: &'a Fragment,
     names: HashMap<&'a str, Meaning>,
+    /// Those of every op so far.
+    pub checks: Checks,
 }
 
 impl<'a> Evaluator<'a> {
     pub fn new(site: &'a Site<'a>, fragment: &'a Fragment) -> Evaluator<'a> {
-        Evaluator { site, fragment, names: HashMap::from([("none", Meaning::Absent)]) }
+        Evaluator {
+            site,
+            fragment,
+            names: HashMap::from([("none", Meaning::Absent)]),
+            checks: Checks::default(),
+        }
     }
 
     pub fn define(&mut self, name: &'a str, meaning: Meaning) {
@@ -59,7 +66,7 @@ impl<'a> Evaluator<'a> {
         Ok(())
     }
 
-    fn evaluate(&self, expression: &Expression) -> Result<Meaning> {
+    fn evaluate(&mut self, expression: &Expression) -> Result<Meaning> {
         match expression {
             Expression::Literal(value) => Ok(Meaning::Fixed(value.clone())),
             Expression::Name(name) => {
@@ -70,25 +77,29 @@ impl<'a> Evaluator<'a> {
                 Ok(Meaning::Fixed(items?.into()))
             }
             Expression::Op { op, inputs, attributes } => Ok(self.call(*op, inputs, attributes, 1)?.remove(0)),
-            Expression::Function { name, arguments } => self.function(name, &self.evaluate_all(arguments)?),
+            Expression::Function { name, arguments } => {
+                let arguments = self.evaluate_all(arguments)?;
+                self.function(name, &arguments)
+            }
             Expression::Conditional { condition, then, otherwise } => {
-                self.evaluate(if fixed::holds(&self.fixed(condition)?) { then } else { otherwise })
+                let holds = fixed::holds(&self.fixed(condition)?);
+                self.evaluate(if holds { then } else { otherwise })
             }
         }
     }
 
-    fn evaluate_all(&self, expressions: &[Expression]) -> Result<Vec<Meaning>> {
+    fn evaluate_all(&mut self, expressions: &[Expression]) -> Result<Vec<Meaning>> {
         expressions.iter().map(|expression| self.evaluate(expression)).collect()
     }
 
-    fn fixed(&self, expression: &Expression) -> Result<Attribute> {
+    fn fixed(&mut self, expression: &Expression) -> Result<Attribute> {
         match self.evaluate(expression)? {
             Meaning::Fixed(value) => Ok(value),
             _ => Err(misuse(format!("{expression:?} must be known before the run"))),
         }
     }
 
-    fn function(&self, name: &str, arguments: &[Meaning]) -> Result<Meaning> {
+    fn function(&mut self, name: &str, arguments: &[Meaning]) -> Result<Meaning> {
         use Meaning::{Absent, Fixed, Several, Tensor};
         match (name, arguments) {
             ("has", [argument]) => Ok(Fixed((!matches!(argument, Absent)).into())),
@@ -125,17 +136,13 @@ impl<'a> Evaluator<'a> {
     }
 
     /// Checks that `ty` broadcasts to the shape of `model`, and no further.
-    fn check_fit(&self, ty: &Type, model: &Type) -> Result<()> {
-        let sizes = ty.shape.iter().rev().zip(model.shape.iter().rev());
-        let may_fit = |(size, whole): (&Dim, &Dim)| {
-            size.is(1) || self.site.unify(size, whole).is_some() || size.integer().is_none()
-        };
-        let fits = ty.shape.len() <= model.shape.len() && sizes.into_iter().all(may_fit);
+    fn check_fit(&mut self, ty: &Type, model: &Type) -> Result<()> {
+        let fits = self.checks.broadcasts_to(&ty.shape, &model.shape);
         ensure!(fits, Shape, "shape {} does not broadcast to {}", list(&ty.shape), list(&model.shape));
         Ok(())
     }
 
-    fn cast(&self, value: &Meaning, dtype: DType) -> Result<Meaning> {
+    fn cast(&mut self, value: &Meaning, dtype: DType) -> Result<Meaning> {
         match value {
             Meaning::Tensor(_, fact) if fact.ty.dtype != dtype => {
                 Ok(self.add(BuiltIn::Cast.with("to", dtype), std::slice::from_ref(value), 1)?.remove(0))
@@ -146,7 +153,7 @@ impl<'a> Evaluator<'a> {
     }
 
     fn call(
-        &self,
+        &mut self,
         name: BuiltIn,
         inputs: &[Expression],
         attributes: &[(String, Expression)],
@@ -190,7 +197,7 @@ impl<'a> Evaluator<'a> {
         Ok(Meaning::Tensor(operand, Fact::constant(tensor)))
     }
 
-    fn add(&self, op: Op, inputs: &[Meaning], outputs: usize) -> Result<Vec<Meaning>> {
+    fn add(&mut self, op: Op, inputs: &[Meaning], outputs: usize) -> Result<Vec<Meaning>> {
         let mut operands = Vec::new();
         let mut facts = Vec::new();
         for input in inputs {
@@ -202,9 +209,7 @@ impl<'a> Evaluator<'a> {
             facts.push(fact);
         }
         let inferred = setup::infer(&op, None, facts, &vec![true; outputs], self.site.sizes)?;
-        if inferred.may_fail {
-            self.site.defer();
-        }
+        self.checks.include(inferred.checks);
         let added = self.fragment.add_with_outputs(op, operands, outputs);
         Ok(added
             .into_iter()

@@ -13,7 +13,7 @@ use self::syntax::Statement;
 use super::definition::Port;
 use super::{Attributes, OpDefinition};
 use crate::error::{Result, ensure};
-use crate::ir::{Fact, Fragment, Operand, Operator, Site};
+use crate::ir::{Checks, Fact, Fragment, Operand, Operator, Site};
 
 #[derive(Debug)]
 pub(crate) struct Formula {
@@ -86,7 +86,7 @@ impl FormulaOp {
     }
 
     /// Gives `f` the outputs that the formula defines here, and returns what is known of them.
-    fn apply(&self, site: &Site, f: &Fragment) -> Result<Vec<Fact>> {
+    fn apply(&self, site: &Site, f: &Fragment, checks: &mut Checks) -> Result<Vec<Fact>> {
         let mut evaluator = self.evaluator(site, f);
         evaluator.run(&self.formula.statements)?;
         let mut facts = Vec::new();
@@ -95,17 +95,18 @@ impl FormulaOp {
             f.result(position, operand);
             facts.push(fact.clone());
         }
+        checks.include(evaluator.checks);
         if facts.is_empty() { Err(misuse("it defines no output".into())) } else { Ok(facts) }
     }
 }
 
 impl Operator for FormulaOp {
-    fn infer(&self, site: &Site) -> Result<Vec<Fact>> {
-        self.apply(site, &Fragment::default())
+    fn infer(&self, site: &Site, checks: &mut Checks) -> Result<Vec<Fact>> {
+        self.apply(site, &Fragment::default(), checks)
     }
 
     fn expand(&self, site: &Site, f: &Fragment) -> Result<()> {
-        self.apply(site, f).map(drop)
+        self.apply(site, f, &mut Checks::default()).map(drop)
     }
 
     fn derives_gradient(&self) -> bool {

@@ -71,7 +71,10 @@ impl Folder<'_> {
         let rows_at_once = (Workers::GRAIN / 2 / len).clamp(1, self.step.outer);
         let tasks = (0..).step_by(rows_at_once).zip(out.chunks_mut(rows_at_once * dtype.size())).collect();
         let prepare = || {
-            Ok((Evaluator::new(source, row_axes, registers)?, self.cpu.pool.take(dtype, rows_at_once * len)?))
+            Ok((
+                Evaluator::new(source, row_axes, registers)?,
+                self.cpu.memory.take(dtype, rows_at_once * len)?,
+            ))
         };
         self.cpu.workers.for_each_with(
             tasks,
@@ -183,6 +186,6 @@ impl Folder<'_> {
     }
 
     fn buffers(&self, layout: Layout) -> Result<Vec<Buffer>> {
-        self.dtypes.iter().map(|&dtype| self.cpu.pool.take(dtype, layout.element_count())).collect()
+        self.dtypes.iter().map(|&dtype| self.cpu.memory.take(dtype, layout.element_count())).collect()
     }
 }

@@ -50,7 +50,7 @@ impl Buckets {
         let columns = column_cuts[column_cuts.len() - 1];
         let buckets = (slot_cuts.len() - 1) * column_parts;
         let parts = PartFinder::new(slot_cuts);
-        let mut entries = cpu.pool.take(DType::U64, count)?;
+        let mut entries = cpu.memory.take(DType::U64, count)?;
         let mut starts = vec![0; count.div_ceil(CHUNK) * (buckets + 1)];
         let chunks = entries
             .as_mut_slice::<[u32; 2]>()

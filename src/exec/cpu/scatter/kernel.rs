@@ -183,7 +183,7 @@ impl<'a, T: Widen<A>, A: Arithmetic> Call<'a, T, A> {
                 let words: &[u32] = bytemuck::cast_slice(row);
                 let before = &trail[sources.get(at) * row_len * size_of::<A>() / 4..][..words.len()];
                 before.iter().zip(words).for_each(|(out, &word)| out.store(word, Ordering::Relaxed));
-                fold_row(simd, row, update, A::mul);
+                fold_row(simd, row, update, A::absorbing_mul);
             }
         ));
     }

@@ -45,7 +45,7 @@ impl<A: Arithmetic> Fold<A> {
 
     /// The counts for `len` values, if this fold keeps any.
     pub fn zeroed_counts(&self, cpu: &Cpu, len: usize) -> Result<Option<Buffer>> {
-        let mut counts = self.counts.then(|| cpu.pool.take(DType::U32, len / self.width)).transpose()?;
+        let mut counts = self.counts.then(|| cpu.memory.take(DType::U32, len / self.width)).transpose()?;
         counts.iter_mut().for_each(|counts| counts.as_mut_slice::<u32>().fill(0));
         Ok(counts)
     }
@@ -217,10 +217,10 @@ impl<A: Arithmetic> Partial<A> {
     }
 
     fn unset(cpu: &Cpu, fold: &Fold<A>, len: usize) -> Result<Partial<A>> {
-        let mut winners = cpu.pool.take(DType::I64, if fold.winners { len } else { 0 })?;
+        let mut winners = cpu.memory.take(DType::I64, if fold.winners { len } else { 0 })?;
         winners.as_mut_slice::<i64>().fill(-1);
         // A buffer starts on a cache line, so bytes will do for any accumulator.
-        let values = cpu.pool.take(DType::U8, len * size_of::<A>())?;
+        let values = cpu.memory.take(DType::U8, len * size_of::<A>())?;
         Ok(Partial { values, counts: fold.zeroed_counts(cpu, len)?, winners, accumulator: PhantomData })
     }
 }

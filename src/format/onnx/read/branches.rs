@@ -23,7 +23,7 @@ pub(super) fn cut(graph: &mut Graph, condition: ValueId, then: &Added, otherwise
     let is_inside =
         |value: &ValueId| matches!(graph.values[value.0].origin, Origin::Node(node) if node >= first);
     ensure!(
-        !graph.assertions.iter().any(|(value, _)| is_inside(value)),
+        !graph.assertions.iter().any(|assertion| is_inside(&assertion.value)),
         Unsupported,
         "a branch relies on a rank that only a run can tell"
     );

@@ -5,21 +5,23 @@ use std::ops::Range;
 
 use super::widen::Halves;
 use crate::ir::Node;
-use crate::ops::indexed::{Access, Addressing, Gather, InRange, Initial, OtherFactors, Scatter, index_axes};
+use crate::ops::indexed::{Access, Addressing, Gather, Initial, Scatter, index_axes};
+use crate::ops::product::OtherFactors;
 use crate::opset::{BuiltIn, Wire, Wires};
 use crate::program::{Record, Reduction};
 use crate::tensor::{DType, Scalar};
 
 /// Gives the node's outputs to `w` and returns true, if it is one of the ops that all indexed ones expand to.
 pub(super) fn spell(w: Wires, node: &Node) -> bool {
+    if node.op.attribute("addressing").and_then(|addressing| addressing.as_str()) == Some("segments") {
+        return false;
+    }
     if let Some(op) = node.operator_as::<Scatter>() {
         scatter(w, op);
     } else if let Some(&Gather(access)) = node.operator_as() {
         w.give(0, gather(w, access));
     } else if let Some(&OtherFactors(access)) = node.operator_as() {
         w.give(0, other_factors(w, access));
-    } else if node.operator_as::<InRange>().is_some() {
-        w.give(0, w.input(0));
     } else {
         return false;
     }
@@ -85,7 +87,9 @@ impl<'a> Elements<'a> {
                 let given = index_axes(index_rank, axis, grouped);
                 slots.unsqueeze((0..rank).filter(|at| !given.contains(at)))
             }
-            Addressing::Take { .. } => slots.reshape(rows.part(axis..axis + 1)).along(axis, rank),
+            Addressing::Take { .. } | Addressing::Segments { .. } => {
+                slots.reshape(rows.part(axis..axis + 1)).along(axis, rank)
+            }
             Addressing::Tuples { .. } => {
                 let each = slots.expand(updates.part(0..update_axes.end));
                 each.reshape(rows.part(0..axis + 1)).unsqueeze(axis + 1..rank)

@@ -34,7 +34,7 @@ fn explicit(graph: &Graph, node: &Node) -> Result<Op> {
         }
     }
     let site = graph.site(node);
-    let size = &site.outputs[0].ty.shape[site.axis(given.int("axis"), 0)?];
+    let size = &site.outputs[0].ty.shape[site.axis(given.required("axis")?, 0)?];
     Ok(match size.size() {
         Some(size @ 1..) => op.with("axis_size", size),
         _ => op,

@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::format::onnx::proto;
 use crate::ir::{Dim, Fragment, Graph, Node, Op, Operand, Splice, ValueId};
 use crate::limits;
-use crate::ops::generate::{NamedSize, Sizes};
+use crate::ops::generate::Sizes;
 use crate::opset::{BuiltIn, Wires};
 use crate::tensor::Tensor;
 
@@ -46,10 +46,7 @@ impl Writer {
 
     pub fn write(&mut self, node: &Node) -> Result<()> {
         limits::check_expansion_depth(node.op.name(), self.depth)?;
-        if let Some(NamedSize(name)) = node.operator_as() {
-            return self.write_sizes(node, &[name.as_str().into()]);
-        }
-        if let Some(Sizes(sizes)) = node.operator_as() {
+        if let Some(Sizes { sizes, .. }) = node.operator_as() {
             return self.write_sizes(node, sizes);
         }
         if self.is_for_popart && BuiltIn::of(&node.op) == Some(BuiltIn::ScatterReduce) {

@@ -1,0 +1,42 @@
+//! What every run of a program shares.
+
+use std::sync::{Mutex, PoisonError};
+
+use indexmap::IndexSet;
+
+use super::Options;
+use crate::error::Result;
+use crate::exec::Engine;
+use crate::exec::cpu::Workers;
+use crate::tile::Planner;
+
+pub(crate) struct Context {
+    pub options: Options,
+    pub engine: Engine,
+    pub planner: Planner,
+    pub workers: Workers,
+    warnings: Mutex<IndexSet<String>>,
+}
+
+impl Context {
+    const MOST_WARNINGS: usize = 64;
+
+    pub fn new(options: &Options) -> Result<Context> {
+        options.check()?;
+        let workers = Workers::new(options.threads)?;
+        let planner = Planner::new(&options.target, options.tiles, workers.threads(), options.order);
+        let engine = Engine::new(options.backend, options.order)?;
+        Ok(Context { options: options.clone(), engine, planner, workers, warnings: Mutex::default() })
+    }
+
+    pub fn warn(&self, warning: String) {
+        let mut warnings = self.warnings.lock().unwrap_or_else(PoisonError::into_inner);
+        if warnings.len() < Self::MOST_WARNINGS {
+            warnings.insert(warning);
+        }
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        self.warnings.lock().unwrap_or_else(PoisonError::into_inner).iter().cloned().collect()
+    }
+}
