@@ -166,7 +166,12 @@ fn clip(w: Wires, is_old: bool) -> Option<Wire> {
 
 fn power(w: Wires, is_old: bool) -> Result<Option<Wire>> {
     let base = w.input(0);
-    let exponent = w.input(1);
+    let mut exponent = w.input(1);
+    if base.dtype.is_integer() && exponent.dtype == DType::U64 {
+        // This fits an `i64`, and powers that wrap repeat with this period.
+        let period = exponent.like(2f64.powi(62));
+        exponent = exponent.less(period).choose(exponent, exponent.modulo(period) + period);
+    }
     let common = match (base.dtype.is_float(), exponent.dtype.is_float()) {
         (true, true) if base.dtype == exponent.dtype => base.dtype.accumulator(),
         (false, false) if is_old => return Err(unwritable("a power of integers")),
