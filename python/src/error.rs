@@ -46,3 +46,8 @@ fn exception<'py>(py: Python<'py>, fault: &strew::Error) -> PyResult<Bound<'py, 
     let arguments = (fault.code().name(), fault.to_string(), fault.node());
     py.import("strew._errors")?.call_method1("error", arguments)
 }
+
+pub fn warn(py: Python, message: &str) -> PyResult<()> {
+    py.import("warnings")?.call_method1("warn", (message,))?;
+    Ok(())
+}

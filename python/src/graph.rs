@@ -7,9 +7,9 @@ use pyo3::types::{PyDict, PyMapping};
 use strew::{Code, OnnxDialect, Ties};
 
 use crate::array::Form;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, warn};
 use crate::named;
-use crate::options::choice;
+use crate::options::{choice, has_extension};
 use crate::program::Program;
 use crate::types::Type;
 
@@ -49,15 +49,21 @@ impl Graph {
 
     /// Writes `.json`, or `.onnx` in standard ops, whole or not at all.
     ///
-    /// With `graphcore`, it writes ONNX in which ScatterReduce stays the op of the domain ai.graphcore.
+    /// With `graphcore`, ScatterReduce stays in ONNX as the op of the domain ai.graphcore.
     #[pyo3(signature = (path, *, graphcore = false))]
     fn save(&self, py: Python, path: PathBuf, graphcore: bool) -> Result<()> {
-        if graphcore {
-            py.detach(|| self.0.save_onnx(path, OnnxDialect::Graphcore))?;
-        } else {
-            py.detach(|| self.0.save(path))?;
+        if !has_extension(&path, "onnx") {
+            return Ok(py.detach(|| self.0.save(path))?);
         }
-        Ok(())
+        // Only the model in memory comes with its warnings.
+        self.onnx_bytes(py, graphcore)?;
+        Ok(py.detach(|| self.0.save_onnx(path, dialect(graphcore)))?)
+    }
+
+    /// The graph as the bytes of an ONNX model. It warns of what another runtime may compute differently.
+    #[pyo3(signature = (*, graphcore = false))]
+    fn to_onnx(&self, py: Python, graphcore: bool) -> Result<Vec<u8>> {
+        self.onnx_bytes(py, graphcore)
     }
 
     /// The graph as JSON text.
@@ -184,6 +190,14 @@ impl Graph {
         }
     }
 
+    fn onnx_bytes(&self, py: Python, graphcore: bool) -> Result<Vec<u8>> {
+        let model = py.detach(|| self.0.to_onnx(dialect(graphcore)))?;
+        for warning in &model.warnings {
+            warn(py, warning)?;
+        }
+        Ok(model.bytes)
+    }
+
     fn parameters_to_train(&self, py: Python) -> Result<Vec<&str>> {
         let parameters = self.0.parameters();
         if parameters.is_empty() {
@@ -193,10 +207,14 @@ impl Graph {
             ));
         }
         if let Some(notice) = self.0.folded_parameters_notice() {
-            py.import("warnings")?.call_method1("warn", (notice,))?;
+            warn(py, &notice)?;
         }
         Ok(parameters)
     }
+}
+
+fn dialect(graphcore: bool) -> OnnxDialect {
+    if graphcore { OnnxDialect::Graphcore } else { OnnxDialect::Standard }
 }
 
 fn names(given: &Option<Vec<String>>) -> Vec<&str> {

@@ -35,11 +35,15 @@ const ORDERS: &[(&str, Order)] = &[("exact", Order::Exact), ("tiled", Order::Til
 const BACKENDS: &[(&str, Backend)] = &[("cpu", Backend::Cpu), ("reference", Backend::Reference)];
 
 fn target(name: &Path) -> Result<Target> {
-    if name.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json")) {
+    if has_extension(name, "json") {
         return Ok(Target::load(name)?);
     }
     let known = [("host", Target::host()), ("ipu-mk1", Target::ipu_mk1()), ("ipu-mk2", Target::ipu_mk2())];
     choice("target", &name.to_string_lossy(), &known)
+}
+
+pub fn has_extension(path: &Path, wanted: &str) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
 }
 
 /// What the argument `name` chooses by the word `given`.

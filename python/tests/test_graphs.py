@@ -35,7 +35,7 @@ def test_a_graph_survives_every_format(graph, tmp_path):
     copies = [
         strew.Graph.load(tmp_path / "graph.json"),
         strew.Graph.load(str(tmp_path / "graph.onnx")),
-        strew.Graph.from_onnx((tmp_path / "graph.onnx").read_bytes()),
+        strew.Graph.from_onnx(graph.to_onnx()),
         strew.Graph.from_json(graph.to_json()),
         strew.Graph.from_dict(graph.to_dict()),
         pickle.loads(pickle.dumps(graph)),
