@@ -1,10 +1,11 @@
 //! `strew.Graph`
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyMapping};
-use strew::{Code, OnnxDialect, Ties};
+use strew::{Assumption, Code, OnnxDialect, Ties};
 
 use crate::array::Form;
 use crate::error::{Error, Result, warn};
@@ -102,6 +103,31 @@ impl Graph {
     /// A copy of a constant, or `None` if no constant has that name.
     fn constant<'py>(&self, py: Python<'py>, name: &str) -> Result<Option<Bound<'py, PyAny>>> {
         self.0.constant(name).map(|tensor| Form::NumPy.export(py, tensor.clone())).transpose()
+    }
+
+    /// What the graph needs of its sizes, though inference cannot prove it. A run that breaks one is an error.
+    ///
+    /// Each is a dict of its `"text"`, and of the `"node"` or the `"value"` that needs it.
+    #[getter]
+    fn assumptions(&self) -> Vec<BTreeMap<&'static str, String>> {
+        let describe = |assumption: Assumption| {
+            let mut fields = BTreeMap::from([("text", assumption.text)]);
+            fields.extend(assumption.node.map(|node| ("node", node)));
+            fields.extend(assumption.value.map(|value| ("value", value)));
+            fields
+        };
+        self.0.assumptions().into_iter().map(describe).collect()
+    }
+
+    /// The same graph with numbers in place of some named sizes.
+    fn with_sizes(&self, dims: &Bound<PyMapping>) -> Result<Graph> {
+        let dims = named::sizes(Some(dims))?;
+        Ok(Graph(self.0.with_sizes(&named::borrowed_sizes(&dims))?))
+    }
+
+    /// The graph after the passes: an ordinary graph with the same results.
+    fn optimized(&self, py: Python) -> Result<Graph> {
+        Ok(Graph(py.detach(|| self.0.optimized())?))
     }
 
     /// Raises an error if the graph uses anything that PopART lacks.

@@ -8,6 +8,7 @@ mod named;
 mod options;
 mod plan;
 mod program;
+mod signals;
 mod types;
 
 use pyo3::prelude::*;

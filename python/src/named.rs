@@ -8,6 +8,7 @@ use strew::Tensor;
 
 use crate::array::{Array, Form};
 use crate::error::Result;
+use crate::options;
 
 /// Reads every tensor of a `.json`, `.npy`, `.npz`, `.safetensors` or `.pb` file, as a dict of arrays.
 #[pyfunction]
@@ -24,7 +25,7 @@ pub fn save_tensors(py: Python, path: PathBuf, tensors: &Bound<PyMapping>) -> Re
 }
 
 /// Converts each value of a mapping whose keys are names.
-pub fn convert<T>(
+fn convert<T>(
     mapping: &Bound<PyMapping>,
     convert_value: impl Fn(&str, &Bound<PyAny>) -> Result<T>,
 ) -> Result<Vec<(String, T)>> {
@@ -35,6 +36,14 @@ pub fn convert<T>(
         converted.push((name, value));
     }
     Ok(converted)
+}
+
+pub fn sizes(mapping: Option<&Bound<PyMapping>>) -> Result<Vec<(String, usize)>> {
+    mapping.map_or(Ok(Vec::new()), |mapping| convert(mapping, options::count))
+}
+
+pub fn borrowed_sizes(sizes: &[(String, usize)]) -> Vec<(&str, usize)> {
+    sizes.iter().map(|(name, size)| (name.as_str(), *size)).collect()
 }
 
 pub fn arrays(mapping: &Bound<PyMapping>) -> Result<Vec<(String, Array)>> {

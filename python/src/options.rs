@@ -8,9 +8,10 @@ use pyo3::types::PyDict;
 use strew::{Backend, Code, Options, Order, Target};
 
 use crate::error::{Error, Result};
+use crate::signals;
 
 pub fn from_keywords(keywords: &Bound<PyDict>) -> Result<Options> {
-    let mut options = Options::default();
+    let mut options = Options::default().interrupt(signals::should_stop);
     for (name, value) in keywords.iter().filter(|(_, value)| !value.is_none()) {
         let name: String = name.extract()?;
         options = match name.as_str() {

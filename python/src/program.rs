@@ -7,6 +7,7 @@ use crate::array::Form;
 use crate::error::Result;
 use crate::graph::{Graph, signature};
 use crate::plan::Plan;
+use crate::signals::run_interruptibly;
 use crate::{named, options};
 
 /// A graph that is ready to run, from any number of threads at once. `Graph.compile` makes one.
@@ -48,11 +49,11 @@ impl Program {
         dims: Option<&Bound<PyMapping>>,
         inputs: Option<&Bound<PyMapping>>,
     ) -> Result<Plan> {
-        let dims = dims.map(|dims| named::convert(dims, options::count)).transpose()?.unwrap_or_default();
-        let dims: Vec<(&str, usize)> = dims.iter().map(|(name, size)| (name.as_str(), *size)).collect();
+        let dims = named::sizes(dims)?;
+        let dims = named::borrowed_sizes(&dims);
         let arrays = inputs.map(named::arrays).transpose()?.unwrap_or_default();
         let tensors = named::tensors(&arrays)?;
-        Ok(Plan(py.detach(|| self.program.plan_with_inputs(&dims, tensors))?))
+        Ok(Plan(run_interruptibly(py, || self.program.plan_with_inputs(&dims, tensors))?))
     }
 
     /// The graph that it was compiled from.
@@ -81,7 +82,7 @@ impl Program {
         let py = inputs.py();
         let arrays = named::arrays(inputs)?;
         let tensors = named::tensors(&arrays)?;
-        let outputs = py.detach(|| self.program.run(tensors))?;
+        let outputs = run_interruptibly(py, || self.program.run(tensors))?;
         named::export(py, form, outputs)
     }
 }

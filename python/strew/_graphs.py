@@ -30,9 +30,6 @@ class Layout:
         shape = [1 if broadcast else size for size, broadcast in zip(self.shape("updates"), self.broadcast, strict=True)]
         return {"dtype": self.index_dtype, "shape": shape}
 
-    def is_vector(self) -> bool:
-        return all(broadcast == (axis != self.axis) for axis, broadcast in enumerate(self.broadcast))
-
 
 @dataclass(frozen=True)
 class Rule:
@@ -59,26 +56,28 @@ def scatter(layout: Layout, rule: Rule, has_initial: bool, has_winners: bool) ->
 
 
 def gather(layout: Layout) -> Json:
-    """From the data and the indices, none of which may be negative."""
+    """From the data and the indices."""
     inputs = {"data": layout.values("slots"), "indices": layout.indices()}
-    return {"inputs": inputs, "nodes": _from_slots(layout, "data", "output"), "outputs": ["output"]}
+    nodes = [
+        _node("Sizes", [], "shape", sizes=layout.shape("updates")),
+        _node("IndexedGather", ["data", "indices", "shape"], "output", addressing="broadcast", axis=layout.axis),
+    ]
+    return {"inputs": inputs, "nodes": nodes, "outputs": ["output"]}
+
+
+def segment_reduce(layout: Layout, rule: Rule) -> Json:
+    """From the data, the offsets and the number of slots."""
+    offsets = {"dtype": layout.index_dtype, "shape": ["slots + 1"]}
+    inputs = {"data": layout.values("updates"), "offsets": offsets, SLOTS: _SLOTS_TYPE}
+    node = _node("SegmentReduce", ["data", "offsets"], "output", axis=layout.axis, reduction=rule.reduction, ties=rule.ties)
+    return {"inputs": inputs, "nodes": [node], "outputs": ["output"]}
 
 
 def softmax(layout: Layout) -> Json:
     """From the data, the indices and the number of slots."""
     inputs = {"data": layout.values("updates"), "indices": layout.indices(), SLOTS: _SLOTS_TYPE}
-    nodes = [
-        _node("Cast", ["data"], "scores", to="f64" if layout.dtype == "float64" else "f32"),
-        _into_slots(layout, Rule("max"), "scores", "peaks"),
-        *_from_slots(layout, "peaks", "peak"),
-        _node("Sub", ["scores", "peak"], "shifted"),
-        _node("Exp", ["shifted"], "weights"),
-        _into_slots(layout, Rule("sum"), "weights", "totals"),
-        *_from_slots(layout, "totals", "total"),
-        _node("Div", ["weights", "total"], "shares"),
-        _node("Cast", ["shares"], "output", to=layout.dtype),
-    ]
-    return {"inputs": inputs, "nodes": nodes, "outputs": ["output"]}
+    node = _node("ScatterSoftmax", ["data", "indices"], "output", axis=layout.axis, axis_size="slots")
+    return {"inputs": inputs, "nodes": [node], "outputs": ["output"]}
 
 
 def propagate(layout: Layout, rule: Rule, source_dtype: str, weight_broadcast: tuple[bool, ...] | None) -> Json:
@@ -89,7 +88,7 @@ def propagate(layout: Layout, rule: Rule, source_dtype: str, weight_broadcast: t
         "indices": layout.indices(),
         SLOTS: _SLOTS_TYPE,
     }
-    nodes = [_node("Gather", ["x", "source"], "messages", axis=0)]
+    nodes = [_node("IndexedGather", ["x", "source"], "messages", axis=0)]
     if weight_broadcast is None:
         nodes.append(_into_slots(layout, rule, "messages", "output"))
     else:
@@ -105,24 +104,3 @@ def _node(op: str, inputs: list[str], *outputs: str, **attributes: object) -> Js
 
 def _into_slots(layout: Layout, rule: Rule, updates: str, *outputs: str) -> Json:
     return _node("ScatterReduce", [updates, "indices"], *outputs, axis=layout.axis, axis_size="slots", **vars(rule))
-
-
-def _from_slots(layout: Layout, table: str, output: str) -> list[Json]:
-    indices = f"indices of {output}"
-    if layout.is_vector():
-        return [
-            _node("Constant", [], f"flat for {output}", value_ints=[-1]),
-            _node("Reshape", ["indices", f"flat for {output}"], indices),
-            _node("Gather", [table, indices], output, axis=layout.axis),
-        ]
-    # The indices are broadcast against the table's shape, with a 1 on the axis.
-    before = _node("Shape", [table], f"before {output}", end=layout.axis)
-    on_axis = _node("Constant", [], f"axis of {output}", value_ints=[1])
-    after = _node("Shape", [table], f"after {output}", start=layout.axis + 1)
-    parts = [before, on_axis, after]
-    return [
-        *parts,
-        _node("Concat", [part["outputs"][0] for part in parts], f"shape of {output}", axis=0),
-        _node("Expand", ["indices", f"shape of {output}"], indices),
-        _node("GatherElements", [table, indices], output, axis=layout.axis),
-    ]

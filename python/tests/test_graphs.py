@@ -44,6 +44,20 @@ def test_a_graph_survives_every_format(graph, tmp_path):
         assert copy.compile().run(INPUTS)["nodes"].tolist() == NODES
 
 
+def test_an_optimised_graph_gives_the_same(graph):
+    optimised = graph.with_sizes({"edges": 3}).optimized()
+    assert str(optimised.inputs["targets"]) == "i64[3]"
+    assert optimised.compile().run(INPUTS)["nodes"].tolist() == NODES
+
+
+def test_a_graph_tells_what_it_assumes():
+    inputs = {"a": {"dtype": "f32", "shape": [2, "N"]}, "b": {"dtype": "f32", "shape": ["M", 2]}}
+    nodes = [{"op": "MatMul", "inputs": ["a", "b"], "outputs": ["c"]}]
+    (assumption,) = strew.Graph.from_dict({"inputs": inputs, "nodes": nodes, "outputs": ["c"]}).assumptions
+    assert assumption["node"] == "c"
+    assert sorted(assumption["text"].split()) == ["==", "M", "N"]
+
+
 def test_a_program_pickles_with_its_options(graph):
     program = pickle.loads(pickle.dumps(graph.compile(target="ipu-mk2", threads=2)))
     assert program.run(INPUTS)["nodes"].tolist() == NODES

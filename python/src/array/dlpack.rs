@@ -166,14 +166,15 @@ struct Parcel {
 }
 
 pub(super) fn export(py: Python<'_>, export: Export) -> Result<Bound<'_, PyAny>> {
-    let shape: Vec<i64> = export.shape.iter().map(|&size| size as i64).collect();
-    let strides: Vec<i64> = row_major_strides(&export.shape).iter().map(|&stride| stride as i64).collect();
+    let shape: Vec<i64> = export.tensor.shape().iter().map(|&size| size as i64).collect();
+    let strides: Vec<i64> =
+        row_major_strides(export.tensor.shape()).iter().map(|&stride| stride as i64).collect();
     let tensor = DLTensor {
         data: export.first.as_ptr(),
         device_type: CPU,
         device_id: 0,
         ndim: shape.len() as i32,
-        dtype: DLDataType::of(export.dtype),
+        dtype: DLDataType::of(export.tensor.dtype()),
         shape: shape.as_ptr(),
         strides: strides.as_ptr(),
         byte_offset: 0,

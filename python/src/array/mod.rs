@@ -9,7 +9,7 @@ use std::ptr::NonNull;
 
 use pyo3::prelude::*;
 use smallvec::SmallVec;
-use strew::ndarray::{ArrayD, ArrayViewD, Axis, IxDyn, ShapeBuilder};
+use strew::ndarray::{ArrayViewD, Axis, IxDyn, ShapeBuilder};
 use strew::{Code, DType, Element, Tensor};
 
 use crate::error::{Error, Result};
@@ -107,24 +107,17 @@ impl Form {
 
 /// Dense elements that nothing else can see, so that Python may write to them.
 struct Export {
-    dtype: DType,
-    shape: Shape,
+    tensor: Tensor<'static>,
     first: NonNull<u8>,
-    _owner: Box<dyn Send>,
 }
 
-// SAFETY: The pointer leads into the owner, which may move between threads.
+// SAFETY: The pointer leads into the tensor, which may move between threads.
 unsafe impl Send for Export {}
 
 impl Export {
-    fn new(tensor: Tensor<'static>) -> Result<Export> {
-        let dtype = tensor.dtype();
-        let shape = Shape::from_slice(tensor.shape());
-        with_element!(dtype, T => {
-            let mut owner: Box<ArrayD<T>> = Box::new(tensor.into_array()?);
-            let first = NonNull::new(owner.as_mut_ptr()).unwrap_or(NonNull::dangling()).cast();
-            Ok(Export { dtype, shape, first, _owner: owner })
-        })
+    fn new(mut tensor: Tensor<'static>) -> Result<Export> {
+        let first = NonNull::from(tensor.as_bytes_mut()?).cast();
+        Ok(Export { tensor, first })
     }
 }
 

@@ -100,8 +100,9 @@ fn descriptor_of(py: Python<'_>, dtype: DType) -> Result<Bound<'_, PyArrayDescr>
 }
 
 pub(super) fn export(py: Python<'_>, export: Export) -> Result<Bound<'_, PyAny>> {
-    let descriptor = descriptor_of(py, export.dtype)?;
-    let mut shape: SmallVec<[npy_intp; 4]> = export.shape.iter().map(|&size| size as npy_intp).collect();
+    let descriptor = descriptor_of(py, export.tensor.dtype())?;
+    let mut shape: SmallVec<[npy_intp; 4]> =
+        export.tensor.shape().iter().map(|&size| size as npy_intp).collect();
     let first = export.first;
     let owner = PyCapsule::new_with_value(py, export, c"strew.memory")?;
     // SAFETY: The elements are dense and of this shape and dtype. The array takes over the references to the

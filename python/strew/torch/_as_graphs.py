@@ -1,4 +1,4 @@
-"""The five functions as strew graphs on tensors, which have every derivative. The arguments have been checked."""
+"""The five functions as strew graphs on tensors, which have every derivative."""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from strew import _graphs
+from strew._errors import error
 from strew._graphs import Layout, Rule
 from strew.torch import _indices
 from strew.torch._graph_function import GraphFunction
@@ -23,6 +24,12 @@ def scatter(
 def gather(data: Tensor, indices: Tensor, axis: int) -> Tensor:
     indices = _indices.laid_out(indices, data.dim(), axis)
     (output,) = _function(_graphs.gather, _layout(data, indices, axis))(data, indices)
+    return output
+
+
+def segment_reduce(data: Tensor, offsets: Tensor, axis: int, rule: Rule) -> Tensor:
+    layout = _layout(data, _indices.laid_out(offsets, data.dim(), axis), axis)
+    (output,) = _function(_graphs.segment_reduce, layout, rule)(data, offsets, _slots(max(len(offsets) - 1, 0)))
     return output
 
 
@@ -50,7 +57,12 @@ def _function(build: Callable[..., _graphs.Json], *arguments: object) -> GraphFu
 
 
 def _layout(data: Tensor, indices: Tensor, axis: int) -> Layout:
-    axis %= data.dim()
+    rank = data.dim()
+    if not -rank <= axis < rank:
+        raise error("attribute", f"`axis` is {axis}, but must be in [{-rank}, {rank})")
+    if indices.dim() != rank:
+        raise error("shape", f"`indices` has {indices.dim()} dimensions, but `data` has only {rank}")
+    axis %= rank
     broadcast = tuple(length == 1 and dimension != axis for dimension, length in enumerate(indices.shape))
     return Layout(_dtype(data), _dtype(indices), axis, broadcast)
 

@@ -66,9 +66,9 @@ def gather(data: Tensor, indices: Tensor, axis: int) -> Tensor:
 
 def softmax(data: Tensor, indices: Tensor, axis: int, size: int) -> Tensor:
     peaks = scatter(data.detach(), indices, None, axis, size, Rule("max"))
-    weights = (data - gather(peaks, indices, axis)).exp()
+    weights = (data - gather(peaks.masked_fill(peaks.isinf(), 0), indices, axis)).exp()
     totals = scatter(weights, indices, None, axis, size, Rule("sum"))
-    return weights / gather(totals, indices, axis)
+    return weights / gather(totals.masked_fill(totals == 0, 1), indices, axis)
 
 
 def propagate(x: Tensor, source: Tensor, target: Tensor, weight: Tensor | None, size: int, rule: Rule) -> Tensor:

@@ -196,10 +196,12 @@ class SegmentReduce(Differentiable):
         return KERNELS.segment_reduce(data, offsets, self.reduction, self.axis)
 
     def as_graph(self, data: Tensor, offsets: Tensor) -> Tensor:
-        return self._scatter(offsets).as_graph(data, _indices.from_offsets(offsets, data.shape[self.axis]), None)
+        return _as_graphs.segment_reduce(data, offsets, self.axis, Rule(self.reduction, ties=self.ties))
 
     def as_torch_ops(self, data: Tensor, offsets: Tensor) -> Tensor:
-        return self._scatter(offsets).as_torch_ops(data, _indices.from_offsets(offsets, data.shape[self.axis]), None)
+        indices = _indices.from_offsets(offsets, data.shape[self.axis])
+        rule = Rule(self.reduction, out_of_range="skip", ties=self.ties)
+        return _as_torch_ops.scatter(data, indices, None, self.axis, len(offsets) - 1, rule)
 
     def fake(self, data: Tensor, offsets: Tensor) -> Tensor:
         return _resized(data, self.axis, offsets.shape[0] - 1)
@@ -211,9 +213,6 @@ class SegmentReduce(Differentiable):
 
     def pull_back(self, seed: Tensor, wanted: Sequence[bool], output: Tensor | None, data: Values, offsets: Tensor) -> Gradients:
         return KERNELS.segment_pullback(seed, output, data, offsets, self.reduction, self.axis, self.ties), None
-
-    def _scatter(self, offsets: Tensor) -> Scatter:
-        return Scatter(self.reduction, self.axis, len(offsets) - 1, True, "skip", self.ties)
 
 
 @dataclass

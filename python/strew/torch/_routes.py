@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from strew._index import Index
 from strew.torch import _gradients, _library, _modes
@@ -21,9 +20,12 @@ def apply(operation: Operation, operands: Sequence[Any]) -> Any:
     tensors = [torch.as_tensor(item._array, device=device) if isinstance(item, Index) else item for item in operands]
     if device.type != "cpu":
         return operation.as_torch_ops(*tensors)
-    if _modes.is_transformed():
-        return _transformed(operation, tensors)
-    return _library.call(operation, tensors)
+    if not _modes.is_transformed():
+        return _library.call(operation, tensors)
+    if torch.compiler.is_compiling():
+        # A registered op has no rule for these transforms, and a graph cannot be traced.
+        torch._dynamo.graph_break()
+    return operation.as_graph(*tensors)
 
 
 def is_recorded(operands: Sequence[object]) -> bool:
@@ -33,30 +35,3 @@ def is_recorded(operands: Sequence[object]) -> bool:
             if getattr(operand, "requires_grad", False):
                 return True
     return False
-
-
-def _transformed(operation: Operation, operands: Sequence[Tensor | None]) -> Any:
-    if torch.compiler.is_compiling():
-        # A registered op has no rule for these transforms, and a graph cannot be traced.
-        torch._dynamo.graph_break()
-    _Check.apply(operation, *[None if operand is None else operand.detach() for operand in operands])
-    return operation.as_graph(*operands)
-
-
-class _Check(torch.autograd.Function):
-    """Runs the kernel on the tensors beneath a transform's wrappers, so that it refuses what it always refuses."""
-
-    @staticmethod
-    def forward(operation: Operation, *operands: Tensor | None) -> None:
-        operation.run(*operands)
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: Any, output: None) -> None:
-        """There is no derivative to prepare for."""
-
-    @staticmethod
-    def vmap(info: Any, axes: Sequence[int | None], operation: Operation, *operands: Any) -> tuple[None, None]:
-        for member in range(info.batch_size):
-            pairs = zip(operands, axes[1:], strict=True)
-            _Check.apply(operation, *[operand if axis is None else operand.select(axis, member) for operand, axis in pairs])
-        return None, None
