@@ -81,7 +81,7 @@ def test_a_number_that_changes_is_an_input():
 def residual_in_place(x, source, target):
     x = x * 2
     x += neighbours(x, source, target)
-    x += neighbours(x, source, target).cos()
+    x += neighbours(x, source, target).atan()
     return x
 
 
@@ -127,7 +127,7 @@ def index_overwritten(x, source, target):
 def result_overwritten_by_pytorch(x, source, target):
     result = neighbours(x, source, target)
     before = result[source]
-    result.cos_()
+    result.atan_()
     return aggregate(before, target, x) + result
 
 
@@ -191,6 +191,20 @@ def with_equal_results(x, source, target):
 )
 def test_as_in_eager_mode(model):
     check(model)
+
+
+def test_a_model_trains_on_its_own_gradient():
+    def energy(x, source, target):
+        distance = (x[source] - x[target]).square().sum(1, keepdim=True).add(1).sqrt()
+        messages = x[source] * distance.atan()
+        peaks = x.new_zeros(x.shape).scatter_reduce_(0, target[:, None].expand_as(messages), messages, "amax", include_self=False)
+        return aggregate(messages * (messages - peaks.detach()[target]).exp(), target, x) + peaks
+
+    def forces(model):
+        return lambda x, *edges: torch.autograd.grad(model(x, *edges).square().sum(), x, create_graph=True)
+
+    x, *edges = inputs()
+    assert_same_training(forces(energy), forces(Compiled(energy, dynamic=True)), [x.detach().double().requires_grad_(), *edges])
 
 
 def test_an_input_is_updated_in_place():
@@ -270,6 +284,7 @@ def test_a_bad_index_raises(position, bad):
     arguments[position][3] = bad
     with pytest.raises(strew.Error) as caught:
         Compiled(layer)(*arguments)
+    assert f"index {bad} " in str(caught.value)
     assert caught.value.code == "index_out_of_range"
     assert isinstance(caught.value, IndexError)
     assert isinstance(caught.value, RuntimeError)

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from torch.autograd import gradcheck
+from torch.autograd import gradcheck, gradgradcheck
 
 from strew.torch._graph_function import GraphFunction, make_carrier
 
@@ -72,6 +72,37 @@ def test_values():
     torch.testing.assert_close(attention()(*floats(), SOURCE, TARGET), plain_attention(*floats()))
 
 
+@pytest.mark.parametrize("reduction", ["sum", "mean", "max"])
+def test_second_and_forward_derivatives(reduction):
+    function = attention(reduction)
+
+    def call(x, bias):
+        return function(x, bias, SOURCE, TARGET)
+
+    assert gradgradcheck(call, floats(), fast_mode=True, check_fwd_over_rev=True)
+    assert gradcheck(call, floats(), fast_mode=True, check_forward_ad=True)
+
+
+def test_third_derivative():
+    def third(function):
+        x, bias = floats()
+        value = function(x, bias)[0]
+        for _ in range(3):
+            (value,) = torch.autograd.grad(value.square().sum(), x, create_graph=True)
+        return value
+
+    function = attention()
+    torch.testing.assert_close(third(lambda x, bias: function(x, bias, SOURCE, TARGET)), third(plain_attention))
+
+
+@pytest.mark.parametrize("transform", [torch.func.grad, torch.func.jacrev, torch.func.jacfwd, torch.func.hessian])
+def test_function_transforms(transform):
+    function = attention()
+    x, bias = (tensor.detach() for tensor in floats())
+    actual = transform(lambda bias: function(x, bias, SOURCE, TARGET)[0].sum())(bias)
+    torch.testing.assert_close(actual, transform(lambda bias: plain_attention(x, bias)[0].sum())(bias))
+
+
 def test_no_row_for_each_edge_is_kept():
     shapes = saved_shapes(attention(), *floats(), SOURCE, TARGET)
     assert (EDGES, WIDTH) not in shapes
@@ -82,7 +113,11 @@ def test_an_input_is_not_kept_for_its_shape():
     function = GraphFunction(
         {
             "inputs": {"data": declare("f64", "n", WIDTH), "index": declare("i64", "n"), "size": declare("u8", "m", 0)},
-            "nodes": [node("ScatterReduce", ["data", "index"], "y", axis=0, axis_size="m", reduction="mean")],
+            "nodes": [
+                node("Constant", [], "axes", value_ints=[1]),
+                node("ReduceMean", ["data", "axes"], "means"),
+                node("ScatterReduce", ["means", "index"], "y", axis=0, axis_size="m", reduction="mean"),
+            ],
             "outputs": ["y"],
         }
     )

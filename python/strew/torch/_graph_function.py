@@ -14,15 +14,18 @@ from torch.autograd.function import FunctionCtx
 
 import strew
 from strew.torch import _bridge
-from strew.torch._recipe import Recipe, carrier
+from strew.torch._recipe import LinearMap, Recipe, carrier
 
 if TYPE_CHECKING:
     from torch._functorch.autograd_function import VmapInfo
 
 # What the backward pass reads of the forward pass is either kept, or made again from what is kept.
-_ALWAYS_KEPT = {"ScatterReduce", "ScatterElements", "ScatterND", "ReduceByIndex", "GatherGrad", "GatherNDGrad"}
+_ALWAYS_KEPT = {
+    *("IndexedScatter", "ScatterReduce", "ScatterElements", "ScatterND", "SegmentReduce", "ReduceByIndex"),
+    *("GatherGrad", "GatherNDGrad"),
+}
 _NEVER_KEPT = {
-    *("Gather", "GatherElements", "GatherND", "Constant", "ConstantOfShape", "Cast"),
+    *("IndexedGather", "Gather", "GatherElements", "GatherND", "Constant", "ConstantOfShape", "Cast"),
     *("Identity", "Expand", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice"),
 }
 # Other results are kept if their rows are this short, as attention weights are and features are not.
@@ -139,20 +142,17 @@ class Tape:
         by = [name for name in _chosen(self.inputs, wanted) if name in influencing]
         if not by:
             return None
-        gradient = self._recipe.gradient(of, by)
-        return Derivative(GraphFunction(gradient.recipe.cut(self._kept)), gradient.seeds, by)
+        return self._derivative(self._recipe.gradient(of, by), results=by)
 
     def _make_pushforward(self, moved: tuple[bool, ...]) -> Derivative | None:
-        """From the tangents of the inputs `moved` to those of the outputs. It is the transpose of a pullback."""
+        """From the tangents of the inputs `moved` to those of the outputs."""
         of = [name for name, is_constant in zip(self.outputs, self.is_constant, strict=True) if not is_constant]
         if not of:
             return None
-        gradient = self._recipe.gradient(of, _chosen(self.inputs, moved))
-        pullback = gradient.recipe.cut(self._kept)
-        # An output that only the other inputs move has a tangent too, so its seed must not be cut away.
-        seeds = {name: gradient.recipe.inputs[name] for name in gradient.seeds}
-        transpose = replace(pullback, inputs={**pullback.inputs, **seeds}).gradient(pullback.outputs, gradient.seeds)
-        return Derivative(GraphFunction(transpose.recipe.cut()), transpose.seeds, of)
+        return self._derivative(self._recipe.tangent(of, _chosen(self.inputs, moved)), results=of)
+
+    def _derivative(self, whole: LinearMap, results: list[str]) -> Derivative:
+        return Derivative(GraphFunction(whole.recipe.cut(self._kept)), whole.arguments, results)
 
     def _is_worth_keeping(self, name: str) -> bool:
         recipe = self._recipe

@@ -18,26 +18,14 @@ def carrier(size: str) -> tuple[str, Json]:
     return f"size of {size}", {"dtype": "u8", "shape": [size, 0]}
 
 
-def shape_nodes(name: str, shape: Sequence[int | str]) -> list[Json]:
-    """Nodes that make `shape` as a vector called `name`, from numbers and from the carriers of its named sizes."""
-    if all(isinstance(size, int) for size in shape):
-        return [{"op": "Constant", "inputs": [], "outputs": [name], "attributes": {"value_ints": list(shape)}}]
-    parts = [f"{name}[{axis}]" for axis in range(len(shape))]
-    nodes = []
-    for part, size in zip(parts, shape, strict=True):
-        if isinstance(size, int):
-            nodes += shape_nodes(part, [size])
-        else:
-            nodes.append({"op": "Shape", "inputs": [carrier(size)[0]], "outputs": [part], "attributes": {"end": 1}})
-    return [*nodes, {"op": "Concat", "inputs": parts, "outputs": [name], "attributes": {"axis": 0}}]
-
-
 @dataclass(frozen=True)
-class Gradient:
+class LinearMap:
+    """A derivative."""
+
     recipe: Recipe
-    """Its outputs are the gradients alone."""
-    seeds: list[str]
-    """The new inputs, one for each output that was differentiated."""
+    """It has the inputs of the original and a carrier for each size. Its outputs are the map's results alone."""
+    arguments: list[str]
+    """The further inputs, in which it is linear."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +65,7 @@ class Recipe:
 
     def has_known_shape(self, name: str) -> bool:
         """Whether the carriers are enough to tell its shape."""
-        return all(isinstance(size, int) or size in self.sizes for size in self.graph.type_of(name).shape)
+        return self._are_known(self.graph.type_of(name).shape)
 
     def row_length(self, name: str) -> float:
         """The number of elements for each position on the first axis. A named size counts as infinite."""
@@ -136,27 +124,35 @@ class Recipe:
         shortcuts = {name: source for name, source in self.shortcuts.items() if name in needed and name not in inputs}
         return Recipe(inputs, constants, nodes, self.outputs, shortcuts)
 
-    def gradient(self, of: Sequence[str], by: Sequence[str]) -> Gradient:
-        """The gradient of some outputs by some inputs. It takes a carrier for each size, and reads shapes from those."""
-        graph = replace(self, outputs=of).graph.grad(by)
-        whole = Recipe.of(graph, self.shortcuts)
-        seeds = [name for name in whole.inputs if name not in self.inputs]
-        nodes = []
-        for node in whole.nodes:
-            if node["op"] == "Shape":
-                attributes = node.get("attributes", {})
-                shape = graph.type_of(node["inputs"][0]).shape[attributes.get("start") : attributes.get("end")]
-                is_known = all(isinstance(size, int) or size in self.sizes for size in shape)
-                if is_known and not self._is_carrier(node["inputs"][0]):
-                    nodes += shape_nodes(node["outputs"][0], shape)
-                    continue
-            nodes.append(node)
-        # A tensor that is needed for its shape alone would be kept alive, or computed, for nothing.
-        inputs = {**whole.inputs, **dict(carrier(size) for size in self.sizes)}
-        return Gradient(replace(whole, inputs=inputs, nodes=nodes, outputs=whole.outputs[-len(by) :]), seeds)
+    def gradient(self, of: Sequence[str], by: Sequence[str]) -> LinearMap:
+        """From the gradients of some values to those of some inputs."""
+        return self._linear_map(replace(self, outputs=of).graph.grad(by), results=len(by))
 
-    def _is_carrier(self, name: str) -> bool:
-        return any(name == carrier(size)[0] for size in self.sizes)
+    def tangent(self, of: Sequence[str], by: Sequence[str]) -> LinearMap:
+        """From the tangents of some inputs to those of some values."""
+        return self._linear_map(replace(self, outputs=of).graph.tangent(by), results=len(of))
+
+    def _linear_map(self, graph: strew.Graph, results: int) -> LinearMap:
+        whole = Recipe.of(graph, self.shortcuts)
+        arguments = [name for name in whole.inputs if name not in self.inputs]
+        nodes = [self._without_operand(node, graph) if node["op"] in ("Shape", "Size") else node for node in whole.nodes]
+        inputs = {**whole.inputs, **dict(carrier(size) for size in self.sizes)}
+        return LinearMap(replace(whole, inputs=inputs, nodes=nodes, outputs=whole.outputs[-results:]), arguments)
+
+    def _without_operand(self, node: Json, graph: strew.Graph) -> Json:
+        """A Shape or a Size would keep its operand alive, or have it computed, for nothing."""
+        attributes = node.get("attributes", {})
+        sizes = graph.type_of(node["inputs"][0]).shape[attributes.get("start") : attributes.get("end")]
+        if not self._are_known(sizes):
+            return node
+        if node["op"] == "Size":
+            attributes = {"sizes": [" * ".join(map(str, [1, *sizes]))], "scalar": True}
+        else:
+            attributes = {"sizes": list(sizes)}
+        return {"op": "Sizes", "inputs": [], "outputs": node["outputs"], "attributes": attributes}
+
+    def _are_known(self, sizes: Sequence[int | str]) -> bool:
+        return all(isinstance(size, int) or size in self.sizes for size in sizes)
 
     def _declaration(self, name: str) -> Json:
         declared = self.graph.type_of(name)

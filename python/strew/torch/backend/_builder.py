@@ -11,7 +11,7 @@ import torch
 from torch import SymFloat, SymInt, Tensor
 from torch.fx import Node
 
-from strew.torch._recipe import Json, Recipe, carrier, shape_nodes
+from strew.torch._recipe import Json, Recipe, carrier
 
 DTYPES = {
     torch.bool: "bool",
@@ -126,7 +126,7 @@ class Builder:
         return self.expand(value, whole.shape)
 
     def add(self, op: str, inputs: Sequence[Value], result: Type | Value, **attributes: object) -> Value:
-        name = self._fresh_name(op)
+        name = f"{op}_{len(self._nodes)}"
         names = [value.name for value in inputs]
         self._nodes.append({"op": op, "inputs": names, "outputs": [name], "attributes": attributes})
         return Value(name, result.dtype, result.shape)
@@ -152,9 +152,7 @@ class Builder:
         return self.add("Cast", [operand], Type(dtype, operand.shape), to=DTYPES[dtype])
 
     def integers(self, integers: Sequence[int | str]) -> Value:
-        name = self._fresh_name("Shape")
-        self._nodes += shape_nodes(name, [self.bind(integer) for integer in integers])
-        return Value(name, torch.int64, (len(integers),))
+        return self.add("Sizes", [], Type(torch.int64, (len(integers),)), sizes=[self.bind(integer) for integer in integers])
 
     def reshape(self, value: Value, shape: Shape) -> Value:
         if value.shape == shape:
@@ -200,9 +198,6 @@ class Builder:
         self._inputs[name] = {"dtype": DTYPES[declared.dtype], "shape": list(declared.shape)}
         self.sources[name] = source
         return Value(name, declared.dtype, declared.shape)
-
-    def _fresh_name(self, op: str) -> str:
-        return f"{op}_{len(self._nodes)}"
 
 
 def _broadcast(values: Sequence[Value]) -> Shape:

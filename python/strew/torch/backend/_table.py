@@ -78,7 +78,7 @@ def _is(number: object, expected: float) -> bool:
 @_rule(Kind.GATHER, aten.index_select.default)
 def _index_select(b: Builder, result: Type, table: Value, dim: int, index: Value) -> Value:
     _require(index.rank == 1, "its index is not a vector")
-    return _take(b, "Gather", result, table, _axis(dim, table), index)
+    return b.add("IndexedGather", [table, index], result, axis=_axis(dim, table))
 
 
 @_rule(Kind.GATHER, aten.gather.default)
@@ -87,8 +87,8 @@ def _gather(b: Builder, result: Type, table: Value, dim: int, index: Value, spar
     axis = _axis(dim, table)
     vector = _as_vector(b, index, axis)
     if vector and _agree_off_axis(table, index, axis):
-        return _take(b, "Gather", result, table, axis, vector)
-    return _take(b, "GatherElements", result, table, axis, index)
+        return b.add("IndexedGather", [table, vector], result, axis=axis)
+    return b.add("IndexedGather", [table, index], result, axis=axis, addressing="elements")
 
 
 @_rule(Kind.GATHER, aten.embedding.default)
@@ -96,20 +96,13 @@ def _embedding(
     b: Builder, result: Type, table: Value, index: Value, padding: int = -1, by_frequency: bool = False, sparse: bool = False
 ) -> Value:
     _require(_is(padding, -1) and not by_frequency and not sparse, "its gradient has a rule of its own")
-    return _take(b, "Gather", result, table, 0, index)
+    return b.add("IndexedGather", [table, index], result, axis=0)
 
 
 @_rule(Kind.GATHER, aten.index.Tensor)
 def _index(b: Builder, result: Type, table: Value, indices: Sequence[Value | None]) -> Value:
     axis, index = _only_index(indices)
-    return b.add("Gather", [table, index], result, axis=axis)
-
-
-def _take(b: Builder, op: str, result: Type, table: Value, axis: int, index: Value) -> Value:
-    """A gather for which a negative index is an error."""
-    size = b.cast(b.reshape(b.integers([table.shape[axis]]), ()), index.dtype)
-    index = b.where(b.compare("Less", index, 0), b.apply("Sub", index, size), index)
-    return b.add(op, [table, index], result, axis=axis)
+    return b.add("IndexedGather", [table, index], result, axis=axis, negative_indices="wrap")
 
 
 def _only_index(indices: Sequence[Value | None]) -> tuple[int, Value]:
@@ -210,10 +203,8 @@ def _index_put(
 ) -> Value:
     _require(accumulate, "it overwrites, and PyTorch gives a gradient to overwritten updates too")
     axis, index = _only_index(indices)
-    _require(axis == 0, "it does not index the first axis")
-    tuples = b.reshape(index, (*index.shape, 1))
-    updates = b.expand(updates, (*index.shape, *initial.shape[1:]))
-    return b.add("ScatterND", [initial, tuples, updates], result, reduction="sum")
+    updates = b.expand(updates, (*initial.shape[:axis], *index.shape, *initial.shape[axis + 1 :]))
+    return b.add("IndexedScatter", [updates, index, initial], result, axis=axis, initial="tensor", negative_indices="wrap")
 
 
 # Fills
@@ -327,15 +318,20 @@ def _same_op(name: str, b: Builder, *operands: Operand) -> Value:
 
 for _name, _ops in {
     "Abs": [aten.abs.default],
+    "Cos": [aten.cos.default],
     "Div": [aten.div.Tensor, aten.div.Scalar],
+    "Erf": [aten.erf.default],
     "Exp": [aten.exp.default],
+    "Expm1": [aten.expm1.default],
     "Log": [aten.log.default],
+    "Log1p": [aten.log1p.default],
     "Max": [aten.maximum.default],
     "Min": [aten.minimum.default],
     "Mul": [aten.mul.Tensor, aten.mul.Scalar],
     "Neg": [aten.neg.default],
     "Relu": [aten.relu.default],
     "Sigmoid": [aten.sigmoid.default],
+    "Sin": [aten.sin.default],
     "Sqrt": [aten.sqrt.default],
     "Tanh": [aten.tanh.default],
 }.items():
@@ -422,6 +418,18 @@ def _silu(b: Builder, x: Value) -> Value:
     return b.apply("Mul", x, b.apply("Sigmoid", x))
 
 
+@_formula(aten.gelu.default)
+def _gelu(b: Builder, x: Value, approximate: str = "none") -> Value:
+    return b.apply("Gelu", x, approximate=approximate)
+
+
+@_formula(aten.softplus.default)
+def _softplus(b: Builder, x: Value, beta: Number = 1, threshold: Number = 20) -> Value:
+    steep = _scaled(b, x, beta, x.dtype)
+    curve = b.apply("Softplus", steep)
+    return b.where(b.compare("Greater", steep, threshold), x, curve if _is(beta, 1) else b.apply("Div", curve, beta))
+
+
 # Comparisons and choices
 
 
@@ -490,6 +498,11 @@ _rule(Kind.ARITHMETIC, aten.sum.dim_IntList)(partial(_reduction, "ReduceSum"))
 _rule(Kind.ARITHMETIC, aten.mean.dim)(partial(_reduction, "ReduceMean"))
 _rule(Kind.ARITHMETIC, aten.amax.default)(partial(_reduction, "ReduceMax"))
 _rule(Kind.ARITHMETIC, aten.amin.default)(partial(_reduction, "ReduceMin"))
+
+
+@_formula(aten._softmax.default)
+def _softmax(b: Builder, x: Value, dim: int, half_to_float: bool) -> Value:
+    return b.apply("Softmax", x, axis=_feature_axis(dim, x))
 
 
 @_rule(Kind.ARITHMETIC, aten.linalg_vector_norm.default)
