@@ -29,7 +29,10 @@ const WORKLOADS: &[Workload] = &[
             "check graph.json --json",
             "run graph.json -i inputs.json",
             "grad graph.json",
+            "optimize graph.json",
             "plan graph.json",
+            "lower graph.json --no-optimize -o program.json",
+            "run program.json -i inputs.json",
             "bench graph.json -i inputs.json --runs 1",
             "convert graph.json graph.onnx",
             "check graph.onnx",
@@ -51,7 +54,7 @@ const WORKLOADS: &[Workload] = &[
 ];
 
 fn main() {
-    println!("{:42} {:>16} {:>9} {:>10} {:>6}", "command", "usual size", "ms", "ms at 10x", "ratio");
+    println!("{:46} {:>16} {:>9} {:>10} {:>6}", "command", "usual size", "ms", "ms at 10x", "ratio");
     for workload in WORKLOADS {
         let usual = measure(workload, workload.usual_size);
         let tenfold = measure(workload, 10 * workload.usual_size);
@@ -59,7 +62,7 @@ fn main() {
         for ((command, usual), tenfold) in workload.commands.iter().zip(usual).zip(tenfold) {
             let usual = usual.as_secs_f64() * 1e3;
             let tenfold = tenfold.as_secs_f64() * 1e3;
-            println!("{command:42} {size:>16} {usual:9.1} {tenfold:10.1} {:6.1}", tenfold / usual);
+            println!("{command:46} {size:>16} {usual:9.1} {tenfold:10.1} {:6.1}", tenfold / usual);
         }
     }
 }

@@ -233,6 +233,25 @@ impl Error {
         Ok(values)
     }
 
+    /// Both values, or the faults of both.
+    pub(crate) fn both<A, B>(first: Result<A>, second: Result<B>) -> Result<(A, B)> {
+        match (first, second) {
+            (Ok(first), Ok(second)) => Ok((first, second)),
+            (Ok(_), Err(fault)) => Err(fault),
+            (Err(fault), second) => Err(fault.and(second)),
+        }
+    }
+
+    /// With the faults of `other` too, if it has any.
+    pub(crate) fn and<T>(mut self, other: Result<T>) -> Self {
+        if let Err(mut other) = other {
+            let rest = std::mem::take(&mut other.0.others);
+            self.0.others.push(other);
+            self.0.others.extend(rest);
+        }
+        self
+    }
+
     pub(crate) fn io(path: &Path, cause: impl fmt::Display) -> Self {
         Error::new(Code::Io, format!("{}: {cause}", path.display()))
     }

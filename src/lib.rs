@@ -22,6 +22,7 @@
 //! | check one op's shapes inside a compiler | [`Op::infer`] |
 //! | differentiate | [`Graph::grad`], [`NodeRef::grad_ops`] |
 //! | run, or see the tiles | [`Graph::compile`], [`Program::run`], [`Program::plan`] |
+//! | read, edit or trace the lowered steps | [`Program::lower`], [`LoweredProgram`] |
 //! | add an op | [`CustomOp`] |
 //! | test | [`check_cases`], [`Graph::check_gradients`] |
 
@@ -56,6 +57,8 @@ mod exec;
 
 mod runtime;
 
+mod lowered;
+
 mod eager;
 
 mod format;
@@ -69,6 +72,10 @@ mod cli;
 #[doc = include_str!("../README.md")]
 struct Readme;
 
+#[cfg(doctest)]
+#[doc = include_str!("../docs/compilers.md")]
+struct Compilers;
+
 #[cfg(feature = "cli")]
 pub use cli::command_line;
 pub use eager::{EagerGather, EagerScatter, gather, scatter};
@@ -81,6 +88,7 @@ pub use ir::{
     Assumption, Attribute, Body, Fragment, Graph, IndexForm, MappedOp, NodeRef, Op, Operand, ScatterSetup,
     Site, Type,
 };
+pub use lowered::{LoweredProgram, TileRanges, Trace};
 pub use ops::{ScatterReduce, Ties};
 pub use opset::{
     Argument, CustomOp, GraphBuilder, Inference, OpDefinition, Registry, ValueHandle, register_op,

@@ -9,7 +9,8 @@ use super::execution::Execution;
 use super::outcome::{Outcome, warn};
 use super::reading::{Data, GraphFile};
 use crate::error::printable;
-use crate::{Backend, Profile, Program, Result, Tensor};
+use crate::lowered::Runnable;
+use crate::{Backend, Profile, Result, Tensor};
 
 /// Steps are timed in runs of their own, so that the clock does not add to the total.
 const MOST_PROFILED_RUNS: u32 = 5;
@@ -23,6 +24,9 @@ pub struct BenchCommand {
     /// How many runs to time, after one to warm up
     #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
+    /// Empty every cache that is keyed by shape before each run, so that it costs what one at new sizes does
+    #[arg(long)]
+    cold: bool,
     /// Print the times as JSON, in seconds
     #[arg(long)]
     json: bool,
@@ -32,19 +36,25 @@ pub struct BenchCommand {
 
 impl BenchCommand {
     pub fn execute(self, out: &mut dyn Write) -> Outcome {
-        let graph = self.data.weights.put_into(self.graph.load()?)?;
-        let program = graph.compile(&self.execution.options()?)?;
-        let report = self.data.load_inputs(&program).and_then(|inputs| self.measure(&program, &inputs));
-        warn(&program.warnings());
+        let model = self.data.weights.put_into_model(self.graph.load()?)?;
+        let program = self.execution.compile(model)?;
+        let report =
+            self.data.load_inputs(program.front()).and_then(|inputs| self.measure(&program, &inputs));
+        warn(&program.front().warnings());
         let report = report?;
         if self.json { Ok(report.print_json(out)?) } else { Ok(report.print_text(out)?) }
     }
 
-    fn measure(&self, program: &Program, inputs: &[(String, Tensor)]) -> Result<Report> {
+    fn measure(&self, program: &Runnable, inputs: &[(String, Tensor)]) -> Result<Report> {
         let borrowed = || inputs.iter().map(|(name, tensor)| (name, tensor.borrowed()));
         program.run(borrowed())?;
         let mut times = Vec::new();
         for _ in 0..self.runs {
+            match program {
+                Runnable::Graph(program) if self.cold => program.forget_sizes(),
+                Runnable::Lowered(program) if self.cold => program.forget_sizes(),
+                _ => {}
+            }
             let start = Instant::now();
             let outputs = program.run(borrowed())?;
             times.push(start.elapsed());
@@ -52,10 +62,13 @@ impl BenchCommand {
         }
         let mut profiles = Vec::new();
         for _ in 0..self.runs.min(MOST_PROFILED_RUNS) {
-            let (_, profile) = program.profile(borrowed())?;
+            let (_, profile) = match program {
+                Runnable::Graph(program) => program.profile(borrowed())?,
+                Runnable::Lowered(program) => program.profile(borrowed())?,
+            };
             profiles.push(profile);
         }
-        Ok(Report::new(&times, &profiles))
+        Ok(Report::new(&times, &profiles, self.cold))
     }
 }
 
@@ -63,6 +76,7 @@ impl BenchCommand {
 #[derive(Serialize)]
 struct Report {
     runs: usize,
+    cold: bool,
     median_s: f64,
     min_s: f64,
     steps: Vec<TimedStep>,
@@ -87,7 +101,7 @@ struct GpuTimes {
 
 impl Report {
     /// There is at least one of each, and every profile has the same steps.
-    fn new(times: &[Duration], profiles: &[Profile]) -> Report {
+    fn new(times: &[Duration], profiles: &[Profile], cold: bool) -> Report {
         let mut steps = Vec::new();
         for (position, step) in profiles[0].steps.iter().enumerate() {
             steps.push(TimedStep {
@@ -104,6 +118,7 @@ impl Report {
         });
         Report {
             runs: times.len(),
+            cold,
             median_s: median(times.iter().copied()),
             min_s: times.iter().min().map_or(0.0, Duration::as_secs_f64),
             steps,
@@ -119,7 +134,8 @@ impl Report {
     fn print_text(&self, out: &mut dyn Write) -> io::Result<()> {
         let median = milliseconds(self.median_s);
         let least = milliseconds(self.min_s);
-        writeln!(out, "{} runs: median {median}, least {least}", self.runs)?;
+        let kind = if self.cold { "cold runs" } else { "runs" };
+        writeln!(out, "{} {kind}: median {median}, least {least}", self.runs)?;
         if let Some(gpu) = &self.gpu {
             let device = milliseconds(gpu.device_s);
             let transfers = milliseconds(gpu.transfer_s);

@@ -9,7 +9,8 @@ use super::dims::Dims;
 use super::outcome::Outcome;
 use super::reading::GraphFile;
 use crate::error::printable;
-use crate::{Error, Graph, NodeRef, Result, Type};
+use crate::lowered::Model;
+use crate::{Assumption, Error, Graph, NodeRef, Result, Type};
 
 #[derive(clap::Args)]
 pub struct CheckCommand {
@@ -20,7 +21,7 @@ pub struct CheckCommand {
     /// Also refuse what PopART lacks
     #[arg(long)]
     strict: bool,
-    /// Print the types, nodes and errors as JSON
+    /// Print the types, nodes, assumptions and errors as JSON
     #[arg(long)]
     json: bool,
 }
@@ -29,61 +30,97 @@ impl CheckCommand {
     pub fn execute(self, out: &mut dyn Write) -> Outcome {
         let loaded = self.load();
         let verdict = match &loaded {
-            Ok(graph) if self.strict => graph.check_strict(),
+            Ok(model) if self.strict => model.graph("`--strict`").and_then(Graph::check_strict),
             Ok(_) => Ok(()),
             Err(error) => Err(error.clone()),
         };
-        let graph = loaded.unwrap_or_default();
+        let mut report = loaded.as_ref().map(Report::new).unwrap_or_default();
         let printed = match &verdict {
-            _ if self.json => Report::new(&graph, verdict.as_ref().err()).print(out),
-            Ok(()) => print_types(&graph, out),
+            Err(error) if self.json => {
+                report.errors = error.faults().map(ReportedFault::new).collect();
+                report.print_json(out)
+            }
             Err(_) => Ok(()),
+            Ok(()) if self.json => report.print_json(out),
+            Ok(()) => report.print_text(out),
         };
         verdict?;
         Ok(printed?)
     }
 
-    fn load(&self) -> Result<Graph> {
-        let graph = self.graph.load()?;
-        let sizes = self.dims.sizes();
-        if sizes.is_empty() { Ok(graph) } else { graph.with_sizes(&sizes) }
-    }
-}
-
-fn print_types(graph: &Graph, out: &mut dyn Write) -> io::Result<()> {
-    const WIDEST_COLUMN: usize = 40;
-    let longest_name = graph.types().map(|(name, _)| name.chars().count()).max();
-    let width = longest_name.unwrap_or(0).min(WIDEST_COLUMN);
-    for (name, ty) in graph.types() {
-        writeln!(out, "{}", printable(&format!("{name:width$}  {ty}")))?;
-    }
-    for node in graph.nodes() {
-        if let Some(form) = node.index_form() {
-            writeln!(out, "node `{}` has the index form {form}", printable(node.name()))?;
+    fn load(&self) -> Result<Model> {
+        match self.graph.load()? {
+            Model::Graph(graph) => Ok(Model::Graph(Box::new(self.dims.put_into(*graph)?))),
+            program => self.dims.refuse_for_program().map(|()| program),
         }
     }
-    Ok(())
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 struct Report<'a> {
     types: IndexMap<&'a str, &'a Type>,
     nodes: Vec<ReportedNode<'a>>,
+    assumptions: Vec<ReportedAssumption>,
     errors: Vec<ReportedFault<'a>>,
 }
 
 impl<'a> Report<'a> {
-    fn new(graph: &'a Graph, error: Option<&'a Error>) -> Report<'a> {
-        Report {
-            types: graph.types().collect(),
-            nodes: graph.nodes().map(ReportedNode::new).collect(),
-            errors: error.into_iter().flat_map(Error::faults).map(ReportedFault::new).collect(),
+    fn new(model: &'a Model) -> Report<'a> {
+        match model {
+            Model::Graph(graph) => Report {
+                types: graph.types().collect(),
+                nodes: graph.nodes().map(ReportedNode::new).collect(),
+                assumptions: graph.assumptions().into_iter().map(ReportedAssumption::new).collect(),
+                errors: Vec::new(),
+            },
+            Model::Lowered(listing) => {
+                let outputs = listing.outputs.iter().map(|output| (output.name.as_str(), &output.ty));
+                Report { types: listing.values.iter().chain(outputs).collect(), ..Report::default() }
+            }
         }
     }
 
-    fn print(&self, out: &mut dyn Write) -> io::Result<()> {
+    fn print_json(&self, out: &mut dyn Write) -> io::Result<()> {
         serde_json::to_writer(&mut *out, self)?;
         writeln!(out)
+    }
+
+    fn print_text(&self, out: &mut dyn Write) -> io::Result<()> {
+        const WIDEST_COLUMN: usize = 40;
+        let mut print = |line: String| writeln!(out, "{}", printable(&line));
+        let longest_name = self.types.keys().map(|name| name.chars().count()).max();
+        let width = longest_name.unwrap_or(0).min(WIDEST_COLUMN);
+        for (name, ty) in &self.types {
+            print(format!("{name:width$}  {ty}"))?;
+        }
+        for node in &self.nodes {
+            if let Some(form) = &node.index_form {
+                print(format!("node `{}` has the index form {form}", node.name))?;
+            }
+        }
+        for ReportedAssumption { node, value, text } in &self.assumptions {
+            match (node, value) {
+                (Some(node), _) => print(format!("node `{node}` assumes {text}"))?,
+                (None, Some(value)) => print(format!("the type of `{value}` assumes {text}"))?,
+                (None, None) => print(format!("the graph assumes {text}"))?,
+            }
+        }
+        Ok(())
+    }
+}
+
+#[derive(Serialize)]
+struct ReportedAssumption {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    node: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    value: Option<String>,
+    text: String,
+}
+
+impl ReportedAssumption {
+    fn new(assumption: Assumption) -> ReportedAssumption {
+        ReportedAssumption { node: assumption.node, value: assumption.value, text: assumption.text }
     }
 }
 

@@ -2,6 +2,9 @@
 
 use clap::Args;
 
+use crate::error::fault;
+use crate::{Graph, Result};
+
 #[derive(Args)]
 pub struct Dims {
     /// The size of a named dimension
@@ -10,6 +13,19 @@ pub struct Dims {
 }
 
 impl Dims {
+    pub fn put_into(&self, graph: Graph) -> Result<Graph> {
+        if self.dims.is_empty() { Ok(graph) } else { graph.with_sizes(&self.sizes()) }
+    }
+
+    pub fn refuse_for_program(&self) -> Result<()> {
+        match self.dims.first() {
+            Some((name, _)) => {
+                Err(fault!(Input, "a lowered program has numbers for its sizes, and none called `{name}`"))
+            }
+            None => Ok(()),
+        }
+    }
+
     pub fn sizes(&self) -> Vec<(&str, usize)> {
         self.dims.iter().map(|(name, size)| (name.as_str(), *size)).collect()
     }

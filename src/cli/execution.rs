@@ -4,7 +4,9 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
 
+use super::outcome::warn;
 use crate::format::Format;
+use crate::lowered::{Model, Runnable};
 use crate::{Backend, Options, Order, Result, Target};
 
 #[derive(Args)]
@@ -38,9 +40,7 @@ pub struct Execution {
 
 #[derive(Clone)]
 enum TargetName {
-    Host,
-    IpuMk1,
-    IpuMk2,
+    Known(Target),
     File(PathBuf),
 }
 
@@ -58,11 +58,21 @@ enum BackendName {
 }
 
 impl Execution {
+    pub fn compile(&self, model: Model) -> Result<Runnable> {
+        let options = self.options()?;
+        if let Model::Lowered(listing) = &model {
+            let has_other_target = options.target != Target::host() && options.target != listing.target;
+            let has_other_order = options.order != Order::Exact && options.order != listing.order;
+            if has_other_target || has_other_order || self.tiles.is_some() || self.no_optimize {
+                warn(&["a program runs as written, so --target, --tiles, --order and --no-optimize change nothing".into()]);
+            }
+        }
+        model.compile(&options)
+    }
+
     pub fn options(&self) -> Result<Options> {
         let target = match &self.target {
-            TargetName::Host => Target::host(),
-            TargetName::IpuMk1 => Target::ipu_mk1(),
-            TargetName::IpuMk2 => Target::ipu_mk2(),
+            TargetName::Known(target) => target.clone(),
             TargetName::File(path) => Target::load(path)?,
         };
         let order = match self.order {
@@ -94,12 +104,10 @@ impl Execution {
 }
 
 fn parse_target(text: &str) -> Result<TargetName, &'static str> {
-    match text {
-        "host" => Ok(TargetName::Host),
-        "ipu-mk1" => Ok(TargetName::IpuMk1),
-        "ipu-mk2" => Ok(TargetName::IpuMk2),
-        path if Format::of(Path::new(path), None) == Some(Format::Json) => Ok(TargetName::File(path.into())),
-        _ => Err("it must be host, ipu-mk1, ipu-mk2 or a .json file"),
+    match Target::named(text) {
+        Some(target) => Ok(TargetName::Known(target)),
+        None if Format::of(Path::new(text), None) == Some(Format::Json) => Ok(TargetName::File(text.into())),
+        None => Err("it must be host, ipu-mk1, ipu-mk2 or a .json file"),
     }
 }
 

@@ -36,7 +36,7 @@ pub struct GradCommand {
 impl GradCommand {
     pub fn execute(self) -> Outcome {
         let output = self.output.file()?;
-        let mut graph = self.weights.put_into(self.graph.load()?)?;
+        let mut graph = self.weights.put_into(self.graph.load_graph()?)?;
         if let Some(ties) = self.ties {
             graph = graph.with_ties(ties)?;
         }

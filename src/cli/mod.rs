@@ -6,7 +6,9 @@ mod convert;
 mod dims;
 mod execution;
 mod grad;
+mod lower;
 mod ops;
+mod optimize;
 mod outcome;
 mod plan;
 mod reading;
@@ -25,12 +27,16 @@ use self::outcome::{Outcome, Stop, WRONG_CALL, conclude};
 #[derive(Parser)]
 #[command(name = "strew", version)]
 enum Command {
-    /// Check a graph, and print the type of every value
+    /// Check a graph or a lowered program, and print the type of every value
     Check(check::CheckCommand),
-    /// Run a graph
+    /// Run a graph or a lowered program
     Run(run::RunCommand),
     /// Write the gradient graph
     Grad(grad::GradCommand),
+    /// Write the graph after the passes
+    Optimize(optimize::OptimizeCommand),
+    /// Write the lowered program: its steps and their tiles
+    Lower(lower::LowerCommand),
     /// Show the rewrites made, the lowered steps and their tiles
     Plan(plan::PlanCommand),
     /// Run case files and ONNX test folders
@@ -74,6 +80,8 @@ impl Command {
             Command::Check(command) => command.execute(out),
             Command::Run(command) => command.execute(),
             Command::Grad(command) => command.execute(),
+            Command::Optimize(command) => command.execute(),
+            Command::Lower(command) => command.execute(),
             Command::Plan(command) => command.execute(out),
             Command::Test(command) => command.execute(out),
             Command::Bench(command) => command.execute(out),

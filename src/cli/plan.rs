@@ -9,6 +9,7 @@ use super::outcome::{Outcome, warn};
 use super::reading::{Data, GraphFile};
 use super::writing::output_path;
 use crate::format::OutputFile;
+use crate::lowered::Runnable;
 
 #[derive(clap::Args)]
 pub struct PlanCommand {
@@ -30,9 +31,16 @@ pub struct PlanCommand {
 
 impl PlanCommand {
     pub fn execute(self, out: &mut dyn Write) -> Outcome {
-        let graph = self.data.weights.put_into(self.graph.load()?)?;
-        let program = graph.compile(&self.execution.options()?)?;
-        let plan = program.plan_with_inputs(&self.dims.sizes(), self.data.load_inputs(&program)?)?;
+        let model = self.data.weights.put_into_model(self.graph.load()?)?;
+        let program = self.execution.compile(model)?;
+        let inputs = self.data.load_inputs(program.front())?;
+        let plan = match program {
+            Runnable::Graph(program) => program.plan_with_inputs(&self.dims.sizes(), inputs)?,
+            Runnable::Lowered(program) => {
+                self.dims.refuse_for_program()?;
+                program.plan_with_inputs(inputs)?
+            }
+        };
         warn(&plan.warnings);
         let picture = self.svg.as_deref().map(|argument| output_path(Some(argument)));
         if let Some(path) = picture {

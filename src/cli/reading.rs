@@ -7,6 +7,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use indexmap::IndexMap;
 
 use crate::format::{Allowance, Format, InputFile};
+use crate::lowered::{Model, needs_graph};
 use crate::{Graph, Program, Registry, Result, Tensor};
 
 /// The path that an argument stands for, where `-` is standard input.
@@ -34,7 +35,12 @@ pub struct GraphFile {
 }
 
 impl GraphFile {
-    pub fn load(&self) -> Result<Graph> {
+    /// A graph or a lowered program.
+    pub fn load(&self) -> Result<Model> {
+        Model::read(&input_file(&self.graph, self.graph_format))
+    }
+
+    pub fn load_graph(&self) -> Result<Graph> {
         Graph::read(&input_file(&self.graph, self.graph_format), &Registry::new())
     }
 }
@@ -60,6 +66,15 @@ impl Weights {
             graph = graph.with_weights_of(&input_file(argument, self.input_format))?;
         }
         Ok(graph)
+    }
+
+    /// Lowering may have folded a constant into others, so a program's cannot be replaced.
+    pub fn put_into_model(&self, model: Model) -> Result<Model> {
+        match model {
+            Model::Graph(graph) => Ok(Model::Graph(Box::new(self.put_into(*graph)?))),
+            Model::Lowered(_) if self.are_given() => Err(needs_graph("`--weights`")),
+            Model::Lowered(_) => Ok(model),
+        }
     }
 }
 

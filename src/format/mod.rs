@@ -17,6 +17,7 @@ pub(crate) mod onnx;
 mod output_file;
 #[cfg(feature = "onnx")]
 mod pb;
+mod programs;
 #[cfg(feature = "safetensors")]
 mod safetensors;
 mod tensors;

@@ -233,6 +233,15 @@ impl<S: Size> StepKind<S> {
         }
     }
 
+    /// Only a scatter or a gather has one.
+    pub fn indexing(&self) -> Option<&Indexing<S>> {
+        match self {
+            StepKind::Scatter(step) => Some(&step.indexing),
+            StepKind::Gather(step) => Some(&step.indexing),
+            _ => None,
+        }
+    }
+
     /// The indices that the step must check, even if it has nothing to compute.
     pub fn indices(&self) -> Option<&Indices<S>> {
         match self {

@@ -13,7 +13,11 @@ impl Graph {
     ///
     /// The passes prove more of numbers than of names, so [`Graph::with_sizes`] first gives a simpler one.
     pub fn optimized(&self) -> Result<Graph> {
-        let mut graph = specialize(self, &self.sizes, &Context::new(&Options::default())?, false)?.graph;
+        self.optimized_in(&Context::new(&Options::default())?)
+    }
+
+    pub(crate) fn optimized_in(&self, context: &Context) -> Result<Graph> {
+        let mut graph = specialize(self, &self.sizes, context, false)?.graph;
         graph.description = self.description.clone();
         for (input, original) in graph.inputs.iter_mut().zip(&self.inputs) {
             input.default = original.default.clone();

@@ -27,6 +27,10 @@ impl<'p> Runner<'p> {
         Runner { context, cpu, timings, transfers: Duration::ZERO }
     }
 
+    pub fn memory(&self) -> &Memory {
+        &self.cpu.memory
+    }
+
     pub fn registers<'a>(
         lowered: &LoweredUnit,
         sized: &SizedUnit,

@@ -8,7 +8,7 @@ use super::compare::Tolerance;
 use crate::error::{Code, Result, ensure, fault};
 use crate::format::InputFile;
 use crate::format::json::{self, Json, Kind, Object};
-use crate::ir::Graph;
+use crate::lowered::Model;
 
 pub(super) fn load(path: &Path) -> Result<Vec<Case>> {
     let file = InputFile::new(path);
@@ -84,14 +84,14 @@ fn read_code(json: Json) -> Result<Code> {
 }
 
 fn read_checks(case: &Object, path: &Path) -> Result<Checks> {
-    let graph = case.required("graph", |graph| match graph.kind() {
-        Kind::Text => Graph::load(path.with_file_name("").join(&*graph.text()?)),
-        _ => json::read_graph(graph),
+    let model = case.required("graph", |graph| match graph.kind() {
+        Kind::Text => Model::read(&InputFile::new(&path.with_file_name("").join(&*graph.text()?))),
+        _ => Model::from_json(graph),
     })?;
-    let forward = read_trial(case, "inputs", "outputs", &graph)?;
+    let forward = read_trial(case, "inputs", "outputs", &model)?;
     let gradient = case.optional("grad", |grad| {
         let grad = grad.object_with(&["seeds", "expected", "tolerance"])?;
-        read_trial(&grad, "seeds", "expected", &graph)
+        read_trial(&grad, "seeds", "expected", &model)
     })?;
     // Expected values are never passed over: without inputs, the run says which are missing.
     let expects_gradients = gradient.as_ref().is_some_and(|gradient| !gradient.expected.is_empty());
@@ -103,21 +103,21 @@ fn read_checks(case: &Object, path: &Path) -> Result<Checks> {
         index_forms: case.or_default("index_forms", read_forms)?,
         trials: if runs { vec![forward] } else { Vec::new() },
         gradient,
-        graph,
+        model,
     })
 }
 
-fn read_trial(fields: &Object, given_key: &str, expected_key: &str, graph: &Graph) -> Result<Trial> {
+fn read_trial(fields: &Object, given_key: &str, expected_key: &str, model: &Model) -> Result<Trial> {
     Ok(Trial {
-        given: fields.or_default(given_key, |tensors| read_tensors(tensors, graph))?,
-        expected: fields.or_default(expected_key, |tensors| read_tensors(tensors, graph))?,
+        given: fields.or_default(given_key, |tensors| read_tensors(tensors, model))?,
+        expected: fields.or_default(expected_key, |tensors| read_tensors(tensors, model))?,
         tolerance: fields.or_default("tolerance", read_tolerance)?,
     })
 }
 
-fn read_tensors(json: Json, graph: &Graph) -> Result<Tensors> {
+fn read_tensors(json: Json, model: &Model) -> Result<Tensors> {
     json.fields(|name, tensor| {
-        let declared = graph.type_of(name).ok();
+        let declared = model.type_of(name);
         Ok((name.to_owned(), json::read_tensor(tensor, declared)?))
     })
 }

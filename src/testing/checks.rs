@@ -4,15 +4,16 @@ use std::collections::HashMap;
 
 use super::compare::Tolerance;
 use crate::error::Result;
-use crate::ir::{Graph, Type};
+use crate::ir::Type;
+use crate::lowered::Model;
 use crate::runtime::{Options, Outputs};
 use crate::tensor::{Scalar, Tensor};
 
 pub(super) type Tensors = Vec<(String, Tensor<'static>)>;
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Checks {
-    pub graph: Graph,
+    pub model: Model,
     pub strict: bool,
     /// By the name of their value.
     pub types: Vec<(String, Type)>,
@@ -35,12 +36,12 @@ impl Checks {
     /// One line or paragraph for each expectation that is not met.
     pub fn differences(&self, options: &Options) -> Result<Vec<String>> {
         if self.strict {
-            self.graph.check_strict()?;
+            self.model.graph("`strict`")?.check_strict()?;
         }
         let mut differences = self.type_differences();
-        differences.extend(self.index_form_differences());
+        differences.extend(self.index_form_differences()?);
         if !self.trials.is_empty() {
-            let program = self.graph.compile(options)?;
+            let program = self.model.compile(options)?;
             for trial in &self.trials {
                 let outputs = program.run(borrowed(&trial.given))?;
                 let names = trial.expected.iter().map(|(name, _)| name.as_str());
@@ -56,9 +57,9 @@ impl Checks {
     fn type_differences(&self) -> Vec<String> {
         let mut differences = Vec::new();
         for (name, expected) in &self.types {
-            let found = match self.graph.type_of(name) {
-                Ok(found) => found.to_string(),
-                Err(_) => "missing".to_owned(),
+            let found = match self.model.type_of(name) {
+                Some(found) => found.to_string(),
+                None => "missing".to_owned(),
             };
             if found != expected.to_string() {
                 differences.push(format!("`{name}` is {found}, expected {expected}"));
@@ -67,9 +68,12 @@ impl Checks {
         differences
     }
 
-    fn index_form_differences(&self) -> Vec<String> {
+    fn index_form_differences(&self) -> Result<Vec<String>> {
+        if self.index_forms.is_empty() {
+            return Ok(Vec::new());
+        }
         let mut forms = HashMap::new();
-        for node in self.graph.nodes() {
+        for node in self.model.graph("`index_forms`")?.nodes() {
             if let Some(form) = node.index_form() {
                 forms.entry(node.name()).or_insert(form.to_string());
             }
@@ -81,14 +85,15 @@ impl Checks {
                 differences.push(format!("node `{name}` has the index form {found}, expected {expected}"));
             }
         }
-        differences
+        Ok(differences)
     }
 
     fn gradient_differences(&self, gradient: &Trial, options: &Options) -> Result<Vec<String>> {
+        let graph = self.model.graph("`grad`")?;
         let wrt: Vec<&str> = gradient.expected.iter().map(|(name, _)| name.as_str()).collect();
-        let derived = self.graph.grad(&wrt)?;
+        let derived = graph.grad(&wrt)?;
         let Some(forward) = self.trials.first() else { return Ok(Vec::new()) };
-        let outputs = self.graph.compile(options)?.run(borrowed(&forward.given))?;
+        let outputs = graph.compile(options)?.run(borrowed(&forward.given))?;
         let mut given_seeds = HashMap::new();
         for (name, seed) in &gradient.given {
             // A seed for no output is an error.
@@ -97,7 +102,7 @@ impl Checks {
         }
 
         // The seeds follow the inputs, in the order of the float outputs. One that is left out is zero.
-        let seed_inputs = &derived.inputs[self.graph.inputs.len()..];
+        let seed_inputs = &derived.inputs[graph.inputs.len()..];
         let float_outputs = outputs.iter().filter(|(_, output)| output.dtype().is_float());
         let mut inputs = forward.given.clone();
         for ((name, output), input) in float_outputs.zip(seed_inputs) {
@@ -109,7 +114,7 @@ impl Checks {
         }
         let gradients = derived.compile(options)?.run(borrowed(&inputs))?;
         // Likewise the gradients follow the outputs.
-        let names = derived.outputs().skip(self.graph.outputs.len()).map(|(name, _)| name);
+        let names = derived.outputs().skip(graph.outputs.len()).map(|(name, _)| name);
         Ok(gradient.differences(&gradients, names))
     }
 }

@@ -9,6 +9,7 @@ use super::folder::entries;
 use crate::error::{Result, ensure};
 use crate::format::load_tensors;
 use crate::ir::Graph;
+use crate::lowered::Model;
 
 const TOLERANCE: Tolerance = Tolerance { relative: 1e-3, absolute: 1e-5 };
 
@@ -31,7 +32,8 @@ fn read_checks(folder: &Path, sets: &[PathBuf]) -> Result<Checks> {
     let graph = Graph::load(folder.join("model.onnx"))?;
     let trials = sets.iter().map(|set| read_data_set(set, &graph)).collect::<Result<_>>()?;
     let gradient = read_gradient(&folder.join("grad_0"))?;
-    Ok(Checks { graph, trials, gradient, ..Checks::default() })
+    let model = Model::Graph(Box::new(graph));
+    Ok(Checks { model, strict: false, types: Vec::new(), index_forms: Vec::new(), trials, gradient })
 }
 
 /// Tensors go by position, whatever they are called. Inputs with a default come last.

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::cost::{TileModel, narrow};
+use super::given::{GivenTile, count_runs};
 use super::real_updates::real_updates;
 use super::{Cycles, PlannedStep, PlannedTarget, PlannedTile, Planner, Request, Tile, Tiling, Work, ipu};
 use crate::error::Result;
@@ -45,6 +46,26 @@ impl Planner {
             }
             (_, _, Some(ipu)) => step.worst_tile_bytes = narrow(ipu::spread_bytes(ipu, request)),
             (_, _, None) => {}
+        }
+        Ok(step)
+    }
+
+    /// As [`Planner::describe`], for a scatter or gather whose tiles are given, and may form a `grid`.
+    pub fn describe_given(
+        &self,
+        request: &Request,
+        tiles: &[GivenTile],
+        passes: usize,
+        grid: Option<&Tiling>,
+    ) -> Result<PlannedStep> {
+        let split = grid.map(|grid| grid.parts().into());
+        let mut step = PlannedStep { split, passes, ..self.describe(request, None)? };
+        if let Some(work) = Work::of(request, self.order) {
+            let ranges: Vec<Tile> = tiles.iter().map(|given| given.tile.clone()).collect();
+            self.describe_tiles(&mut step, request, &work, &ranges, count_runs(tiles))?;
+        }
+        for (described, given) in step.tiles.iter_mut().zip(tiles) {
+            described.tile = given.number;
         }
         Ok(step)
     }

@@ -11,13 +11,18 @@ use crate::program::Extent;
 const LEAST_SHARE: u128 = 128;
 
 pub(super) fn plan(ipu: &Ipu, work: &Work) -> Result<Tiling> {
-    let proportion = work.memory_proportion.map_or(ipu.available_memory_proportion, f64::from_bits);
-    let allowed = (proportion * ipu.tile_bytes as f64) as u128;
+    let allowed = temporaries_allowed(ipu, work);
     let within_proportion = search(ipu, work, allowed);
     let best = within_proportion.or_else(|| search(ipu, work, ipu.tile_bytes as u128));
     let best = best.ok_or_else(|| too_large(ipu, work))?;
     let tiling = Tiling::even(work.extent, best.parts, work.grain(WORD_BYTES));
     Ok(Tiling { passes: best.passes, over_proportion: within_proportion.is_none(), ..tiling })
+}
+
+/// The bytes of a tile that its temporaries should keep to.
+pub(super) fn temporaries_allowed(ipu: &Ipu, work: &Work) -> u128 {
+    let proportion = work.memory_proportion.map_or(ipu.available_memory_proportion, f64::from_bits);
+    (proportion * ipu.tile_bytes as f64) as u128
 }
 
 /// A split that fits.

@@ -3,6 +3,7 @@
 mod canvas;
 mod cost;
 mod describe;
+mod given;
 mod host;
 mod ipu;
 mod real_updates;
@@ -15,6 +16,7 @@ mod tiling;
 use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
 
+pub(crate) use given::GivenTile;
 pub use report::{Cycles, Plan, PlannedExtent, PlannedStep, PlannedTarget, PlannedTile, Rewrite};
 pub(crate) use target::Ipu;
 pub use target::Target;

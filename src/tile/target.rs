@@ -54,6 +54,15 @@ impl Target {
         Target(Some(Ipu::mk2()))
     }
 
+    pub(crate) fn named(name: &str) -> Option<Target> {
+        match name {
+            "host" => Some(Target::host()),
+            "ipu-mk1" => Some(Target::ipu_mk1()),
+            "ipu-mk2" => Some(Target::ipu_mk2()),
+            _ => None,
+        }
+    }
+
     pub(crate) fn custom(ipu: Ipu) -> Result<Target> {
         ensure!(
             ipu.tiles <= limits::TILES,

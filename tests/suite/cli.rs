@@ -146,3 +146,66 @@ fn ops_and_completions_are_listed() {
     strew(&["ops", "gather"]).said(1, &["did you mean `Gather`"]);
     assert!(strew(&["completions", "bash"]).succeeded().out.contains("--no-optimize"));
 }
+
+#[test]
+fn a_program_file_goes_wherever_a_graph_does() {
+    let scratch = Scratch::new();
+    let program = scratch.path("program.json");
+    strew(&["lower", GRAPH, "-i", INPUTS, "--tiles", "2", "-o", &program]).succeeded();
+    let expected = strew(&["run", GRAPH, "-i", INPUTS]).succeeded();
+    assert_eq!(strew(&["run", &program, "-i", INPUTS]).succeeded().out, expected.out);
+    assert_eq!(
+        strew(&["run", &program, "-i", INPUTS, "--tiles", "3"]).said(0, &["runs as written"]).out,
+        expected.out
+    );
+    assert_eq!(
+        strew(&["check", &program, "--json"]).succeeded().json()["types"]["nodes"]["shape"],
+        json!([4, 2])
+    );
+    let steps = |arguments: &[&str]| strew(arguments).succeeded().json()["steps"].take();
+    let planned = steps(&["plan", GRAPH, "-i", INPUTS, "--tiles", "2", "--json"]);
+    assert_eq!(steps(&["plan", &program, "-i", INPUTS, "--json"])[0]["tiles"], planned[0]["tiles"]);
+    assert_eq!(steps(&["bench", &program, "-i", INPUTS, "--cold", "--json"])[0]["kind"], "scatter");
+
+    let inputs: serde_json::Value = serde_json::from_slice(&fs::read(INPUTS).unwrap()).unwrap();
+    let inputs = json!({"messages": inputs["messages"], "targets": inputs["targets"]});
+    let case = json!({"graph": "program.json", "inputs": inputs, "outputs": expected.json()});
+    scratch.file("case.json", case.to_string());
+    assert_eq!(strew(&["test", &scratch.path("")]).succeeded().out, "1 passed, 0 failed\n");
+
+    strew(&["grad", &program]).said(1, &["needs a graph"]);
+    strew(&["run", &program, "--weights", INPUTS]).said(1, &["`--weights` needs a graph"]);
+    strew(&["lower", GRAPH]).said(1, &["--dim edges="]);
+}
+
+#[test]
+fn a_trace_has_each_step_and_each_tile() {
+    let scratch = Scratch::new();
+    let trace = scratch.path("trace.npz");
+    strew(&["run", GRAPH, "-i", INPUTS, "--tiles", "2", "--trace", &trace]).succeeded();
+    let tensors = strew::load_tensors(&trace).unwrap();
+    assert_eq!(Vec::from_iter(tensors.iter().map(|(name, _)| name)), ["nodes", "nodes/tile0", "nodes/tile1"]);
+    strew(&["run", GRAPH, "--trace", &trace]).said(1, &["input `messages`"]);
+}
+
+#[test]
+fn check_lists_assumptions_and_optimize_keeps_the_results() {
+    let graph = br#"{"inputs": {"a": {"dtype": "f32", "shape": ["N"]}, "b": {"dtype": "f32", "shape": ["M"]}},
+        "nodes": [{"op": "Identity", "inputs": ["a"], "outputs": ["same"]}, {"op": "MatMul", "inputs": ["same", "b"], "outputs": ["y"]}],
+        "outputs": ["y"], "types": {"b": {"dtype": "f32", "shape": [2]}}}"#;
+    let report = piped(graph, &["check", "-", "--json"]).succeeded().json();
+    assert_eq!(
+        report["assumptions"],
+        json!([{"node": "y", "text": "N == M"}, {"value": "b", "text": "M == 2"}])
+    );
+    assert!(piped(graph, &["check", "-"]).succeeded().out.contains("node `y` assumes N == M"));
+
+    let optimized = piped(graph, &["optimize", "-"]).succeeded();
+    assert!(!optimized.out.contains("Identity"), "{}", optimized.out);
+    let scratch = Scratch::new();
+    let inputs = scratch.file("inputs.json", r#"{"a": [1, 2], "b": [3, 4]}"#);
+    assert_eq!(
+        piped(&optimized.bytes, &["run", "-", "-i", &inputs]).succeeded().json()["y"]["data"],
+        json!([11.0])
+    );
+}

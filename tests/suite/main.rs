@@ -15,6 +15,7 @@ mod gpu;
 mod gradients;
 mod graphs;
 mod limits;
+mod lowered;
 #[cfg(feature = "onnx")]
 mod onnx;
 mod plans;

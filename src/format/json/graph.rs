@@ -5,6 +5,7 @@ use super::tensor::{read_dtype, read_tensor};
 use super::value::{Json, Kind, Object};
 use crate::error::{Faults, Result, ensure, list};
 use crate::ir::{Attribute, Body, Branch, Dim, Graph, NamedNode, Op, Type};
+use crate::lowered::needs_graph;
 use crate::opset::{Assembler, Registry};
 use crate::tensor::Tensor;
 
@@ -52,6 +53,9 @@ impl Sections {
     fn read(graph: &Object) -> Result<Sections> {
         const KEYS: &[&str] =
             &["$schema", "version", "description", "inputs", "constants", "nodes", "outputs", "types"];
+        if graph.has("program_version") {
+            return Err(needs_graph("the call"));
+        }
         graph.optional("version", |version| check_version(version, VERSION))?;
         let mut faults = Faults::default();
         faults.keep(graph.check_keys(KEYS));

@@ -103,7 +103,7 @@ impl<'a> Lines<'a> {
 }
 
 /// What `write` writes, as a string.
-pub(super) fn to_string(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> String {
+pub(in crate::format) fn to_string(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> String {
     let mut bytes = Vec::new();
     write(&mut bytes).expect("memory takes every write, and all keys are strings");
     String::from_utf8(bytes).expect("JSON is UTF-8")

@@ -3,6 +3,7 @@
 mod document;
 mod graph;
 mod lines;
+mod program;
 #[cfg(test)]
 mod schema;
 mod target;
@@ -13,6 +14,9 @@ mod write;
 pub(crate) use document::read;
 pub(super) use graph::read_graph_with;
 pub(crate) use graph::{read_graph, read_types};
+pub(super) use lines::to_string;
+pub(crate) use program::is_program;
+pub(super) use program::{read_program, write_program};
 pub(super) use target::read_target;
 pub(super) use tensor::JsonTensors;
 pub(crate) use tensor::read_tensor;

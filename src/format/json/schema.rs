@@ -8,27 +8,27 @@ use crate::opset::{AttributeRule, Kind, OpDefinition};
 use crate::program::Reduction;
 use crate::tensor::DType;
 
-fn object(properties: Value, required: &[&str]) -> Value {
+pub(super) fn object(properties: Value, required: &[&str]) -> Value {
     json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false})
 }
 
-fn array(items: Value) -> Value {
+pub(super) fn array(items: Value) -> Value {
     json!({"type": "array", "items": items})
 }
 
-fn map(values: Value) -> Value {
+pub(super) fn map(values: Value) -> Value {
     json!({"type": "object", "additionalProperties": values})
 }
 
-fn of_type(name: &str) -> Value {
+pub(super) fn of_type(name: &str) -> Value {
     json!({"type": name})
 }
 
-fn reference(name: &str) -> Value {
+pub(super) fn reference(name: &str) -> Value {
     json!({"$ref": format!("#/$defs/{name}")})
 }
 
-fn count() -> Value {
+pub(super) fn count() -> Value {
     json!({"type": "integer", "minimum": 0})
 }
 
@@ -169,7 +169,10 @@ fn definitions() -> Vec<(&'static str, Value)> {
         ("tensor", object(tensor, &["dtype", "data"])),
         ("value", json!({"anyOf": [reference("tensor"), reference("data")]})),
         ("reduction", choice(Reduction::ALL.iter().map(|reduction| reduction.spellings()))),
-        ("shape", array(json!({"anyOf": [count(), {"type": "string", "minLength": 1}]}))),
+        (
+            "shape",
+            array(json!({"anyOf": [count(), {"type": "string", "minLength": 1}, {"enum": [null, -1]}]})),
+        ),
         (
             "type",
             object(json!({"dtype": reference("dtype"), "shape": reference("shape")}), &["dtype", "shape"]),
@@ -189,7 +192,7 @@ fn cases() -> Value {
         &[],
     );
     let case = json!({
-        "$schema": text, "name": text, "description": text, "graph": {"description": "Inline, as graph.json has it, or a path.", "type": ["object", "string"]},
+        "$schema": text, "name": text, "description": text, "graph": {"description": "Inline, as graph.json or program.json has it, or a path.", "type": ["object", "string"]},
         "inputs": values, "outputs": values, "types": map(reference("type")),
         "index_forms": map(json!({"enum": ["full", "vector", "partial", "sliced"]})),
         "error": {"enum": Vec::from_iter(Code::ALL.iter().map(|code| code.name()))}, "strict": of_type("boolean"), "tolerance": tolerance,
@@ -233,7 +236,7 @@ fn op() -> Value {
     object(fields, &["name", "doc", "inputs", "outputs"])
 }
 
-fn target() -> Value {
+pub(super) fn target() -> Value {
     let text = of_type("string");
     let positive = json!({"type": "integer", "minimum": 1});
     let rate = json!({"type": "number", "exclusiveMinimum": 0});
@@ -297,6 +300,7 @@ fn the_schemas_are_up_to_date() {
         ("op", op()),
         ("target", target()),
         ("plan", plan()),
+        ("program", super::program::schema::program()),
     ];
     for (name, body) in schemas {
         let mut schema = json!({"$schema": "https://json-schema.org/draft/2020-12/schema", "title": format!("strew {name}")});
@@ -311,6 +315,7 @@ fn the_schemas_are_up_to_date() {
 /// Those that `body` refers to, directly or through others.
 fn definitions_for(body: &Value) -> Value {
     let mut definitions = definitions();
+    definitions.extend(super::program::schema::definitions());
     let mut text = body.to_string();
     let mut needed = Vec::new();
     let is_in = |text: &str, name: &str| text.contains(&reference(name)["$ref"].to_string());

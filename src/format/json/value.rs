@@ -91,6 +91,11 @@ impl<'a> Json<'a> {
         }
     }
 
+    pub fn integer(self) -> Result<isize> {
+        let integer = self.number()?.to_integer().and_then(|integer| isize::try_from(integer).ok());
+        integer.ok_or_else(|| self.unexpected("a whole number of at most 64 bits"))
+    }
+
     /// The items of an array.
     pub fn list(self) -> Result<impl Iterator<Item = Json<'a>> + Clone> {
         self.expect(Kind::List, "an array")?;

@@ -52,6 +52,11 @@ pub(in crate::format) fn write_graph(out: &mut dyn Write, graph: &Graph) -> io::
     lines.end()
 }
 
+/// For a graph inside another document.
+pub(super) fn graph_to_value(graph: &Graph) -> serde_json::Value {
+    serde_json::from_str(&graph.to_json()).expect("a graph is written as strict JSON")
+}
+
 pub(super) fn write_inputs(lines: &mut Lines, graph: &Graph) -> io::Result<()> {
     let inputs = graph.inputs.iter().map(|input| {
         let declaration = Declaration { ty: graph.ty(input.value), default: input.default.as_ref() };
