@@ -9,10 +9,10 @@ use strew::{Assumption, Code, OnnxDialect, Ties};
 
 use crate::array::Form;
 use crate::error::{Error, Result, warn};
-use crate::named;
 use crate::options::{choice, has_extension};
 use crate::program::Program;
-use crate::types::Type;
+use crate::types::{Type, types_by_name};
+use crate::{json, named};
 
 pub const TIES: &[(&str, Ties)] = &[("all", Ties::All), ("split", Ties::Split), ("first", Ties::First)];
 
@@ -43,9 +43,7 @@ impl Graph {
     /// Reads a graph from a dict in the shape of its JSON. A NumPy array may stand for a tensor.
     #[staticmethod]
     fn from_dict(graph: &Bound<PyAny>) -> Result<Graph> {
-        let py = graph.py();
-        let text: String = py.import("strew._json")?.call_method1("dumps", (graph,))?.extract()?;
-        Graph::from_json(py, &text)
+        Graph::from_json(graph.py(), &json::dumps(graph)?)
     }
 
     /// Writes `.json`, or `.onnx` in standard ops, whole or not at all.
@@ -74,7 +72,7 @@ impl Graph {
 
     /// The graph as a dict in the shape of its JSON.
     fn to_dict<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        py.import("json")?.call_method1("loads", (self.0.to_json(),))
+        json::loads(py, &self.0.to_json())
     }
 
     /// The type of each input, by name.
@@ -253,15 +251,4 @@ pub fn signature(graph: &strew::Graph) -> String {
     let inputs: Vec<String> = graph.inputs().map(describe).collect();
     let outputs: Vec<String> = graph.outputs().map(describe).collect();
     format!("({}) -> ({})", inputs.join(", "), outputs.join(", "))
-}
-
-fn types_by_name<'py, 'a>(
-    py: Python<'py>,
-    types: impl Iterator<Item = (&'a str, &'a strew::Type)>,
-) -> PyResult<Bound<'py, PyDict>> {
-    let by_name = PyDict::new(py);
-    for (name, ty) in types {
-        by_name.set_item(name, Type(ty.clone()))?;
-    }
-    Ok(by_name)
 }

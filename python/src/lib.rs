@@ -4,6 +4,8 @@ mod array;
 mod command;
 mod error;
 mod graph;
+mod json;
+mod lowered;
 mod named;
 mod options;
 mod plan;
@@ -19,6 +21,8 @@ mod native {
     use crate::command::command_line;
     #[pymodule_export]
     use crate::graph::Graph;
+    #[pymodule_export]
+    use crate::lowered::LoweredProgram;
     #[pymodule_export]
     use crate::named::{load_tensors, save_tensors};
     #[pymodule_export]

@@ -2,6 +2,8 @@
 
 use pyo3::prelude::*;
 
+use crate::json;
+
 /// A program's rewrites, steps and tiles at given sizes. It prints as a summary, and draws itself in a notebook.
 #[pyclass(frozen, module = "strew")]
 pub struct Plan(pub strew::Plan);
@@ -15,7 +17,7 @@ impl Plan {
 
     /// Every step and tile, as a dict in the shape of that JSON.
     fn to_dict<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        py.import("json")?.call_method1("loads", (self.0.to_json(),))
+        json::loads(py, &self.0.to_json())
     }
 
     /// A drawing of the cuts and of the tiles' memory.

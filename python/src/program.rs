@@ -6,6 +6,7 @@ use pyo3::types::{PyDict, PyMapping, PyTuple};
 use crate::array::Form;
 use crate::error::Result;
 use crate::graph::{Graph, signature};
+use crate::lowered::LoweredProgram;
 use crate::plan::Plan;
 use crate::signals::run_interruptibly;
 use crate::{named, options};
@@ -54,6 +55,39 @@ impl Program {
         let arrays = inputs.map(named::arrays).transpose()?.unwrap_or_default();
         let tensors = named::tensors(&arrays)?;
         Ok(Plan(run_interruptibly(py, || self.program.plan_with_inputs(&dims, tensors))?))
+    }
+
+    /// The steps and tiles of a run at given sizes. The arguments are those of `plan`.
+    #[pyo3(signature = (dims = None, inputs = None))]
+    fn lower(
+        &self,
+        py: Python,
+        dims: Option<&Bound<PyMapping>>,
+        inputs: Option<&Bound<PyMapping>>,
+    ) -> Result<LoweredProgram> {
+        let dims = named::sizes(dims)?;
+        let dims = named::borrowed_sizes(&dims);
+        let arrays = inputs.map(named::arrays).transpose()?.unwrap_or_default();
+        let tensors = named::tensors(&arrays)?;
+        let program = run_interruptibly(py, || self.program.lower_with_inputs(&dims, tensors))?;
+        Ok(LoweredProgram { program, keywords: self.keywords.clone_ref(py) })
+    }
+
+    /// Runs once, and gives a dict for each step: its `"kind"`, its `"node"` and the `"seconds"` that it took.
+    fn profile<'py>(&self, inputs: &Bound<'py, PyMapping>) -> Result<Vec<Bound<'py, PyDict>>> {
+        let py = inputs.py();
+        let arrays = named::arrays(inputs)?;
+        let tensors = named::tensors(&arrays)?;
+        let (_, profile) = run_interruptibly(py, || self.program.profile(tensors))?;
+        let mut steps = Vec::new();
+        for step in profile.steps {
+            let fields = PyDict::new(py);
+            fields.set_item("kind", step.kind)?;
+            fields.set_item("node", step.node)?;
+            fields.set_item("seconds", step.time.as_secs_f64())?;
+            steps.push(fields);
+        }
+        Ok(steps)
     }
 
     /// The graph that it was compiled from.

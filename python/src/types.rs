@@ -71,6 +71,17 @@ impl Type {
     }
 }
 
+pub fn types_by_name<'py, 'a>(
+    py: Python<'py>,
+    types: impl Iterator<Item = (&'a str, &'a strew::Type)>,
+) -> PyResult<Bound<'py, PyDict>> {
+    let by_name = PyDict::new(py);
+    for (name, ty) in types {
+        by_name.set_item(name, Type(ty.clone()))?;
+    }
+    Ok(by_name)
+}
+
 #[derive(FromPyObject)]
 pub enum TypeOrText {
     #[pyo3(annotation = "Type")]

@@ -7,13 +7,14 @@ torch_scatter's.
 from strew._errors import Error
 from strew._functions import gather, propagate, scatter, segment_reduce, softmax
 from strew._index import Index
-from strew._native import VERSION, Graph, Plan, Program, Type, infer, load_tensors, save_tensors
+from strew._native import VERSION, Graph, LoweredProgram, Plan, Program, Type, infer, load_tensors, save_tensors
 
 __version__ = VERSION
 __all__ = [
     "Error",
     "Graph",
     "Index",
+    "LoweredProgram",
     "Plan",
     "Program",
     "Type",

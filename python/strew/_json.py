@@ -1,4 +1,4 @@
-"""The JSON text of a graph that is given as a dict."""
+"""The JSON text of a graph or a program that is given as a dict."""
 
 import json
 from collections.abc import Mapping
@@ -9,8 +9,8 @@ import numpy as np
 _BARE_KEYS = ("data", "default")
 
 
-def dumps(graph: object) -> str:
-    return json.dumps(_plain(graph, bare=False))
+def dumps(value: object) -> str:
+    return json.dumps(_plain(value, bare=False))
 
 
 def _plain(value: object, bare: bool) -> object:

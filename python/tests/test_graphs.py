@@ -116,6 +116,34 @@ def test_a_plan_draws_itself(graph):
     assert plan.to_dict()["steps"][0]["kind"] == "scatter"
 
 
+def test_a_lowered_program_is_stored_and_run(graph, tmp_path):
+    lowered = graph.compile().lower(inputs=INPUTS)
+    lowered.save(tmp_path / "program.json")
+    for copy in (strew.LoweredProgram.load(tmp_path / "program.json", threads=2), pickle.loads(pickle.dumps(lowered))):
+        assert str(copy.inputs["targets"]) == "i64[3]"
+        assert copy.run(INPUTS)["nodes"].tolist() == NODES
+
+
+def test_a_lowered_program_takes_tiles_that_cover_it(graph):
+    parts = graph.compile().lower({"edges": 3}).to_dict()
+    (step,) = parts["steps"]
+    whole = {"groups": [0, 1], "columns": [0, 2], "updates": [0, 3]}
+    step["tiles"] = [{"tile": 0, "slots": [0, 1], **whole}, {"tile": 1, "slots": [1, 4], **whole}]
+    outputs, trace = strew.LoweredProgram.from_dict(parts).trace(INPUTS)
+    assert outputs["nodes"].tolist() == NODES
+    assert trace["nodes/tile0"].tolist() == [[[3, 30]]]
+
+    del step["tiles"][0]
+    with pytest.raises(strew.Error) as caught:
+        strew.LoweredProgram.from_dict(parts)
+    assert caught.value.code == "program"
+
+
+def test_a_profile_has_each_step(graph):
+    (step,) = graph.compile().profile(INPUTS)
+    assert (step["kind"], step["node"], type(step["seconds"])) == ("scatter", "aggregate", float)
+
+
 def test_a_fault_names_its_node(graph):
     with pytest.raises(IndexError) as caught:
         graph.compile().run({**INPUTS, "targets": [0, 0, 4]})
