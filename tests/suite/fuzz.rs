@@ -169,7 +169,7 @@ fn damaged_files() {
 }
 
 /// The op with each usual set of attributes, in random order.
-fn attribute_variants(name: &str, random: &mut Rng) -> Vec<Op> {
+pub fn attribute_variants(name: &str, random: &mut Rng) -> Vec<Op> {
     let plain = Op::new(name);
     let along = Op::new(name).with("axis", random.i32(-2..2));
     let folding = along.clone().with("operator", pick(random, &["sum", "mul", "max"]));

@@ -6,6 +6,7 @@ mod combinators;
 #[cfg(feature = "cli")]
 mod command;
 mod conformance;
+mod custom;
 mod eager;
 #[cfg(feature = "cli")]
 mod files;
@@ -23,6 +24,7 @@ mod rewrites;
 mod scatters;
 #[cfg(all(unix, feature = "cli"))]
 mod shell;
+mod sizes;
 mod support;
 #[cfg(feature = "cli")]
 mod weights;
