@@ -8,8 +8,8 @@ use crate::error::{Error, Result, ensure, fault, list};
 use crate::ir::Type;
 use crate::limits;
 use crate::program::{
-    Assemble, Encoding, Extent, Fold, Gather, IndexLayout, Indexing, Indices, MatMul, Read, Record,
-    Reduction, Reg, Scatter, Select, Source, Start, Step, StepKind, Storage, View,
+    Assemble, Binary, Encoding, Extent, Fold, Gather, IndexLayout, Indexing, Indices, Instruction, MatMul,
+    Read, Record, Reduction, Reg, Scatter, Select, Source, Start, Step, StepKind, Storage, View,
 };
 use crate::tensor::DType;
 
@@ -275,6 +275,11 @@ impl Verifier<'_> {
                 "an operand must be contiguous, unless it is the only one of a reduction along its last axes"
             );
         }
+        ensure!(
+            !step.seeded || is_sum_from_zero(step),
+            Program,
+            "only a plain sum whose neutral element is 0 can be `seeded`"
+        );
         let len = match step.scan {
             Some(_) => len,
             None => step.outer * step.inner,
@@ -359,7 +364,18 @@ fn reduction(step: &Scatter, dtype: DType) -> Result<()> {
     match step.record {
         Record::Nothing => {}
         Record::Winners => {
-            ensure!(reduction.selects(), Program, "only max, min and none have winners, not {reduction}")
+            ensure!(reduction.selects(), Program, "only max, min and none have winners, not {reduction}");
+            let starts_beaten =
+                matches!(step.start, Start::Fill(value) if value == reduction.identity(dtype));
+            let is_settled = reduction == Reduction::None
+                || step.start_takes_part
+                || step.reset.is_some()
+                || starts_beaten;
+            ensure!(
+                is_settled,
+                Program,
+                "with winners, a start other than the identity must take part or be reset"
+            );
         }
         Record::Trail => {
             let is_product = reduction == Reduction::Mul && matches!(dtype, DType::F32 | DType::F64);
@@ -371,6 +387,15 @@ fn reduction(step: &Scatter, dtype: DType) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// The back ends bring in the seed at different points, which only for such a fold gives the same bits.
+fn is_sum_from_zero(step: &Fold) -> bool {
+    let adds = matches!(
+        step.body.instructions[..],
+        [(Instruction::Input(_), _), (Instruction::Input(_), _), (Instruction::Binary(Binary::Add, left, right), _)] if left != right
+    );
+    adds && matches!(step.neutral[..], [neutral] if neutral.to_f64() == 0.0)
 }
 
 /// Whether a fold can compute this operand a few rows at a time.
