@@ -20,7 +20,7 @@ def load(model):
 
 
 def run(graph, inputs, **options):
-    return list(graph.compile(threads=1, **options).run(inputs).values())
+    return list(graph.compile(threads=1, memory_limit=1 << 28, **options).run(inputs).values())
 
 
 def run_in_onnx_runtime(model, inputs):

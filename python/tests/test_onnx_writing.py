@@ -23,6 +23,8 @@ REDUCTIONS = ["sum", "sub", "mul", "div", "max", "min", "none", "mean", "add_mea
 UNWRITABLE = {"CumProd", "SortIndices"}
 WITHOUT_KERNEL = {(op, "f64") for op in ["Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Erf", "Gelu"]}
 WITHOUT_KERNEL |= {("ReduceProd", "u64"), ("Reduce", "u64")}
+# These are derivatives of products already, and the third has a body.
+PRODUCT_DERIVATIVES = {"ScatterReduceGrad": 1, "ProductOfOthers": 1, "OtherFactors": 1, "OtherFactorsGrad": 2}
 # Their inputs are sizes, ONNX leaves their overflow open, or ONNX Runtime computes them as floats.
 SMALL_NUMBERS_ONLY = {"Range", "OneHot", "Pow", "Reduce", "ReduceProd", "ReduceL2", "ReduceLogSumExp", "Cast", "CastLike"}
 # ONNX Runtime adds i64 as floats.
@@ -74,7 +76,7 @@ def example(op, dtype, extremes=False):
     for position, (name, tensor) in enumerate(definition["example"]["inputs"].items()):
         value = np.array(tensor["data"], object).astype(np.float64).reshape(tensor.get("shape", np.shape(tensor["data"])))
         port_dtypes = ports[min(position, len(ports) - 1)].get("dtypes")
-        if port_dtypes == "integer" or (op == "ReduceByIndex" and position == 0):
+        if port_dtypes == "integer" or (op, position) in [("ReduceByIndex", 0), ("IndexedScatter", 2)]:
             constants[name] = value.astype(np.int32)
         elif port_dtypes == "bool":
             inputs[name] = value.astype(bool)
@@ -111,6 +113,14 @@ def assert_runs_alike(write, graph, inputs, dtype="f32", flags=()):
     return model, printed
 
 
+def assert_runs_with_gradients(write, graph, inputs, dtype="f32", orders=2):
+    assert_runs_alike(write, graph, inputs, dtype)
+    for _ in range(orders):
+        gradient = graph.grad()
+        graph, inputs = gradient, with_seeds(gradient, graph, inputs)
+        assert_runs_alike(write, graph, inputs, dtype)
+
+
 @pytest.mark.parametrize("op", DEFINITIONS)
 def test_an_op_in_every_dtype(write, op):
     examples = [(dtype, example(op, dtype)) for dtype in DTYPES]
@@ -136,6 +146,14 @@ def test_an_op_for_popart_has_opset_11_or_a_warning(write, op):
             assert model.opset_import[0].version == (18 if "PopART reads 6 to 11" in printed else 11)
 
 
+@pytest.mark.parametrize("op", sorted(set(DEFINITIONS) - UNWRITABLE))
+def test_the_first_two_gradients_of_an_op(write, op):
+    graph, inputs = example(op, "f32") or example(op, "bool")
+    if not any(value.dtype.kind == "f" for value in inputs.values()):
+        return
+    assert_runs_with_gradients(write, graph, inputs, orders=2 - PRODUCT_DERIVATIVES.get(op, 0))
+
+
 def scatter(reduction, dtype, with_initial=True, **attributes):
     make = extreme if dtype[0] in "ui" else lambda code, shape: (floats(*shape) + 0.5).clip(0, 2).astype(code)
     inputs = {"data": make(DTYPES[dtype], (6, 2)), "indices": integers([2, 0, 2, 2, 0, 3])}
@@ -158,15 +176,53 @@ def test_a_scatter_overwrites_no_slot_twice(write, reduction, dtype):
         run(load(model), inputs, unique_indices=True)
 
 
+@pytest.mark.parametrize("reduction", REDUCTIONS)
+def test_the_first_two_gradients_of_a_scatter(write, reduction):
+    graph, inputs = scatter(reduction, "f64")
+    inputs["data"] = inputs["data"] + (reduction == "div")
+    assert_runs_with_gradients(write, graph, inputs, "f64")
+
+
+@pytest.mark.parametrize("reduction", ["sum", "mul", "max", "mean", "none"])
+def test_segments_and_their_first_two_gradients(write, reduction):
+    inputs = {"data": floats(2, 7).round(), "offsets": integers([1, 3, 3, 6])}
+    assert_runs_with_gradients(
+        write, graph_of("SegmentReduce", {"axis": 1, "reduction": reduction}, inputs, {}, inputs, ["y"]), inputs
+    )
+
+
+@pytest.mark.parametrize("by", ["none", "max", "min"])
+def test_a_scatter_with_a_reset(write, by):
+    inputs = {"updates": floats(4), "indices": integers([2, 0, 2, 3]), "table": floats(5)}
+    attributes = {"initial": "tensor", "reset": 0.25, "reset_by": by}
+    assert_runs_alike(write, graph_of("IndexedScatter", attributes, inputs, {}, inputs, ["y"]), inputs)
+
+
+@pytest.mark.parametrize(("addressing", "axis", "indices"), [("take", 1, [[2, 0]]), ("tuples", 1, [[[2]], [[0]]])])
+def test_a_gather_that_is_not_told_its_shape(write, addressing, axis, indices):
+    inputs = {"table": floats(2, 3, 4), "indices": integers(indices)}
+    assert_runs_alike(
+        write, graph_of("IndexedGather", {"addressing": addressing, "axis": axis}, inputs, {}, inputs, ["y"]), inputs
+    )
+
+
+def test_sizes_are_computed_from_the_shapes_of_the_inputs(write):
+    sizes = {"sizes": ["n", "(n - 2*m) // 3 + 5", "max(n, m) * min(n, m)"]}
+    nodes = [{"op": "Sizes", "outputs": ["y"], "attributes": sizes}]
+    nodes += [{"op": "Sizes", "outputs": ["z"], "attributes": {"sizes": ["m"], "scalar": True}}]
+    graph = strew.Graph.from_dict(
+        {"inputs": {"x": {"dtype": "f32", "shape": ["2*n + 1", "m"]}}, "nodes": nodes, "outputs": ["y", "z"]}
+    )
+    assert_runs_alike(write, graph, {"x": floats(7, 5)})
+
+
 @pytest.mark.parametrize("folder", sorted((ROOT / "tests" / "models").glob("*/")), ids=lambda folder: folder.name)
-def test_an_exported_model_and_its_gradient(write, folder):
+def test_an_exported_model_and_its_first_two_gradients(write, folder):
     graph = strew.Graph.load(folder / "model.onnx")
     tensors = [onnx.load_tensor(path) for path in sorted(folder.glob("test_data_set_0/input_*.pb"))]
     inputs = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in tensors}
-    if any(value.dtype.kind == "f" for value in inputs.values()):
-        gradient = graph.grad()
-        graph, inputs = gradient, with_seeds(gradient, graph, inputs)
-    assert_runs_alike(write, graph, inputs)
+    has_floats = any(value.dtype.kind == "f" for value in inputs.values())
+    assert_runs_with_gradients(write, graph, inputs, orders=2 if has_floats else 0)
 
 
 def attributes_of(model):

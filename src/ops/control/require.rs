@@ -24,9 +24,14 @@ impl Require {
 
 impl Operator for Require {
     fn infer(&self, site: &Site, checks: &mut Checks) -> Result<Vec<Fact>> {
-        let condition = checks.vector(site, 1)?;
-        ensure!(condition.len() == 1, Shape, "`condition` is {}, but must have one element", site.fact(1).ty);
-        if condition[0].is(0) {
+        let condition = site.fact(1);
+        ensure!(
+            site.vector(1)?.len() == 1,
+            Shape,
+            "`condition` is {}, but must have one element",
+            condition.ty
+        );
+        if checks.integers(site, 1)? == Some(vec![0]) {
             return Err(Error::new(self.code, &self.message));
         }
         Ok(vec![site.fact(0).ty.clone().into()])

@@ -69,6 +69,8 @@ impl Source<'_> {
     fn add_inputs(&self, reader: &mut Reader) -> HashSet<&str> {
         let initializers: HashMap<&str, &proto::Tensor> =
             self.graph.initializer.iter().map(|tensor| (tensor.name.as_str(), tensor)).collect();
+        let types: Vec<Type> = self.graph.input.iter().filter_map(|input| read_type(input).ok()).collect();
+        reader.assembler.graph.declare_sizes(&types);
         let mut names = HashSet::new();
         for input in &self.graph.input {
             let name = input.name.as_str();

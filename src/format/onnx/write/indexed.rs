@@ -6,22 +6,21 @@ use std::ops::Range;
 use super::widen::Halves;
 use crate::ir::Node;
 use crate::ops::indexed::{Access, Addressing, Gather, Initial, Scatter, index_axes};
-use crate::ops::product::OtherFactors;
+use crate::ops::product::{OtherFactors, OtherFactorsGrad};
 use crate::opset::{BuiltIn, Wire, Wires};
 use crate::program::{Record, Reduction};
 use crate::tensor::{DType, Scalar};
 
 /// Gives the node's outputs to `w` and returns true, if it is one of the ops that all indexed ones expand to.
 pub(super) fn spell(w: Wires, node: &Node) -> bool {
-    if node.op.attribute("addressing").and_then(|addressing| addressing.as_str()) == Some("segments") {
-        return false;
-    }
     if let Some(op) = node.operator_as::<Scatter>() {
         scatter(w, op);
     } else if let Some(&Gather(access)) = node.operator_as() {
         w.give(0, gather(w, access));
     } else if let Some(&OtherFactors(access)) = node.operator_as() {
         w.give(0, other_factors(w, access));
+    } else if let Some(&OtherFactorsGrad(access)) = node.operator_as() {
+        w.give(0, other_factors_grad(w, access));
     } else {
         return false;
     }
@@ -80,7 +79,12 @@ impl<'a> Elements<'a> {
         let sizes = if merges_updates { updates.merged(w, update_axes.clone()) } else { updates.sizes };
         let rows = Shape { sizes, rank };
 
-        let slots = slots(w, access, table, addressed.clone());
+        let given = w.input(1).cast(DType::I64);
+        let given = match access.addressing {
+            Addressing::Segments { .. } => segment_of_each(given, updates.sizes.element(axis)),
+            _ => given,
+        };
+        let slots = slots(w, access, given, table, addressed.clone());
         let laid_out = match access.addressing {
             Addressing::Elements { .. } => slots,
             Addressing::Broadcast { grouped, .. } => {
@@ -162,11 +166,23 @@ impl<'a> Elements<'a> {
     }
 }
 
+/// For each of `len` updates, the last of the `offsets` that is not beyond it, or -1.
+fn segment_of_each<'a>(offsets: Wire<'a>, len: Wire<'a>) -> Wire<'a> {
+    let zeros = len.like(0.0).expand((len + 1.0).unsqueeze([0]));
+    let op = BuiltIn::ScatterElements.with("reduction", Reduction::Sum);
+    zeros.apply(op, [offsets, offsets.filled(1.0)]).running_sum().slice(0, 0, -1) - 1.0
+}
+
 /// The row-major position of each index among the `addressed` axes. One that is out of range gives the slot
 /// after the last, so that the runtime reports it unless the table has been given that slot.
-fn slots<'a>(w: Wires<'a>, access: Access, table: Shape<'a>, addressed: Range<usize>) -> Wire<'a> {
+fn slots<'a>(
+    w: Wires<'a>,
+    access: Access,
+    given: Wire<'a>,
+    table: Shape<'a>,
+    addressed: Range<usize>,
+) -> Wire<'a> {
     let wraps = access.range.wraps && w.site.dtype(1).integer_range().0 < 0;
-    let given = w.input(1).cast(DType::I64);
     let mut slot = w.integer(0);
     let mut in_range = w.number(1.0, DType::Bool);
     for (member, axis) in addressed.clone().enumerate() {
@@ -187,10 +203,19 @@ fn slots<'a>(w: Wires<'a>, access: Access, table: Shape<'a>, addressed: Range<us
 
 fn gather(w: Wires, access: Access) -> Wire {
     let table = w.input(0);
-    // Only ONNX's own gathers leave the shape out, and those are written as they are.
-    let sizes = w.optional(2).map_or(w.input(1).shape(), |sizes| sizes.cast(DType::I64));
-    let rows = Shape { sizes, rank: w.site.outputs[0].ty.shape.len() };
-    let form = Elements::new(w, access, Shape { sizes: table.shape(), rank: w.site.rank(0) }, rows);
+    let indices = w.input(1);
+    let table_rank = w.site.rank(0);
+    let rank = w.site.outputs[0].ty.shape.len();
+    let axes = access.update_axes(w.site.rank(1));
+    let inner = table.dims(table_rank - (rank - axes.end)..table_rank);
+    let sizes = match (w.optional(2), access.addressing) {
+        (Some(sizes), _) => sizes.cast(DType::I64).flatten(),
+        (None, Addressing::Take { axis }) => w.concat(0, [table.dims(0..axis), indices.shape(), inner]),
+        (None, Addressing::Tuples { .. }) => w.concat(0, [indices.dims(0..axes.end), inner]),
+        (None, _) => indices.shape(),
+    };
+    let rows = Shape { sizes, rank };
+    let form = Elements::new(w, access, Shape { sizes: table.shape(), rank: table_rank }, rows);
     let gathered = form.gather(form.enter(table));
     if form.merges_updates { gathered.reshape(sizes) } else { gathered }
 }
@@ -215,9 +240,19 @@ fn scatter(w: Wires, op: &Scatter) {
     let initial = form.enter(initial);
     let counts = form.counts(initial);
     let takes_part = op.initial != Initial::Absent && op.reset.is_none();
-    let forgets = op.reset.is_some() || (!takes_part && reduction.selects());
-    let identity = w.scalar(reduction.identity(own_dtype), dtype);
-    let start = if forgets { counts.greater(0.0).choose(identity, initial) } else { initial };
+    let started = match op.reset {
+        Some(reset) => {
+            let value = w.scalar(reset.value.cast(own_dtype), dtype);
+            Some(match reset.by {
+                Reduction::Max => initial.max(value),
+                Reduction::Min => initial.min(value),
+                _ => value,
+            })
+        }
+        None if !takes_part && reduction.selects() => Some(w.scalar(reduction.identity(own_dtype), dtype)),
+        None => None,
+    };
+    let start = started.map_or(initial, |started| counts.greater(0.0).choose(started, initial));
     let output = match reduction {
         Reduction::None => form.overwrite(initial, updates),
         Reduction::Sum | Reduction::Mul | Reduction::Max | Reduction::Min => {
@@ -247,17 +282,44 @@ fn scatter(w: Wires, op: &Scatter) {
     }
 }
 
+/// For each update, the total of its slot's `values` and of `initial`.
+fn slot_totals<'a>(
+    access: Access,
+    reduction: Reduction,
+    values: Wire<'a>,
+    indices: Wire<'a>,
+    initial: Wire<'a>,
+) -> Wire<'a> {
+    let table = Scatter::new(access, reduction, Initial::Tensor).apply(values, indices, initial);
+    table.apply(Gather(access).op(), [indices, values.shape()])
+}
+
 fn other_factors<'a>(w: Wires<'a>, access: Access) -> Wire<'a> {
-    let indices = w.input(1);
-    let total = |reduction: Reduction, updates: Wire<'a>, initial: Wire<'a>| {
-        let table = updates.apply(Scatter::new(access, reduction, Initial::Tensor).op(), [indices, initial]);
-        table.apply(Gather(access).op(), [indices, updates.shape()])
-    };
+    let [updates, indices, before, after] = [0, 1, 2, 3].map(|position| w.input(position));
     product_of_others(
-        w.input(0),
-        |factors| total(Reduction::Mul, factors, w.input(2) * w.input(3)),
-        |flags| total(Reduction::Sum, flags, flags.like(0.0).expand_like(w.input(2))),
+        updates,
+        |factors| slot_totals(access, Reduction::Mul, factors, indices, before * after),
+        |flags| slot_totals(access, Reduction::Sum, flags, indices, flags.like(0.0).expand_like(before)),
     )
+}
+
+/// Where none of an update's others is 0, each of them adds a term. Where one is, only that one does.
+fn other_factors_grad<'a>(w: Wires<'a>, access: Access) -> Wire<'a> {
+    let [weights, updates, indices, table] = [0, 1, 2, 3].map(|position| w.input(position));
+    let weights = weights.widen();
+    let sum_of_others = |values: Wire<'a>| {
+        slot_totals(access, Reduction::Sum, values, indices, values.like(0.0).expand(table)) - values
+    };
+    let is_zero = updates.equals(0.0);
+    let factors = is_zero.choose(weights.like(1.0), updates.widen());
+    let product =
+        slot_totals(access, Reduction::Mul, factors, indices, factors.like(1.0).expand(table)) / factors;
+    let zeros = sum_of_others(is_zero.cast(DType::I64));
+    let of_nonzeros = sum_of_others((weights / factors).except_where(is_zero));
+    let of_zero = sum_of_others(weights.only_where(is_zero));
+    product
+        .absorbing_mul(zeros.equals(0.0).choose(of_nonzeros, of_zero.only_where(zeros.equals(1.0))))
+        .cast(updates.dtype)
 }
 
 /// The opset has no running product, so this counts the zeros and divides the product of the rest.

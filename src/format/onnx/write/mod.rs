@@ -4,6 +4,7 @@ mod indexed;
 mod kernels;
 mod node;
 mod popart;
+mod sizes;
 mod spell;
 mod widen;
 mod writer;

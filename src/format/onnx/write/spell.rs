@@ -119,7 +119,7 @@ fn arithmetic<'a>(w: Wires<'a>, node: &Node, op: BuiltIn, opset: Opset) -> Resul
         AbsorbingMul => {
             let other = w.input(1);
             let product = x * other;
-            product.except_where(product.is_nan() & !x.is_nan() & !other.is_nan())
+            product.except_where(product.is_nan() & (x.equals(0.0) | other.equals(0.0)))
         }
         Expm1 => {
             let wide = x.widen();

@@ -4,14 +4,13 @@ use indexmap::IndexSet;
 
 use super::kernels::{self, Opset, unwritable};
 use super::node::{Message, is_plain};
-use super::{popart, spell, widen};
+use super::{popart, sizes, spell, widen};
 use crate::error::Result;
 use crate::format::onnx::proto;
-use crate::ir::{Dim, Fragment, Graph, Node, Op, Operand, Splice, ValueId};
+use crate::ir::{Dim, Fragment, Graph, Node, Op, Operand, Site, Splice, ValueId};
 use crate::limits;
 use crate::ops::generate::Sizes;
 use crate::opset::{BuiltIn, Wires};
-use crate::tensor::Tensor;
 
 pub(super) struct Writer {
     pub nodes: Vec<proto::Node>,
@@ -46,8 +45,8 @@ impl Writer {
 
     pub fn write(&mut self, node: &Node) -> Result<()> {
         limits::check_expansion_depth(node.op.name(), self.depth)?;
-        if let Some(Sizes { sizes, .. }) = node.operator_as() {
-            return self.write_sizes(node, sizes);
+        if let Some(op) = node.operator_as::<Sizes>() {
+            return self.write_sizes(node, op);
         }
         if self.is_for_popart && BuiltIn::of(&node.op) == Some(BuiltIn::ScatterReduce) {
             match popart::message(&self.graph, node) {
@@ -61,7 +60,7 @@ impl Writer {
 
         let fragment = Fragment::default();
         let op = match self.form(node, &fragment)? {
-            Form::Spelled => return self.write_fragment(node, fragment),
+            Form::Spelled => return self.write_fragment(node, &node.inputs, fragment),
             Form::AsItIs(op) => op,
             Form::Unrunnable(op) => {
                 let dtype = self.graph.ty(node.outputs[0]).dtype;
@@ -98,50 +97,29 @@ impl Writer {
         Ok(Form::Spelled)
     }
 
-    fn write_fragment(&mut self, node: &Node, fragment: Fragment) -> Result<()> {
+    /// Writes the nodes of a fragment whose inputs are `inputs`, and whose results are the node's outputs.
+    fn write_fragment(&mut self, node: &Node, inputs: &[Option<ValueId>], fragment: Fragment) -> Result<()> {
         let ops = fragment.finish();
         if ops.is_empty() {
             return Err(unwritable(node.op.name()));
         }
         self.depth += 1;
-        let results = Spelling { writer: self, node }.splice(&ops, &|output| node.wants(output))?;
+        let results =
+            Spelling { writer: self, owner: node, inputs }.splice(&ops, &|output| node.wants(output))?;
         self.depth -= 1;
         for (position, result) in results {
-            self.emit_identity(result, node.outputs[position]);
+            self.emit(&Message::new(BuiltIn::Identity, vec![Some(result)], vec![node.outputs[position]]));
         }
         Ok(())
     }
 
-    /// Reads them from the shapes of the graph's inputs.
-    fn write_sizes(&mut self, node: &Node, sizes: &[Dim]) -> Result<()> {
-        let mut pieces = vec![self.constant(node, Vec::<i64>::new().into())?];
-        for size in sizes {
-            pieces.push(self.size(node, size)?);
-        }
-        let all = self.add_one(node, BuiltIn::Concat.with("axis", 0), &pieces)?;
-        self.emit_identity(all, node.outputs[0]);
-        Ok(())
-    }
-
-    /// As a vector of one element.
-    fn size(&mut self, owner: &Node, size: &Dim) -> Result<ValueId> {
-        let size = size.name().and_then(|name| self.graph.sizes.get(name)).unwrap_or(size);
-        if let Some(number) = size.size() {
-            return self.constant(owner, vec![number as i64].into());
-        }
-        let axis_in = |input: ValueId| self.graph.ty(input).shape.iter().position(|dim| dim == size);
-        let found = self.graph.inputs.iter().find_map(|input| Some((input.value, axis_in(input.value)?)));
-        let (input, axis) =
-            found.ok_or_else(|| unwritable(&format!("the size {size}, which no input has")))?;
-        self.add_one(owner, BuiltIn::Shape.with("start", axis).with("end", axis + 1), &[input])
-    }
-
-    fn constant(&mut self, owner: &Node, tensor: Tensor<'static>) -> Result<ValueId> {
-        self.add_one(owner, BuiltIn::Constant.with("value", tensor), &[])
-    }
-
-    fn add_one(&mut self, owner: &Node, op: Op, inputs: &[ValueId]) -> Result<ValueId> {
-        Ok(self.add(owner, &op, inputs.iter().copied().map(Some).collect(), vec![true])?[0])
+    fn write_sizes(&mut self, node: &Node, op: &Sizes) -> Result<()> {
+        let inputs = Vec::from_iter(self.graph.inputs.iter().map(|input| Some(input.value)));
+        let site = Site::new(&node.op, self.graph.facts(&inputs), &node.wanted, &self.graph.sizes);
+        let resolved: Vec<Dim> = op.sizes.iter().map(|size| site.resolve(size)).collect::<Result<_>>()?;
+        let fragment = Fragment::default();
+        sizes::spell(Wires::new(&site, &fragment), &resolved, op.is_scalar)?;
+        self.write_fragment(node, &inputs, fragment)
     }
 
     fn add(
@@ -157,10 +135,6 @@ impl Writer {
         Ok(outputs)
     }
 
-    fn emit_identity(&mut self, input: ValueId, output: ValueId) {
-        self.emit(&Message::new(BuiltIn::Identity, vec![Some(input)], vec![output]));
-    }
-
     fn emit(&mut self, message: &Message) {
         self.nodes.push(message.encode(&self.graph));
     }
@@ -172,15 +146,16 @@ impl Writer {
 
 struct Spelling<'a> {
     writer: &'a mut Writer,
-    node: &'a Node,
+    owner: &'a Node,
+    inputs: &'a [Option<ValueId>],
 }
 
 impl Splice for Spelling<'_> {
     fn outside(&mut self, operand: Operand) -> Result<Option<ValueId>> {
-        operand.as_input().map(|position| self.node.input(position))
+        operand.as_input().map(|position| self.inputs.get(position).copied().flatten())
     }
 
     fn add(&mut self, op: &Op, inputs: Vec<Option<ValueId>>, wanted: Vec<bool>) -> Result<Vec<ValueId>> {
-        self.writer.add(self.node, op, inputs, wanted)
+        self.writer.add(self.owner, op, inputs, wanted)
     }
 }
