@@ -39,12 +39,10 @@ fn scatters_gathers_and_their_gradients_stay_on_the_gpu_and_equal_the_reference(
         assert_close(&found, &problem.run(&reference()).unwrap(), tolerance, &problem.graph.to_json());
         assert_eq!(found, problem.run(&gpu()).unwrap());
         let plan = problem.graph.compile(&gpu()).unwrap().plan(&[]).unwrap();
-        assert!(
-            plan.steps
-                .iter()
-                .all(|step| step.backend == "gpu" || !["scatter", "gather"].contains(&step.kind.as_str())),
-            "{plan}"
-        );
+        // TensorScatter checks its positions with a gather of `i64`.
+        let kinds: &[&str] = if op.name() == "TensorScatter" { &["scatter"] } else { &["scatter", "gather"] };
+        let mut indexed = plan.steps.iter().filter(|step| kinds.contains(&step.kind.as_str()));
+        assert!(indexed.all(|step| step.backend == "gpu"), "{plan}");
     });
 }
 
@@ -142,6 +140,19 @@ fn functions_that_vanish_at_zero_keep_their_digits_near_it() {
             assert!((found - expected).abs() <= 1e-6 * expected.abs(), "{op}: {found} is not {expected}");
         }
     }
+}
+
+#[test]
+fn a_gather_reads_a_strided_table() {
+    let mut random = fastrand::Rng::with_seed(0);
+    let mut sketch = Sketch::default();
+    let table = sketch.input(tensor(DType::F32, &[5, 7], || random.f64()));
+    let bounds = [[3, 1], [0, 7], [0, 1], [-1, 2]].map(|bound| sketch.constant(integers(&bound)));
+    let sliced = sketch.node("Slice", &[&[table], &bounds[..]].concat());
+    let turned = sketch.node("Transpose", &[sliced]);
+    let index = sketch.input(integers(&[2, 0, 2, 1]));
+    let outputs = [0, 1].map(|axis| sketch.node(Op::new("Gather").with("axis", axis), &[turned, index]));
+    sketch.finish(&outputs).assert_same(&gpu(), &reference());
 }
 
 #[test]

@@ -36,7 +36,7 @@ fn sqrt_f32(a: u32) -> u32 { return select(bits(sqrt(float(a))), NAN, a > SIGN);
 
 fn absorbing_mul_f32(a: u32, b: u32) -> u32 {
     let product = mul_f32(a, b);
-    return select(product, 0u, is_nan(product) && !is_nan(a) && !is_nan(b));
+    return select(product, 0u, is_nan(product) && (abs_f32(a) == 0u || abs_f32(b) == 0u));
 }
 
 fn log_f32(a: u32) -> u32 {

@@ -19,7 +19,7 @@ use self::context::Context;
 use self::device::Device;
 use crate::error::Result;
 use crate::exec::{Registers, Value};
-use crate::program::{Encoding, Gather, Reg, Source, Step, StepKind};
+use crate::program::{Encoding, Reg, Source, Step, StepKind};
 use crate::tensor::Tensor;
 
 /// The most buffers that a shader binds beside those of its source.
@@ -54,11 +54,6 @@ impl Gpu {
     pub fn supports(&self, step: &Step) -> bool {
         match &step.kind {
             kind if kind.indices().is_some_and(|indices| indices.encoding == Encoding::Offsets) => false,
-            StepKind::Gather(Gather { table: (_, view), .. })
-                if view.offset != 0 || !view.is_contiguous() =>
-            {
-                false
-            }
             StepKind::Map(source) => self.can_compute(source),
             StepKind::Scatter(scatter) => self.can_compute(&scatter.updates),
             StepKind::Slots(_) | StepKind::Gather(_) | StepKind::Assemble(_) | StepKind::Range { .. } => {

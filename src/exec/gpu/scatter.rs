@@ -128,7 +128,11 @@ impl Round<'_> {
         let Bookkeeping { begin, resume, before_each_update, save } = self.bookkeeping();
         let key = self.key();
         let source = self.source();
-        let folded = combine(self.step.reduction, "value", "update", self.step.updates.dtype());
+        let dtype = self.step.updates.dtype();
+        let folded = match self.step.record {
+            Record::Trail => arithmetic::binary(Binary::AbsorbingMul, "value", "update", dtype),
+            Record::Nothing | Record::Winners => combine(self.step.reduction, "value", "update", dtype),
+        };
         let result = self.result();
         format!(
             "let key = {key};

@@ -54,7 +54,6 @@ fn map(context: &Context, source: &Source, out: &Buffer, fault: &Buffer) -> Resu
 fn gather(context: &Context, step: &Gather, out: &Buffer, len: usize) -> Result<()> {
     let indexing = &step.indexing;
     let mut shader = Shader::default();
-    let slot_count = shader.size(indexing.extent.slots);
     let columns = shader.size(indexing.extent.columns);
     let updates = shader.size(indexing.extent.updates);
     let position = match indexing.layout {
@@ -63,12 +62,17 @@ fn gather(context: &Context, step: &Gather, out: &Buffer, len: usize) -> Result<
         IndexLayout::PerElement => "i".to_owned(),
     };
     let slots = shader.reads(&slots(context, &indexing.indices)?);
-    let table = shader.reads(&context.inputs[&step.table.0]);
+    let (table, view) = &step.table;
+    let table = shader.reads(&context.inputs[table]);
+    let offset = shader.size(view.offset);
+    // Words wrap, so a negative stride works too.
+    let [group_stride, slot_stride, column_stride] =
+        [0, 1, 2].map(|axis| shader.word(view.strides[axis] as u32));
     let out = shader.writes(out);
     let body = format!(
         "let slot = {slots}[{position}];
-        let row = i / {columns} / {updates} * {slot_count} + slot;
-        if slot != SKIPPED {{ {out}[i] = {table}[row * {columns} + i % {columns}]; }}"
+        let row = {offset} + i / {columns} / {updates} * {group_stride} + slot * {slot_stride};
+        if slot != SKIPPED {{ {out}[i] = {table}[row + i % {columns} * {column_stride}]; }}"
     );
     context.device.dispatch(shader, len, &body)
 }
