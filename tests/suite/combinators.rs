@@ -103,7 +103,7 @@ fn a_reduction_by_index_equals_a_left_fold_of_each_slot() {
     });
 }
 
-fn random_combinator(
+pub fn random_combinator(
     random: &mut Rng,
     shape: [usize; 3],
     values: impl Fn(&mut Rng, &[usize]) -> Tensor<'static>,

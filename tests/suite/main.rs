@@ -7,6 +7,7 @@ mod combinators;
 mod command;
 mod conformance;
 mod custom;
+mod derivatives;
 mod eager;
 #[cfg(feature = "cli")]
 mod files;
