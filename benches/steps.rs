@@ -1,4 +1,4 @@
-//! Times scatters and combinators, alone and with their gradients: `cargo bench [FILTER]`.
+//! Times scatters, combinators and derivatives: `cargo bench [FILTER]`.
 
 use std::time::Duration;
 
@@ -20,12 +20,14 @@ fn indices(count: usize, slots: usize, hot: f32, random: &mut Rng) -> Tensor<'st
     (0..count).map(index).collect::<Vec<_>>().into()
 }
 
+fn type_of(x: &Tensor) -> Type {
+    Type::new(x.dtype(), x.shape().iter().copied())
+}
+
 fn one_node<const OUTPUTS: usize>(op: Op, tensors: Vec<Tensor<'static>>) -> (Graph, Named) {
     let named: Named = tensors.into_iter().enumerate().map(|(at, x)| (format!("x{at}"), x)).collect();
     let mut builder = GraphBuilder::new();
-    let mut declare = |(name, x): &(String, Tensor)| {
-        builder.input(name, Type::new(x.dtype(), x.shape().iter().copied())).ok()
-    };
+    let mut declare = |(name, x): &(String, Tensor)| builder.input(name, type_of(x)).ok();
     let inputs: Vec<_> = named.iter().map(&mut declare).collect();
     let names: [&str; OUTPUTS] = std::array::from_fn(|at| ["y0", "y1"][at]);
     let outputs = builder.node_with_outputs(names, op, inputs).unwrap();
@@ -89,12 +91,52 @@ fn combinators(criterion: &mut Criterion) {
     }
 }
 
+/// One layer of message passing, whose output is a scalar.
+fn network(nodes: usize, edges: usize, columns: usize, random: &mut Rng) -> strew::Result<(Graph, Named)> {
+    let named: Named = vec![
+        ("x".into(), floats(&[nodes, columns], random)),
+        ("weights".into(), floats(&[edges, 1], random)),
+        ("sources".into(), indices(edges, nodes, 0.0, random)),
+        ("targets".into(), indices(edges, nodes, 0.0, random)),
+    ];
+    let mut b = GraphBuilder::new();
+    let mut declare = |at: usize| b.input(&named[at].0, type_of(&named[at].1));
+    let [x, weights, sources, targets] = [declare(0)?, declare(1)?, declare(2)?, declare(3)?];
+    let sent = b.node("sent", "Gather", [x, sources])?;
+    let messages = b.node("messages", "Mul", [sent, weights])?;
+    let mean = ScatterReduce::new(Reduction::Mean).axis(0).axis_size(nodes);
+    let received = b.node("received", mean, [messages, targets])?;
+    let active = b.node("active", "Tanh", [received])?;
+    let y = b.node("y", Op::new("ReduceSum").with("keepdims", false), [active])?;
+    Ok((b.finish([y])?, named))
+}
+
+/// Forward mode is to be compared with the forward pass, and a Hessian-vector product with the gradient.
+fn derivatives(criterion: &mut Criterion) {
+    let random = &mut Rng::with_seed(0);
+    let (forward, mut inputs) = network(20_000, 200_000, 32, random).unwrap();
+    let gradient = forward.grad(&["x"]).unwrap();
+    let tangent = forward.tangent(&[], &["x"]).unwrap();
+    let product = gradient.tangent(&["x.grad"], &["x"]).unwrap();
+    inputs.push(("x.tangent".into(), floats(inputs[0].1.shape(), random)));
+
+    let mut group = criterion.benchmark_group("derivatives");
+    for (name, graph) in
+        [("forward", forward), ("tangent", tangent), ("gradient", gradient), ("hessian-vector", product)]
+    {
+        let program = graph.compile(&Options::default()).unwrap();
+        let given = inputs.iter().filter(|(name, _)| graph.type_of(name).is_ok());
+        let run = || program.run(given.clone().map(|(name, x)| (name, x.borrowed()))).unwrap();
+        group.bench_function(name, |bencher| bencher.iter(run));
+    }
+}
+
 criterion_group! {
     name = benches;
     config = Criterion::default()
         .sample_size(10)
         .warm_up_time(Duration::from_millis(200))
         .measurement_time(Duration::from_secs(1));
-    targets = scatters, combinators
+    targets = scatters, combinators, derivatives
 }
 criterion_main!(benches);
