@@ -9,6 +9,7 @@ use indexmap::IndexMap;
 
 use super::cover::{self, Block, Part};
 use super::cut::{block_of, whole};
+use super::operands::operands_mut;
 use crate::error::Result;
 use crate::exec::{Registers, Value};
 use crate::program::{
@@ -28,14 +29,14 @@ const UPDATES_AXIS: usize = 3;
 
 /// A scatter or gather, with its operands in memory.
 pub(super) struct Blockwise<'a> {
-    pub step: &'a Step,
-    pub indexing: &'a Indexing,
+    step: &'a Step,
+    indexing: &'a Indexing,
     /// The checked indices.
-    pub slots: Tensor<'a>,
+    slots: Tensor<'a>,
     /// A scatter's updates, dense, or a gather's table.
-    pub data: Tensor<'a>,
-    pub initial: Option<Tensor<'a>>,
-    pub passes: usize,
+    data: Tensor<'a>,
+    initial: Option<Tensor<'a>>,
+    passes: usize,
 }
 
 /// A block of a scatter's output, and where the tiles that own it cut the updates.
@@ -44,7 +45,29 @@ struct Owned {
     runs: Vec<usize>,
 }
 
-impl Blockwise<'_> {
+impl<'a> Blockwise<'a> {
+    pub fn new(
+        step: &'a Step,
+        indexing: &'a Indexing,
+        passes: usize,
+        runner: &mut Runner,
+        registers: &Registers<'a>,
+    ) -> Result<Blockwise<'a>> {
+        let check = StepKind::Slots(indexing.indices.clone());
+        let slots = Storage { dtype: DType::U32, len: indexing.indices.count };
+        let slots = compute(step, check, slots, runner, registers)?;
+        let initial = step.kind.base().map(|initial| fetch(initial, runner, registers)).transpose()?;
+        let data = match &step.kind {
+            StepKind::Gather(gather) => fetch(gather.table.0, runner, registers)?,
+            StepKind::Scatter(scatter) => {
+                let updates = Storage { dtype: scatter.updates.dtype(), len: scatter.updates.len() };
+                compute(step, StepKind::Map(scatter.updates.clone()), updates, runner, registers)?
+            }
+            _ => unreachable!("only scatters and gathers have tiles"),
+        };
+        Ok(Blockwise { step, indexing, slots, data, initial, passes })
+    }
+
     pub fn run(&self, tiles: &[GivenTile], runner: &mut Runner) -> Result<Vec<Tensor<'static>>> {
         let mut outputs = Vec::new();
         for (_, storage) in &self.step.outputs {
@@ -199,8 +222,32 @@ impl Blockwise<'_> {
     }
 }
 
+/// A register's elements in host memory, as a vector.
+pub(super) fn fetch<'a>(register: Reg, runner: &mut Runner, registers: &Registers<'a>) -> Result<Tensor<'a>> {
+    let value = registers.value(register).clone();
+    // The storage of a `NonZero` has only an upper bound.
+    let len = value.host.as_ref().map_or(registers.storage[register.0].len, Tensor::len);
+    runner.export(value, &[len])
+}
+
+/// Runs a step that `owner` needs, whose output has no register.
+fn compute(
+    owner: &Step,
+    mut kind: StepKind,
+    output: Storage,
+    runner: &mut Runner,
+    registers: &Registers,
+) -> Result<Tensor<'static>> {
+    let mut operands = Vec::new();
+    for operand in operands_mut(&mut kind) {
+        operands.push(fetch(*operand, runner, registers)?);
+        *operand = Reg(operands.len() - 1);
+    }
+    Ok(run_alone(runner, owner, kind, None, operands, &[output])?.remove(0))
+}
+
 /// Runs a step on behalf of its `owner`. Its registers are the positions of its `operands`.
-pub(super) fn run_alone(
+fn run_alone(
     runner: &mut Runner,
     owner: &Step,
     kind: StepKind,

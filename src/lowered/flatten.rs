@@ -282,7 +282,7 @@ fn fixed_stages<'s>(schedule: &'s Schedule, sizes: &Sizes) -> Option<Vec<FixedSt
 }
 
 /// For an output that is no value of the graph.
-fn natural_type(step: &Step, output: Storage) -> Type {
+pub(super) fn natural_type(step: &Step, output: Storage) -> Type {
     let shapes = match &step.kind {
         StepKind::Map(source) => vec![source.shape.clone()],
         StepKind::Scatter(scatter) => {

@@ -1,17 +1,17 @@
 //! Runs the steps of a listing, one at a time and exactly as they are cut.
 
-use super::blocks::{Blockwise, run_alone};
+use super::blocks::Blockwise;
 use super::cut::Cut;
 use super::listing::{Action, Listing, Unplanned};
-use super::operands::operands_mut;
+use super::trace::{TilePart, tile_parts};
 use super::values::Values;
 use crate::error::{Result, ensure, fault};
 use crate::exec::{Registers, Value};
 use crate::ir::Type;
-use crate::program::{Indexing, Reg, Start, Step, StepKind, Storage};
+use crate::program::{Reg, Step};
 use crate::runtime::runner::{Runner, request};
 use crate::runtime::{Context, Program};
-use crate::tensor::{DType, Tensor};
+use crate::tensor::Tensor;
 use crate::tile::{PlannedStep, Tiling};
 
 pub(super) struct Machine<'p, 'a> {
@@ -67,7 +67,8 @@ impl<'p, 'a> Machine<'p, 'a> {
             let grid = cut.and_then(|cut| cut.grid.as_ref());
             return self.runner.run_step(step, grid, &mut self.registers, dying);
         };
-        let outputs = self.blockwise(step, indexing, cut)?.run(&cut.tiles, &mut self.runner)?;
+        let blockwise = Blockwise::new(step, indexing, cut.passes, &mut self.runner, &self.registers)?;
+        let outputs = blockwise.run(&cut.tiles, &mut self.runner)?;
         for ((value, _), tensor) in step.outputs.iter().zip(outputs) {
             self.registers.values[value.0] = Some(Value::new(tensor));
         }
@@ -76,11 +77,7 @@ impl<'p, 'a> Machine<'p, 'a> {
 
     /// `program` is the step's graph, compiled.
     pub fn run_unplanned(&mut self, step: &Unplanned, program: &Program) -> Result<()> {
-        let mut inputs = Vec::new();
-        for ((name, ty), &operand) in step.graph.inputs().zip(&step.operands) {
-            inputs.push((name, self.tensor(operand, ty)?));
-        }
-        let outputs = program.run(inputs);
+        let outputs = program.run(self.inputs_of(step)?);
         for warning in program.warnings() {
             self.context.warn(warning);
         }
@@ -104,11 +101,17 @@ impl<'p, 'a> Machine<'p, 'a> {
         Ok(())
     }
 
-    /// What each tile of a scatter holds before any merge, in the order of the tiles. Other steps have no parts.
-    pub fn parts(&mut self, step: &Step, cut: &Cut) -> Result<Vec<Tensor<'static>>> {
-        let StepKind::Scatter(scatter) = &step.kind else { return Ok(Vec::new()) };
-        let blockwise = self.blockwise(step, &scatter.indexing, cut)?;
-        cut.tiles.iter().map(|tile| blockwise.part(scatter, tile, &mut self.runner)).collect()
+    pub fn parts(&mut self, step: &Step, cut: &Cut) -> Result<Vec<TilePart>> {
+        tile_parts(step, cut, &mut self.runner, &self.registers)
+    }
+
+    /// The step's operands, as the inputs of its graph.
+    pub fn inputs_of<'s>(&mut self, step: &'s Unplanned) -> Result<Vec<(&'s str, Tensor<'a>)>> {
+        let mut inputs = Vec::new();
+        for ((name, ty), &operand) in step.graph.inputs().zip(&step.operands) {
+            inputs.push((name, self.tensor(operand, ty)?));
+        }
+        Ok(inputs)
     }
 
     pub fn release(&mut self, values: &[Reg]) {
@@ -135,11 +138,6 @@ impl<'p, 'a> Machine<'p, 'a> {
         self.runner.export(held, &shape)
     }
 
-    fn flat(&mut self, value: Reg) -> Result<Tensor<'a>> {
-        let held = self.registers.value(value).clone();
-        self.runner.export(held, &[self.values.storage(value).len])
-    }
-
     fn fetch_indices(&mut self, step: &Step) -> Result<()> {
         let indices =
             step.kind.indices().and_then(|indices| self.registers.values[indices.tensor.0].as_mut());
@@ -147,37 +145,6 @@ impl<'p, 'a> Machine<'p, 'a> {
             self.context.engine.fetch(indices, &mut self.runner.transfers)?;
         }
         Ok(())
-    }
-
-    fn blockwise<'s>(&mut self, step: &'s Step, indexing: &'s Indexing, cut: &Cut) -> Result<Blockwise<'s>>
-    where
-        'a: 's,
-    {
-        let slots = Storage { dtype: DType::U32, len: indexing.indices.count };
-        let slots = self.compute(step, StepKind::Slots(indexing.indices.clone()), slots)?;
-        let mut initial = None;
-        let data = match &step.kind {
-            StepKind::Gather(gather) => self.flat(gather.table.0)?,
-            StepKind::Scatter(scatter) => {
-                if let Start::Tensor(value) = scatter.start {
-                    initial = Some(self.flat(value)?);
-                }
-                let updates = Storage { dtype: scatter.updates.dtype(), len: scatter.updates.len() };
-                self.compute(step, StepKind::Map(scatter.updates.clone()), updates)?
-            }
-            _ => unreachable!("only scatters and gathers have tiles"),
-        };
-        Ok(Blockwise { step, indexing, slots, data, initial, passes: cut.passes })
-    }
-
-    /// Runs a step that `owner` needs, whose output is no value of the listing.
-    fn compute(&mut self, owner: &Step, mut kind: StepKind, output: Storage) -> Result<Tensor<'static>> {
-        let mut operands = Vec::new();
-        for operand in operands_mut(&mut kind) {
-            operands.push(self.flat(*operand)?);
-            *operand = Reg(operands.len() - 1);
-        }
-        Ok(run_alone(&mut self.runner, owner, kind, None, operands, &[output])?.remove(0))
     }
 }
 

@@ -11,6 +11,7 @@ use super::cut::{Cut, TileRanges};
 use super::flatten::flatten;
 use super::listing::{Action, Entry, Listing};
 use super::machine::Machine;
+use super::trace::{Trace, Tracer};
 use crate::error::{Result, fault};
 use crate::ir::Type;
 use crate::program::Reg;
@@ -225,29 +226,27 @@ impl LoweredProgram {
     ) -> Result<(Outputs, Trace)> {
         let values = &self.listing.values;
         let mut machine = self.start(inputs)?;
-        let mut trace = Trace::default();
+        let mut tracer = Tracer::new(values);
         for (position, Entry { action, .. }) in self.listing.entries.iter().enumerate() {
-            // The parts come first, since the step may overwrite its initial values.
-            let mut parts = Vec::new();
-            if let Action::Planned { step, cut: Some(cut) } = action {
-                parts.extend(cut.tiles.iter().map(|tile| tile.number).zip(machine.parts(step, cut)?));
-            }
-            self.run_step(position, &mut machine)?;
             let outputs = action.outputs();
-            for &output in &outputs {
-                let tensor = machine.tensor(output, values.ty(output))?.into_owned()?;
-                trace.tensors.insert(values.name(output).to_owned(), tensor);
+            let names: Vec<&str> = outputs.iter().map(|&output| values.name(output)).collect();
+            let parts = match action {
+                Action::Planned { step, cut: Some(cut) } => machine.parts(step, cut)?,
+                _ => Vec::new(),
+            };
+            self.run_step(position, &mut machine)?;
+            if let (Action::Unplanned(step), Some(program)) = (action, &self.programs[position]) {
+                tracer.look_inside(program, machine.inputs_of(step)?, &names)?;
             }
-            for (number, part) in parts {
-                let mut name = format!("{}/tile{number}", values.name(outputs[0]));
-                while values.has(&name) || trace.tensors.contains_key(&name) {
-                    name.push('\'');
-                }
-                trace.tensors.insert(name, part);
+            for (&output, name) in outputs.iter().zip(&names) {
+                tracer.keep(name, machine.tensor(output, values.ty(output))?.into_owned()?);
+            }
+            if let Some(first) = names.first() {
+                tracer.keep_parts(first, parts);
             }
             machine.release(&self.dying[position]);
         }
-        Ok((self.finish(&mut machine)?, trace))
+        Ok((self.finish(&mut machine)?, tracer.trace))
     }
 
     /// Its steps and tiles, with their memory and cycles on its target.
@@ -331,28 +330,4 @@ fn last_uses(listing: &Listing) -> Vec<Vec<Reg>> {
         dying.extend(touched.filter(|&value| needed_later.insert(value)));
     }
     dying
-}
-
-/// What the steps of one run made, by name and in their order.
-///
-/// Each output of a step is there under its own name. If a scatter's output is `NAME`, then `NAME/tile3` is
-/// what its tile 3 held before any merge, as `[groups, slots, columns]`.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Trace {
-    tensors: IndexMap<String, Tensor<'static>>,
-}
-
-impl Trace {
-    /// A tensor. It is a `graph` error if there is none of that name.
-    pub fn get(&self, name: &str) -> Result<&Tensor<'static>> {
-        self.tensors.get(name).ok_or_else(|| {
-            fault!(Graph, "the trace has no tensor `{name}`")
-                .suggest(name, self.tensors.keys().map(String::as_str))
-        })
-    }
-
-    /// All its tensors, which [`save_tensors`](crate::save_tensors) takes as they are.
-    pub fn iter(&self) -> impl Iterator<Item = (&str, &Tensor<'static>)> {
-        self.tensors.iter().map(|(name, tensor)| (name.as_str(), tensor))
-    }
 }

@@ -73,6 +73,11 @@ fn the_exported_models_and_their_gradients_lower() {
             let text = program.lower_with_inputs(&[], problem.borrowed()).unwrap().to_json();
             let lowered = LoweredProgram::from_json(&text).unwrap();
             assert_same(lowered.run(problem.borrowed()), program.run(problem.borrowed()), &text);
+            assert_same(
+                lowered.trace(problem.borrowed()).map(|(outputs, _)| outputs),
+                program.run(problem.borrowed()),
+                &text,
+            );
             unplanned += usize::from(text.contains(r#""kind":"unplanned""#));
         }
     }
@@ -349,6 +354,11 @@ fn only_the_steps_whose_sizes_the_data_decides_are_unplanned() {
         let problem = problem(&flags);
         assert_same(program.run(problem.borrowed()), problem.run(&reference()), "");
     }
+    let (_, trace) = program.trace(problem(&[1, 0, 1]).inputs).unwrap();
+    let parts: Vec<Vec<f64>> =
+        trace.iter().filter(|(name, _)| name.ends_with("/tile0")).map(|(_, part)| values(part)).collect();
+    assert_eq!(parts, [[0.0, 5.0], [5.0, 0.0]]);
+    assert!(trace.iter().any(|(_, tensor)| *tensor == Tensor::new(&[1, 2], vec![0i64, 2]).unwrap()));
 }
 
 /// Changes one number, flag or word of the file a little, which most often leaves it well formed.
