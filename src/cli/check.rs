@@ -74,7 +74,7 @@ impl<'a> Report<'a> {
                 errors: Vec::new(),
             },
             Model::Lowered(listing) => {
-                let outputs = listing.outputs.iter().map(|output| (output.name.as_str(), &output.ty));
+                let outputs = listing.outputs.iter().map(|(name, output)| (name.as_str(), &output.ty));
                 Report { types: listing.values.iter().chain(outputs).collect(), ..Report::default() }
             }
         }

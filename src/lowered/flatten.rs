@@ -37,7 +37,7 @@ pub(super) fn flatten(program: &Program, sizes: &Sizes) -> Result<Listing> {
     };
     let outputs = program.output_names.iter().map(|(name, &position)| {
         let Typed { value, ty } = results[position].clone();
-        Output { name: name.clone(), ty, value }
+        (name.clone(), Output { ty, value })
     });
     Ok(Listing {
         target: program.context.planner.target()?,

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use indexmap::IndexMap;
+
 use super::cut::Cut;
 use super::values::Values;
 use crate::ir::{Graph, Type};
@@ -19,7 +21,7 @@ pub(crate) struct Listing {
     pub values: Values,
     pub constants: Vec<(Reg, Tensor<'static>)>,
     pub entries: Vec<Entry>,
-    pub outputs: Vec<Output>,
+    pub outputs: IndexMap<String, Output>,
 }
 
 /// One of the file's `steps`.
@@ -53,7 +55,6 @@ pub(crate) struct Unplanned {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Output {
-    pub name: String,
     pub ty: Type,
     /// It has the same elements, perhaps in another shape.
     pub value: Reg,

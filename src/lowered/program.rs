@@ -104,8 +104,7 @@ impl LoweredProgram {
                 Action::Unplanned(step) => Some(step.graph.compile(&options)?),
             });
         }
-        let names =
-            listing.outputs.iter().enumerate().map(|(position, output)| (output.name.clone(), position));
+        let names = listing.outputs.keys().enumerate().map(|(position, name)| (name.clone(), position));
         Ok(LoweredProgram {
             signature: listing.signature.compile(&options)?,
             programs,
@@ -154,7 +153,7 @@ impl LoweredProgram {
 
     /// The names and types of the outputs.
     pub fn outputs(&self) -> impl Iterator<Item = (&str, &Type)> {
-        self.listing.outputs.iter().map(|output| (output.name.as_str(), &output.ty))
+        self.listing.outputs.iter().map(|(name, output)| (name.as_str(), &output.ty))
     }
 
     /// The name and type of every input, constant and output of a step.
@@ -310,8 +309,11 @@ impl LoweredProgram {
     }
 
     fn finish(&self, machine: &mut Machine) -> Result<Outputs> {
-        let tensors =
-            self.listing.outputs.iter().map(|output| machine.tensor(output.value, &output.ty)?.into_owned());
+        let tensors = self
+            .listing
+            .outputs
+            .values()
+            .map(|output| machine.tensor(output.value, &output.ty)?.into_owned());
         Ok(Outputs::new(self.output_names.clone(), tensors.collect::<Result<_>>()?))
     }
 }
@@ -323,7 +325,7 @@ impl fmt::Debug for LoweredProgram {
 }
 
 fn last_uses(listing: &Listing) -> Vec<Vec<Reg>> {
-    let mut needed_later: HashSet<Reg> = listing.outputs.iter().map(|output| output.value).collect();
+    let mut needed_later: HashSet<Reg> = listing.outputs.values().map(|output| output.value).collect();
     let mut dying = vec![Vec::new(); listing.entries.len()];
     for (entry, dying) in listing.entries.iter().zip(&mut dying).rev() {
         let touched = entry.action.operands().into_iter().chain(entry.action.outputs());

@@ -33,7 +33,7 @@ impl Model {
     pub fn type_of(&self, name: &str) -> Option<&Type> {
         match self {
             Model::Graph(graph) => graph.names.get(name).map(|&value| graph.ty(value)),
-            Model::Lowered(listing) => match listing.outputs.iter().find(|output| output.name == name) {
+            Model::Lowered(listing) => match listing.outputs.get(name) {
                 Some(output) => Some(&output.ty),
                 None => listing.values.type_of(name),
             },

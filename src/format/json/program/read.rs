@@ -76,7 +76,7 @@ pub(crate) fn read_program(json: Json, registry: &Registry) -> Result<Listing> {
         values: reader.values,
         constants,
         entries: entries.unwrap_or_default(),
-        outputs: outputs.unwrap_or_default(),
+        outputs: outputs.into_iter().flatten().collect(),
     })
 }
 
@@ -227,13 +227,13 @@ impl Reader<'_> {
         Ok(Action::Unplanned(Unplanned { graph: Arc::new(graph), operands, outputs }))
     }
 
-    fn output(&self, name: &str, json: Json) -> Result<Output> {
+    fn output(&self, name: &str, json: Json) -> Result<(String, Output)> {
         let fields = json.object_with(&["dtype", "shape", "value"])?;
         let ty = read_type(&fields)?;
         let value = fields.optional("value", Json::text)?;
         let value = self.values.find(value.as_deref().unwrap_or(name))?;
         verify_passage(value, &ty, &format!("the output `{name}`"), &self.values)?;
-        Ok(Output { name: name.to_owned(), ty, value })
+        Ok((name.to_owned(), Output { ty, value }))
     }
 }
 

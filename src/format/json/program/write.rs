@@ -31,7 +31,7 @@ pub(in crate::format) fn write_program(out: &mut dyn Write, listing: &Listing) -
     }
     lines.object(
         "outputs",
-        listing.outputs.iter().map(|output| (output.name.as_str(), writer.output(output))),
+        listing.outputs.iter().map(|(name, output)| (name.as_str(), writer.output(name, output))),
     )?;
     lines.end()
 }
@@ -71,10 +71,10 @@ struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    fn output(&self, output: &Output) -> Value {
+    fn output(&self, name: &str, output: &Output) -> Value {
         let mut written = json!(output.ty);
         let value = self.values.name(output.value);
-        if value != output.name {
+        if value != name {
             written["value"] = value.into();
         }
         written
