@@ -36,7 +36,7 @@ use crate::tile::{Plan, PlannedStep, Request};
 /// let mine = lowered.with_tiles(0, [tile(0..1), tile(1..4)])?;
 /// let messages = strew::ndarray::array![[1f32, 2.0], [3.0, 4.0], [5.0, 6.0]];
 /// let (_, trace) = mine.trace([("messages", messages.into()), ("targets", vec![0i64, 3, 0].into())])?;
-/// assert_eq!(trace.get("nodes/tile0")?.as_slice::<f32>()?, [5.0, 6.0]);
+/// assert_eq!(trace.get("nodes/tile0")?.as_slice::<f32>()?, [6.0, 8.0]);
 /// # Ok::<(), strew::Error>(())
 /// ```
 pub struct LoweredProgram {
