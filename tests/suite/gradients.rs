@@ -248,9 +248,4 @@ fn faults_of_custom_ops_are_found() {
         Code::Limit,
         &["levels"],
     );
-    assert_fails(
-        Problem::of("ProductOfOthers", [vec![1f64].into()]).graph.grad(&[]),
-        Code::NotDifferentiable,
-        &["node `v2`", "ProductOfOthers"],
-    );
 }

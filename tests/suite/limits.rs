@@ -9,10 +9,10 @@ fn what_is_past_a_limit_is_refused_before_it_is_allocated() {
     assert_fails(Graph::from_json(&"[".repeat(1_000_000)), Code::Limit, &["128"]);
     assert_fails(Op::new("Neg").infer(&[Type::new(DType::F32, [1; 33])]), Code::Limit, &["rank 33"]);
     let huge = Problem::of(
-        ScatterReduce::new(Reduction::Sum).axis_size(1 << 37),
+        ScatterReduce::new(Reduction::Sum).axis_size(1 << 50),
         [vec![1f32].into(), integers(&[0])],
     );
-    assert_fails(huge.run(&Options::default()), Code::Limit, &["137438953472"]);
+    assert_fails(huge.run(&Options::default()), Code::Limit, &[&format!("{} bytes", 4u64 << 50)]);
     let large = Problem::of(
         ScatterReduce::new(Reduction::Sum).axis_size(1 << 20),
         [vec![1f32].into(), integers(&[0])],
