@@ -79,11 +79,11 @@ class _Side:
         self.route = Route(team, near, nodes)
         self.near = self.route.rows
 
-        ends = self.route.send(far.long())
+        ends = self.route.send(_route.narrowed(far, nodes))
         is_remote = (ends < block.start) | (ends >= block.stop)
         remote, positions = torch.unique(ends[is_remote], return_inverse=True)
         ends -= block.start
-        ends[is_remote] = self.owned + positions
+        ends[is_remote] = positions.to(ends.dtype) + self.owned
         self.far = ends.int()
         """Rows of a table."""
         self.halo = len(remote)

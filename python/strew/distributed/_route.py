@@ -33,13 +33,17 @@ class Route:
     def __init__(self, team: Team, rows: Tensor, size: int) -> None:
         self._team = team
         length = team.block_length(size)
-        owners = (rows.long() // length).int()
-        local_rows = (rows.long() % length).int()
+        rows = narrowed(rows, size)
+        owners = (rows // length).int()
+        local_rows = (rows % length).int()
+        # Making a route is when a rank needs the most memory, so each vector goes as soon as it can.
+        del rows
         arriving = team.swap(torch.bincount(owners, minlength=team.size)).sum()
         turns = max(1, -(-team.greatest(int(arriving))[0] // PIECE))
 
         # A parcel is what one rank has for one stretch of one owner.
         parcels, order = torch.sort(owners * turns + local_rows // -(-length // turns), stable=True)
+        del owners
         order = order.int()
         turn_of_item = self._places(parcels, turns).div_(PIECE, rounding_mode="floor").int()
         self._order = order[torch.argsort(turn_of_item, stable=True)]
@@ -86,8 +90,13 @@ class Route:
         lengths = torch.bincount(parcels, minlength=team.size * stretches)
         queue = team.swap(lengths.view(team.size, stretches)).T
         starts_in_queue = team.swap(_starts(queue.flatten()).view(stretches, team.size).T).flatten()
-        places = (starts_in_queue - _starts(lengths))[parcels]
-        return places.add_(torch.arange(len(parcels)))
+        shifts = narrowed(starts_in_queue - _starts(lengths), max(stretches * PIECE, len(parcels)))
+        return shifts.index_select(0, parcels).add_(torch.arange(len(parcels), dtype=shifts.dtype))
+
+
+def narrowed(integers: Tensor, bound: int) -> Tensor:
+    """In 32 bits if numbers up to `bound` fit."""
+    return integers.int() if bound < 2**31 else integers.long()
 
 
 def _starts(lengths: Tensor) -> Tensor:
