@@ -1,5 +1,7 @@
 """Message passing over a graph whose nodes are dealt to the ranks."""
 
+import ctypes
+import platform
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -37,6 +39,9 @@ class Edges:
         self._count = len(source)
         self._incoming = _Side(team, target, source, nodes)
         self._outgoing = _Side(team, source, target, nodes)
+        if platform.libc_ver()[0] == "glibc":
+            # It would keep the freed temporaries, which outweigh the edges, in holes too small for a block of rows.
+            ctypes.CDLL(None).malloc_trim(0)
 
     @property
     def halo(self) -> int:
