@@ -33,6 +33,8 @@ mod limits;
 
 mod machine;
 
+mod workers;
+
 mod tensor;
 
 mod size;
@@ -52,6 +54,8 @@ mod weights;
 mod passes;
 
 mod tile;
+
+mod kernel;
 
 mod exec;
 
@@ -78,7 +82,10 @@ struct Compilers;
 
 #[cfg(feature = "cli")]
 pub use cli::command_line;
-pub use eager::{EagerGather, EagerScatter, gather, scatter};
+pub use eager::{
+    EagerFold, EagerGather, EagerPropagate, EagerScatter, EagerSoftmax, Index, PropagateGradients, gather,
+    propagate, scatter, scatter_with, softmax,
+};
 pub use error::{Code, Error, Result};
 pub use exec::Backend;
 #[cfg(feature = "onnx")]
@@ -96,9 +103,10 @@ pub use opset::{
 pub use program::Reduction;
 pub use runtime::{Options, Outputs, Profile, Program, StepTime};
 pub use size::{Dim, Factor, Term};
-pub use tensor::{DType, Element, Tensor};
+pub use tensor::{DType, Element, Tensor, TensorView};
 pub use testing::{Case, Failure, check_cases};
 pub use tile::{
     Cycles, Order, Plan, PlannedExtent, PlannedStep, PlannedTarget, PlannedTile, Rewrite, Target,
 };
+pub use workers::ThreadPool;
 pub use {half, ndarray};

@@ -1,10 +1,15 @@
-//! What strew asks of the processor and the operating system. All `unsafe` code is here.
+//! What strew asks of the processor and the operating system. With `tensor::view`, this is all of the `unsafe` code.
 #![allow(unsafe_code)]
 
 mod cgroup;
+mod helpers;
+mod span;
 
 use std::sync::LazyLock;
 use std::sync::atomic::AtomicU32;
+
+pub(crate) use helpers::share;
+pub(crate) use span::Span;
 
 pub(crate) const CACHE_LINE: usize = 64;
 
@@ -35,28 +40,6 @@ pub(crate) fn widen_halves<S: fearless_simd::Simd>(simd: S, halves: [half::f16; 
     }
     let _ = (simd, halves);
     None
-}
-
-/// Starts loading the cache line of `data[position]`, which need not exist, into the second-level cache.
-/// That one can wait for several times as many lines at once as the first.
-#[inline(always)]
-pub(crate) fn prefetch<T>(data: &[T], position: usize) {
-    let address = data.as_ptr().wrapping_add(position);
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch accesses nothing and never faults, whatever the address.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T1);
-    }
-    #[cfg(not(target_arch = "x86_64"))]
-    let _ = address;
-}
-
-/// Starts loading `len` elements from `data[start]` on, or as many as set the processor's own prefetcher going.
-#[inline(always)]
-pub(crate) fn prefetch_row<T>(data: &[T], start: usize, len: usize) {
-    const MOST_LINES: usize = 8;
-    let line = CACHE_LINE / size_of::<T>();
-    (0..len.div_ceil(line).min(MOST_LINES)).for_each(|at| prefetch(data, start.wrapping_add(at * line)));
 }
 
 /// How many rows of this many bytes to prefetch before they are needed.

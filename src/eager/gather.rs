@@ -4,12 +4,14 @@ use std::marker::PhantomData;
 
 use ndarray::{ArrayD, ArrayRef, Dimension};
 
-use super::{Indexer, compute};
-use crate::error::{Result, ensure, list};
-
-use crate::ops::indexed::{Addressing, Gather};
-
-use crate::tensor::{Element, Tensor};
+use super::call::{Caller, Reducing};
+use super::indexer::{Indexer, addressing_methods};
+use super::{check_differentiable, check_shape, new_array, writable};
+use crate::error::Result;
+use crate::kernel::{Beginning, Side};
+use crate::program::{Folding, Reduction};
+use crate::runtime::Options;
+use crate::tensor::{Element, Scalar, TensorView};
 
 /// Takes the slices of `data` that `indices` name: the mirror of [`scatter`](super::scatter()).
 ///
@@ -26,69 +28,65 @@ pub fn gather<'a, T: Element>(
     data: &'a ArrayRef<T, impl Dimension>,
     indices: &'a ArrayRef<impl Element, impl Dimension>,
 ) -> EagerGather<'a, T> {
-    EagerGather { data: data.view().into(), indexer: Indexer::new(indices), element: PhantomData }
+    EagerGather::new(data.into(), indices.into())
 }
 
 /// A gather that is being described. See [`gather`].
 #[derive(Clone, Debug)]
 #[must_use = "nothing runs until a `run` or `pullback` method is called"]
 pub struct EagerGather<'a, T> {
-    data: Tensor<'a>,
+    data: TensorView<'a>,
     indexer: Indexer<'a>,
+    options: Option<&'a Options>,
     element: PhantomData<T>,
 }
 
-impl<T: Element> EagerGather<'_, T> {
-    /// The axis of the data that the indices range over.
-    pub fn axis(mut self, axis: usize) -> Self {
-        self.indexer.addressing = Addressing::Take { axis };
-        self
+impl<'a, T: Element> EagerGather<'a, T> {
+    pub(super) fn new(data: TensorView<'a>, indices: TensorView<'a>) -> Self {
+        EagerGather { data, indexer: Indexer::new(indices), options: None, element: PhantomData }
     }
 
-    /// Makes the last axis of the indices hold coordinates for the leading axes of the data.
-    pub fn tuples(mut self) -> Self {
-        self.indexer.addressing = Addressing::Tuples { batch: 0 };
+    addressing_methods!(indexer);
+
+    /// The threads, the order and the memory limit.
+    pub fn options(mut self, options: &'a Options) -> Self {
+        self.options = Some(options);
         self
     }
 
     /// Gathers into a new array.
     pub fn run(&self) -> Result<ArrayD<T>> {
-        self.indexer.check_axis(self.data.shape().len())?;
-        Ok(compute(
-            Gather(self.indexer.access()?).op(),
-            vec![self.data.borrowed(), self.indexer.indices.borrowed()],
-            None,
-            None,
-        )?
-        .remove(0))
+        let caller = Caller::new(self.options)?;
+        let shape = self.indexer.updates_shape(self.data.shape())?;
+        let form = self.indexer.form(self.data.shape(), &shape)?;
+        new_array(&caller.cpu, &shape, |out| caller.gather(&form, &self.data, out))
     }
 
     /// Gathers into `destination`. If it fails, that is unchanged.
     pub fn run_into(&self, destination: &mut ArrayRef<T, impl Dimension>) -> Result<()> {
-        let output = self.run()?;
-        let given = destination.shape();
-        let needed = output.shape();
-        ensure!(
-            given == needed,
-            Shape,
-            "the destination has shape {}, but needs {}",
-            list(given),
-            list(needed)
-        );
-        destination.assign(&output);
-        Ok(())
+        let shape = self.indexer.updates_shape(self.data.shape())?;
+        check_shape("the destination", destination.shape(), &shape)?;
+        let Some(out) = writable(destination) else {
+            destination.assign(&self.run()?);
+            return Ok(());
+        };
+        let form = self.indexer.form(self.data.shape(), &shape)?;
+        form.slots().reader.check()?;
+        Caller::new(self.options)?.gather(&form, &self.data, out)
     }
 
     /// The gradient of the data, from that of the output.
     pub fn pullback(&self, output_grad: &ArrayRef<T, impl Dimension>) -> Result<ArrayD<T>> {
-        ensure!(T::DTYPE.is_float(), NotDifferentiable, "only floats have gradients, not {}", T::DTYPE);
-        self.indexer.check_axis(self.data.shape().len())?;
-        Ok(compute(
-            Gather(self.indexer.access()?).op(),
-            vec![self.data.borrowed(), self.indexer.indices.borrowed()],
-            None,
-            Some((output_grad.view().into(), &["0"])),
-        )?
-        .remove(0))
+        let dtype = T::DTYPE;
+        check_differentiable(dtype)?;
+        let caller = Caller::new(self.options)?;
+        let shape = self.indexer.updates_shape(self.data.shape())?;
+        check_shape("the gradient", output_grad.shape(), &shape)?;
+        let form = self.indexer.form(self.data.shape(), &shape)?;
+        let zero = Scalar::zero(dtype);
+        let folding = Folding::new(Reduction::Sum, dtype, false, Some(zero), None);
+        let sum = Reducing { dtype, folding, beginning: Beginning::Fill(zero) };
+        let updates = TensorView::from(output_grad);
+        new_array(&caller.cpu, form.table, |table| caller.scatter(&form, &updates, sum, table, Side::Nothing))
     }
 }

@@ -1,84 +1,65 @@
-//! Scatters and gathers on ndarray arrays, in one call. Each call builds a tiny graph and runs it.
+//! Scatters and gathers on ndarray arrays, in one call.
+//!
+//! The builders are thin and generic. They erase the element type and call the kernels, with no graph. What is
+//! a formula of several kernels, such as a product's gradient or a softmax, runs as a small graph.
 
+mod call;
+mod fold;
+mod formula;
 mod gather;
+mod index;
+mod indexer;
+mod propagate;
+mod pullback;
 mod scatter;
+mod softmax;
 
-use std::ops::Range;
-
+pub use fold::{EagerFold, scatter_with};
 pub use gather::{EagerGather, gather};
-use ndarray::{ArrayD, ArrayRef, Dimension};
+pub use index::Index;
+use ndarray::{Array1, ArrayD, ArrayRef, Dimension, s};
+pub use propagate::{EagerPropagate, PropagateGradients, propagate};
 pub use scatter::{EagerScatter, scatter};
+pub use softmax::{EagerSoftmax, softmax};
 
-use crate::error::{Result, ensure, fault};
-use crate::ir::{Graph, Op, Type};
-use crate::ops::indexed::{Access, Addressing};
-use crate::program::IndexRange;
-use crate::runtime::Options;
-use crate::tensor::{Element, Tensor};
+use crate::error::{Result, ensure, fault, list};
+use crate::kernel::Cpu;
+use crate::machine::CACHE_LINE;
+use crate::tensor::{DType, Element};
 
-/// The indices, and how they are read.
-#[derive(Clone, Debug)]
-struct Indexer<'a> {
-    indices: Tensor<'a>,
-    addressing: Addressing,
+/// A new array, all of whose bytes `fill` writes.
+fn new_array<T: Element>(
+    cpu: &Cpu,
+    shape: &[usize],
+    fill: impl FnOnce(&mut [u8]) -> Result<()>,
+) -> Result<ArrayD<T>> {
+    let len = crate::limits::element_count(shape)?;
+    // Aligning so few would cost more than it saves.
+    let array = if len <= 16 * CACHE_LINE {
+        let _charge = cpu.memory.charge((len * size_of::<T>()) as u128)?;
+        let mut words = vec![<T::Word as bytemuck::Zeroable>::zeroed(); len];
+        fill(bytemuck::cast_slice_mut(&mut words))?;
+        ArrayD::from_shape_vec(shape, T::from_words(words))
+    } else {
+        let mut buffer = cpu.memory.take(T::DTYPE, len)?;
+        fill(buffer.as_mut_slice())?;
+        let (words, elements) = buffer.into_vec();
+        Array1::from_vec(T::from_words(words)).slice_move(s![elements]).into_shape_with_order(shape)
+    };
+    array.map_err(|cause| fault!(Limit, "{cause}"))
 }
 
-impl<'a> Indexer<'a> {
-    fn new(indices: &'a ArrayRef<impl Element, impl Dimension>) -> Indexer<'a> {
-        Indexer { indices: indices.view().into(), addressing: Addressing::Take { axis: 0 } }
-    }
-
-    fn access(&self) -> Result<Access> {
-        let dtype = self.indices.dtype();
-        let is_scalar = self.indices.shape().is_empty();
-        ensure!(dtype.is_integer(), Dtype, "the indices are {dtype}, but must be integers");
-        ensure!(
-            !is_scalar || matches!(self.addressing, Addressing::Take { .. }),
-            Shape,
-            "a scalar holds no tuples"
-        );
-        self.check_axis(crate::limits::RANK)?;
-        Ok(Access { addressing: self.addressing, range: IndexRange { wraps: false, skips: false } })
-    }
-
-    fn update_axes(&self) -> Result<Range<usize>> {
-        Ok(self.access()?.update_axes(self.indices.shape().len()))
-    }
-
-    fn check_axis(&self, rank: usize) -> Result<()> {
-        match self.addressing {
-            Addressing::Take { axis } if axis >= rank => {
-                Err(fault!(Attribute, "axis {axis} is outside [0, {rank})"))
-            }
-            _ => Ok(()),
-        }
-    }
+/// The bytes of an array, if a kernel can write straight to them.
+fn writable<T: Element>(array: &mut ArrayRef<T, impl Dimension>) -> Option<&mut [u8]> {
+    array.as_slice_mut().and_then(T::as_bytes_mut)
 }
 
-fn compute<T: Element>(
-    op: Op,
-    mut inputs: Vec<Tensor>,
-    shape: Option<&[usize]>,
-    seed: Option<(Tensor, &[&str])>,
-) -> Result<Vec<ArrayD<T>>> {
-    let mut graph = Graph::default();
-    let mut values = Vec::new();
-    for (position, input) in inputs.iter().enumerate() {
-        values.push(Some(graph.add_input(&position.to_string(), Type::of(input), None)?));
-    }
-    if let Some(shape) = shape {
-        values.push(Some(
-            graph.add_constant("shape", shape.iter().map(|&size| size as i64).collect::<Vec<_>>().into())?,
-        ));
-    }
-    graph.outputs = graph.add_node("y", &op, values, &["y"])?;
-    let mut inputs: Vec<Tensor> = inputs.drain(..).collect();
-    if let Some((seed, wrt)) = seed {
-        ensure!(graph.ty(graph.outputs[0]) == &Type::of(&seed), Shape, "the gradient has another shape");
-        graph = graph.grad(wrt)?;
-        graph.outputs.remove(0);
-        inputs.push(seed);
-    }
-    let outputs = graph.compile(&Options::default())?.run(graph.inputs().map(|input| input.0).zip(inputs))?;
-    outputs.into_iter().map(|(_, tensor)| tensor.into_array()).collect()
+fn check_shape(what: &str, given: &[usize], needed: &[usize]) -> Result<()> {
+    ensure!(given == needed, Shape, "{what} has shape {}, but needs {}", list(given), list(needed));
+    Ok(())
+}
+
+fn check_differentiable(dtype: DType) -> Result<()> {
+    ensure!(dtype.is_float(), NotDifferentiable, "only floats have gradients, not {dtype}");
+    Ok(())
 }

@@ -1,6 +1,6 @@
 //! The back ends, which run lowered steps. They see slices and sizes, never a graph.
 
-pub(crate) mod cpu;
+mod cpu;
 #[cfg(feature = "gpu")]
 mod gpu;
 mod reference;
@@ -9,9 +9,11 @@ mod value;
 use std::fmt;
 use std::time::Duration;
 
-pub(crate) use value::{Memo, Registers, Value};
+pub(crate) use value::{Registers, Value};
 
-use crate::error::{Error, Result, fault};
+pub(crate) use crate::tensor::Memo;
+
+use crate::error::Result;
 use crate::program::{Encoding, Reg, Step, StepKind};
 use crate::tensor::{Buffer, Tensor};
 use crate::tile::{Order, Tiling};
@@ -39,10 +41,6 @@ impl fmt::Display for Backend {
     }
 }
 
-fn division_by_zero() -> Error {
-    fault!(DivisionByZero, "an integer is divided by 0")
-}
-
 /// A back end, ready to run steps.
 pub(crate) struct Engine {
     backend: Backend,
@@ -56,7 +54,7 @@ impl Engine {
     pub fn new(backend: Backend, order: Order) -> Result<Engine> {
         #[cfg(not(feature = "gpu"))]
         if backend == Backend::Gpu {
-            let error = fault!(Unsupported, "this build of strew has no GPU back end");
+            let error = crate::error::fault!(Unsupported, "this build of strew has no GPU back end");
             return Err(error.with_help("build it with `--features gpu`, or use the back end `cpu`"));
         }
         Ok(Engine {
@@ -104,7 +102,7 @@ impl Engine {
     /// CPU may write in place; its register is then empty.
     pub fn run<'a>(
         &self,
-        cpu: &cpu::Cpu,
+        cpu: &crate::kernel::Cpu,
         step: &Step,
         tiling: Option<&Tiling>,
         registers: &mut Registers<'a>,
@@ -144,7 +142,7 @@ impl Engine {
         } else if backend == Backend::Reference {
             reference::run(step, tiling.filter(|_| self.order == Order::Tiled), registers)
         } else {
-            cpu.run(step, tiling, registers, base)
+            cpu::run(cpu, step, tiling, registers, base)
         };
         Ok(outputs?.into_iter().map(Value::new).collect())
     }

@@ -2,6 +2,7 @@
 
 use indexmap::IndexSet;
 
+use crate::error::{Error, fault};
 use crate::tensor::{DType, Scalar};
 
 /// The result of an earlier instruction.
@@ -208,4 +209,8 @@ impl ExprBuilder {
     fn push(&mut self, instruction: Instruction, dtype: DType) -> Term {
         self.0.insert_full((instruction, dtype)).0
     }
+}
+
+pub(crate) fn division_by_zero() -> Error {
+    fault!(DivisionByZero, "an integer is divided by 0")
 }

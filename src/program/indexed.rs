@@ -1,7 +1,7 @@
 //! The one form of every scatter, and of its mirror, the gather.
 
-use super::{Reduction, Reg, Reset, Size, Source, View};
-use crate::error::{Result, ensure, fault, list};
+use super::{Folding, Reduction, Reg, Reset, Size, Source, View};
+use crate::error::{Error, Result, ensure, fault, list};
 use crate::limits;
 use crate::size::Dim;
 use crate::tensor::{Memory, Scalar, Tensor, coordinates};
@@ -87,13 +87,11 @@ impl Indices {
             let size = bound as i128;
             let least = if self.range.wraps { -size } else { 0 };
             if !(least..size).contains(&index) {
-                let place = list(coordinates(at, &self.shape));
-                ensure!(
-                    self.range.skips,
-                    IndexOutOfRange,
-                    "index {index} at position {place} is outside [{least}, {size})"
-                );
-                return Ok(None);
+                return if self.range.skips {
+                    Ok(None)
+                } else {
+                    Err(out_of_range(index, at, &self.shape, least..size))
+                };
             }
             slot = slot * bound + index.rem_euclid(size) as usize;
         }
@@ -108,6 +106,22 @@ impl Indices {
         let count = if self.bounds.is_empty() { 0 } else { self.count };
         (0..count).try_for_each(|position| self.slot(tensor, position).map(drop))
     }
+}
+
+/// The error for the index at a row-major `position` of a tensor of `shape`.
+pub(crate) fn out_of_range(
+    index: i128,
+    position: usize,
+    shape: &[usize],
+    allowed: std::ops::Range<i128>,
+) -> Error {
+    let place = list(coordinates(position, shape));
+    fault!(
+        IndexOutOfRange,
+        "index {index} at position {place} is outside [{}, {})",
+        allowed.start,
+        allowed.end
+    )
 }
 
 /// The segment that holds an update, among offsets that have been checked.
@@ -241,20 +255,8 @@ pub(crate) struct Scatter<S: Size = usize> {
 }
 
 impl Scatter {
-    /// Whether the updates that reach each slot must be counted.
-    pub fn counts(&self) -> bool {
-        self.reset.is_some() || self.reduction.averages()
-    }
-
-    /// The bytes of an element's accumulator, if the output cannot serve as that.
-    pub fn separate_accumulator(&self) -> Option<usize> {
-        let dtype = self.updates.dtype();
-        match self.reduction {
-            Reduction::Mean | Reduction::AddMean if dtype.is_integer() => Some(size_of::<i128>()),
-            Reduction::AddMean => Some(dtype.accumulator().size()),
-            Reduction::None => None,
-            _ => (dtype.accumulator() != dtype).then(|| dtype.accumulator().size()),
-        }
+    pub fn folding(&self) -> Folding {
+        Folding { reduction: self.reduction, reset: self.reset, start_takes_part: self.start_takes_part }
     }
 }
 

@@ -14,9 +14,10 @@ use std::fmt::Debug;
 use std::hash::Hash;
 use std::sync::Arc;
 
-pub(crate) use expr::{Binary, Expr, ExprBuilder, Instruction, Term, Unary};
+pub(crate) use expr::{Binary, Expr, ExprBuilder, Instruction, Term, Unary, division_by_zero};
 pub(crate) use indexed::{
     Encoding, Extent, Gather, IndexLayout, IndexRange, Indexing, Indices, Record, SKIPPED, Scatter, Start,
+    check_offsets, out_of_range,
 };
 pub(crate) use lowering::{Lowered, Lowering, Symbolic};
 pub(crate) use reduction::{Folding, Reset};

@@ -220,6 +220,21 @@ pub(crate) struct Folding {
 }
 
 impl Folding {
+    /// Whether the updates that reach each slot must be counted.
+    pub fn counts(self) -> bool {
+        self.reset.is_some() || self.reduction.averages()
+    }
+
+    /// The bytes of an element's accumulator, if an output of `dtype` cannot serve as that.
+    pub fn separate_accumulator(self, dtype: DType) -> Option<usize> {
+        match self.reduction {
+            Reduction::Mean | Reduction::AddMean if dtype.is_integer() => Some(size_of::<i128>()),
+            Reduction::AddMean => Some(dtype.accumulator().size()),
+            Reduction::None => None,
+            _ => (dtype.accumulator() != dtype).then(|| dtype.accumulator().size()),
+        }
+    }
+
     /// `fill` is what every slot starts from, unless a tensor says that.
     pub fn new(
         reduction: Reduction,

@@ -7,14 +7,14 @@ use indexmap::IndexSet;
 use super::Options;
 use crate::error::Result;
 use crate::exec::Engine;
-use crate::exec::cpu::Workers;
+
 use crate::tile::Planner;
 
 pub(crate) struct Context {
     pub options: Options,
     pub engine: Engine,
     pub planner: Planner,
-    pub workers: Workers,
+
     warnings: Mutex<IndexSet<String>>,
 }
 
@@ -23,10 +23,10 @@ impl Context {
 
     pub fn new(options: &Options) -> Result<Context> {
         options.check()?;
-        let workers = Workers::new(options.threads)?;
-        let planner = Planner::new(&options.target, options.tiles, workers.threads(), options.order);
+
+        let planner = Planner::new(&options.target, options.tiles, options.workers.clone(), options.order);
         let engine = Engine::new(options.backend, options.order)?;
-        Ok(Context { options: options.clone(), engine, planner, workers, warnings: Mutex::default() })
+        Ok(Context { options: options.clone(), engine, planner, warnings: Mutex::default() })
     }
 
     pub fn warn(&self, warning: String) {

@@ -5,7 +5,10 @@ use std::sync::Arc;
 
 use crate::error::{Result, ensure};
 use crate::exec::Backend;
+use crate::kernel::Cpu;
+use crate::tensor::Memory;
 use crate::tile::{Order, Target};
+use crate::workers::{ThreadPool, Workers};
 use crate::{limits, machine};
 
 /// How a graph is compiled and run. Only [`Order::Tiled`] and [`Backend::Gpu`] can change a result.
@@ -17,7 +20,7 @@ use crate::{limits, machine};
 pub struct Options {
     pub(crate) target: Target,
     pub(crate) tiles: Option<usize>,
-    pub(crate) threads: Option<usize>,
+    pub(crate) workers: Workers,
     pub(crate) order: Order,
     pub(crate) backend: Backend,
     pub(crate) optimize: bool,
@@ -45,7 +48,7 @@ impl Default for Options {
         Options {
             target,
             tiles: None,
-            threads: None,
+            workers: Workers::Default,
             order,
             backend,
             optimize: true,
@@ -67,9 +70,15 @@ impl Options {
         Options { tiles: Some(tiles), ..self }
     }
 
-    /// The number of threads. The default is that of rayon's current pool, which is then used.
+    /// The number of threads. Inside a rayon pool the default is to use that, and else to have as many as
+    /// rayon's global one.
     pub fn threads(self, threads: usize) -> Options {
-        Options { threads: Some(threads), ..self }
+        Options { workers: Workers::Counted(threads), ..self }
+    }
+
+    /// Runs on the caller's own threads instead.
+    pub fn pool(self, pool: Arc<dyn ThreadPool>) -> Options {
+        Options { workers: Workers::Pool(pool), ..self }
     }
 
     /// The order of each slot's updates. The default is [`Order::Exact`].
@@ -106,9 +115,20 @@ impl Options {
         self.memory_limit.unwrap_or(usize::MAX).min(machine::memory())
     }
 
-    pub(super) fn check(&self) -> Result<()> {
+    /// What kernels may use in one run or call.
+    pub(crate) fn cpu(&self) -> Cpu {
+        let memory = if self.memory_limit.is_some() {
+            Memory::limited(self.allowed_memory())
+        } else {
+            Memory::unlimited()
+        };
+        Cpu { workers: self.workers.clone(), memory }
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        let threads = if let Workers::Counted(threads) = self.workers { Some(threads) } else { None };
         for (name, count, most) in
-            [("tiles", self.tiles, limits::TILES), ("threads", self.threads, limits::THREADS)]
+            [("tiles", self.tiles, limits::TILES), ("threads", threads, limits::THREADS)]
         {
             let count = count.unwrap_or(1);
             ensure!(

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use super::unit::{LoweredUnit, SizedUnit};
 use super::{Context, StepTime};
 use crate::error::{Result, ensure};
-use crate::exec::cpu::Cpu;
 use crate::exec::{Backend, Registers, Value};
+use crate::kernel::Cpu;
 use crate::program::{Reduction, Reg, Step, StepKind};
 use crate::tensor::{Buffer, Memory, Tensor};
 use crate::tile::{Request, Tiling};
@@ -20,10 +20,7 @@ pub(crate) struct Runner<'p> {
 
 impl<'p> Runner<'p> {
     pub fn new(context: &'p Context, timings: Option<&'p mut Vec<StepTime>>) -> Runner<'p> {
-        let cpu = Cpu {
-            workers: context.workers.clone(),
-            memory: Memory::limited(context.options.allowed_memory()),
-        };
+        let cpu = Cpu { memory: Memory::limited(context.options.allowed_memory()), ..context.options.cpu() };
         Runner { context, cpu, timings, transfers: Duration::ZERO }
     }
 

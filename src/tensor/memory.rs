@@ -1,8 +1,11 @@
 //! Where a run's buffers come from: a budget that each is charged to, and a pool that the process shares.
 
 use std::collections::VecDeque;
+use std::marker::PhantomData;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
+
+use bytemuck::Pod;
 
 use super::DType;
 use super::buffer::{Buffer, Words};
@@ -34,7 +37,6 @@ impl Memory {
         Memory { limit, used: Some(Arc::default()) }
     }
 
-    #[allow(dead_code)]
     /// Refuses only what is larger than the machine.
     pub fn unlimited() -> Memory {
         Memory { limit: machine::memory(), used: None }
@@ -71,13 +73,32 @@ impl Memory {
         Ok(buffer.lent(charge, true))
     }
 
-    #[allow(dead_code)]
-    /// A buffer of `len` elements of any type, all `value`.
-    pub fn filled<T: bytemuck::Pod>(&self, len: usize, value: T) -> Result<Buffer> {
+    /// Room for `len` elements with arbitrary contents. A little comes without an allocation.
+    #[inline]
+    pub fn scratch<T: Pod>(&self, len: usize) -> Result<Scratch<T>> {
+        let bytes = len.saturating_mul(size_of::<T>());
         // A buffer starts on a cache line, so bytes will do for any type.
-        let mut buffer = self.take(DType::U8, len.saturating_mul(size_of::<T>()))?;
-        buffer.as_mut_slice().fill(value);
-        Ok(buffer)
+        let buffer = if bytes > INLINE_BYTES { Some(self.take(DType::U8, bytes)?) } else { None };
+        Ok(Scratch { inline: [0; INLINE_BYTES / 16], buffer, len, element: PhantomData })
+    }
+}
+
+const INLINE_BYTES: usize = 256;
+
+pub(crate) struct Scratch<T> {
+    inline: [u128; INLINE_BYTES / 16],
+    buffer: Option<Buffer>,
+    len: usize,
+    element: PhantomData<T>,
+}
+
+impl<T: Pod> Scratch<T> {
+    #[inline]
+    pub fn as_mut_slice(&mut self) -> &mut [T] {
+        match &mut self.buffer {
+            Some(buffer) => buffer.as_mut_slice(),
+            None => &mut bytemuck::cast_slice_mut(&mut self.inline)[..self.len],
+        }
     }
 }
 

@@ -3,21 +3,26 @@
 mod array;
 mod buffer;
 mod dtype;
+mod memo;
 mod memory;
 mod number;
 #[cfg(any(feature = "npy", feature = "onnx", feature = "safetensors"))]
 mod raw;
 mod scalar;
+mod view;
 
 use std::fmt;
 use std::sync::Arc;
 
 pub(crate) use buffer::Buffer;
 pub use dtype::DType;
-pub(crate) use memory::Memory;
+pub(crate) use memo::Memo;
+pub(crate) use memory::{Memory, Scratch};
 pub use number::Element;
-pub(crate) use number::{Number, with_number, with_word};
+pub(crate) use number::{Number, with_integer, with_number, with_word};
 pub(crate) use scalar::Scalar;
+pub(crate) use view::PerAxis;
+pub use view::TensorView;
 
 use crate::error::{Result, ensure, fault, list};
 use crate::limits;
@@ -30,8 +35,10 @@ use crate::limits;
 #[derive(Clone)]
 pub struct Tensor<'a> {
     dtype: DType,
-    shape: Vec<usize>,
+    shape: PerAxis<usize>,
     storage: Storage<'a>,
+    /// Only a prepared tensor has one.
+    memo: Option<Arc<Memo>>,
 }
 
 #[derive(Clone)]
@@ -55,7 +62,7 @@ impl Tensor<'static> {
     }
 
     pub(crate) fn from_buffer(dtype: DType, shape: &[usize], buffer: Buffer) -> Self {
-        Tensor { dtype, shape: shape.to_vec(), storage: Storage::Owned(Arc::new(buffer)) }
+        Tensor { dtype, shape: shape.into(), storage: Storage::Owned(Arc::new(buffer)), memo: None }
     }
 
     /// Casts `values` to `dtype`. Should they be too few, zeros follow.
@@ -107,6 +114,7 @@ impl<'a> Tensor<'a> {
 
     /// The bytes of the elements, to write to. They are copied first if they are borrowed or have a clone.
     pub fn as_bytes_mut(&mut self) -> Result<&mut [u8]> {
+        self.memo = None;
         let is_sole_owner =
             matches!(&mut self.storage, Storage::Owned(buffer) if Arc::strong_count(buffer) == 1);
         if !is_sole_owner {
@@ -118,12 +126,17 @@ impl<'a> Tensor<'a> {
 
     /// The same tensor, borrowed. A program never writes to a borrowed input.
     pub fn borrowed(&self) -> Tensor<'_> {
-        Tensor { dtype: self.dtype, shape: self.shape.clone(), storage: Storage::Borrowed(self.bytes()) }
+        Tensor {
+            dtype: self.dtype,
+            shape: self.shape.clone(),
+            storage: Storage::Borrowed(self.bytes()),
+            memo: self.memo.clone(),
+        }
     }
 
     /// The same tensor with no lifetime, copied if it was borrowed.
     pub fn into_owned(self) -> Result<Tensor<'static>> {
-        let Tensor { dtype, shape, storage } = self;
+        let Tensor { dtype, shape, storage, memo } = self;
         let buffer = match storage {
             Storage::Owned(buffer) => buffer,
             Storage::Borrowed(bytes) => {
@@ -132,7 +145,28 @@ impl<'a> Tensor<'a> {
                 Arc::new(buffer)
             }
         };
-        Ok(Tensor { dtype, shape, storage: Storage::Owned(buffer) })
+        Ok(Tensor { dtype, shape, storage: Storage::Owned(buffer), memo })
+    }
+
+    /// The same tensor, which from now on keeps what runs and calls derive from it as indices: their checked
+    /// slots, and their buckets. It pays where the same indices serve many times.
+    pub fn prepared(self) -> Result<Tensor<'static>> {
+        Ok(Tensor { memo: Some(Memo::lasting()), ..self.into_owned()? })
+    }
+
+    pub(crate) fn from_bytes(
+        dtype: DType,
+        shape: &[usize],
+        bytes: &'a [u8],
+        memo: Option<Arc<Memo>>,
+    ) -> Self {
+        // An empty slice of bytes need not be aligned for anything.
+        let bytes = if bytes.is_empty() { bytemuck::cast_slice::<u64, u8>(&[]) } else { bytes };
+        Tensor { dtype, shape: shape.into(), storage: Storage::Borrowed(bytes), memo }
+    }
+
+    pub(crate) fn memo(&self) -> Option<&Arc<Memo>> {
+        self.memo.as_ref()
     }
 
     pub(crate) fn bytes(&self) -> &[u8] {
@@ -166,7 +200,7 @@ impl<'a> Tensor<'a> {
 
     pub(crate) fn reshaped(mut self, shape: &[usize]) -> Self {
         debug_assert_eq!(self.len(), shape.iter().product::<usize>());
-        shape.clone_into(&mut self.shape);
+        self.shape = shape.into();
         self
     }
 
@@ -187,7 +221,7 @@ impl<T: Element> From<Vec<T>> for Tensor<'static> {
 impl<'a, T: Element> From<&'a [T]> for Tensor<'a> {
     fn from(elements: &'a [T]) -> Self {
         let storage = Storage::Borrowed(bytemuck::cast_slice(elements));
-        Tensor { dtype: T::DTYPE, shape: vec![elements.len()], storage }
+        Tensor { dtype: T::DTYPE, shape: smallvec::smallvec![elements.len()], storage, memo: None }
     }
 }
 

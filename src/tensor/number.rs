@@ -143,4 +143,21 @@ macro_rules! with_word {
     };
 }
 
-pub(crate) use {with_number, with_word};
+/// Evaluates `$body` with `$T` as the integer type of a dtype, which checks have left no other.
+macro_rules! with_integer {
+    ($dtype:expr, $T:ident => $body:expr) => {
+        $crate::tensor::with_integer!(@match $dtype, $T, $body, U8 | Bool: u8, U16: u16, U32: u32, U64: u64,
+            I8: i8, I16: i16, I32: i32, I64: i64)
+    };
+    (@match $dtype:expr, $T:ident, $body:expr, $($($name:ident)|+: $type:ty),*) => {
+        match $dtype {
+            $($($crate::tensor::DType::$name)|+ => {
+                type $T = $type;
+                $body
+            })*
+            float => unreachable!("{float} is no integer"),
+        }
+    };
+}
+
+pub(crate) use {with_integer, with_number, with_word};

@@ -21,7 +21,7 @@ impl Planner {
             },
             None => PlannedTarget {
                 name: "host".into(),
-                tiles: self.forced_tiles.unwrap_or(self.threads),
+                tiles: self.forced_tiles.unwrap_or(self.workers.threads()),
                 tile_bytes: machine::core_cache(),
                 clock_hz: None,
             },
@@ -42,6 +42,11 @@ impl Planner {
             (Some(work), Some(tiling), _) => {
                 step.split = Some(tiling.parts().into());
                 step.passes = tiling.passes;
+                step.strategy = Some(tiling.strategy.name().into());
+                step.reason = Some(tiling.strategy.reason().into());
+                if let StepKind::Scatter(scatter) = &request.step.kind {
+                    step.routing = Some(tiling.routing(scatter.indexing.indices.encoding, false).to_string());
+                }
                 self.describe_tiles(&mut step, request, &work, &tiling.tiles(), tiling.parts().updates)?;
             }
             (_, _, Some(ipu)) => step.worst_tile_bytes = narrow(ipu::spread_bytes(ipu, request)),

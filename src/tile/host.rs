@@ -1,86 +1,81 @@
 //! Plans for this machine: few tiles, chosen by shape, cache size and a sample of the indices.
 
-use super::{Request, Tiling, Work};
+use super::strategy::Strategy;
+use super::{Tiling, Work};
 use crate::limits;
 use crate::machine::{self, CACHE_LINE};
 use crate::program::{Extent, IndexLayout};
 
 /// A thread that moves fewer bytes than this costs more to wake than it saves.
-const LEAST_BYTES_PER_THREAD: usize = 1 << 20;
+const LEAST_BYTES_PER_THREAD: usize = 192 << 10;
+/// However narrow a row is, its index costs about as much as this many bytes of it.
+const INDEX_COST: usize = 32;
 /// Independent parts for each thread, so that a slow one does not hold up the rest.
 const PARTS_PER_THREAD: usize = 4;
 /// Shorter pieces of rows of indices are too short for the processor to fetch ahead.
-const LEAST_INDEXED_COLUMNS: usize = 128;
-/// One index in this many is sampled, and for each tile at least [`LEAST_SAMPLES`].
-const SAMPLING: usize = 512;
-const LEAST_SAMPLES: usize = 128;
+const LEAST_INDEXED_COLUMNS: usize = 32;
+const ONE: Extent = Extent { groups: 1, slots: 1, columns: 1, updates: 1 };
 
-pub(super) fn plan(work: &Work, threads: usize, request: &Request) -> Tiling {
-    let Extent { groups, slots, columns, updates } = work.extent;
-    let grain = work.grain(CACHE_LINE);
-    let cache = machine::core_cache();
-    let most = work.finest(grain);
-    let row_bytes = columns.saturating_mul(work.element_bytes);
-    // However narrow a row is, its index costs about as much as 16 bytes of it.
-    let bytes = groups.saturating_mul(updates).saturating_mul(row_bytes.saturating_add(16));
-    let table_bytes = slots.saturating_mul(row_bytes);
-    let written = if work.gathers { 0 } else { table_bytes.saturating_mul(groups) };
-    let threads = threads.min(bytes.saturating_add(written) / LEAST_BYTES_PER_THREAD).max(1);
-
-    let mut parts = Extent { groups: 1, slots: 1, columns: 1, updates: 1 };
-    parts.groups = if threads > 1 { most.groups.min(threads * PARTS_PER_THREAD) } else { 1 };
-    let left = threads.div_ceil(parts.groups);
-    let mut sample = Vec::new();
-    if left == 1 {
-        // The groups keep every thread busy.
-    } else if work.gathers {
-        parts.updates = most.updates.min(left * PARTS_PER_THREAD);
-        parts.columns = most.columns.min(left.div_ceil(parts.updates));
-    } else if work.may_split_updates && table_bytes <= cache && slots * left * 4 <= updates {
-        parts.updates = left;
-    } else if work.layout == IndexLayout::PerElement && columns >= 2 * LEAST_INDEXED_COLUMNS {
-        parts.columns = most.columns.min(left).min(columns / LEAST_INDEXED_COLUMNS);
-        parts.slots = most.slots.min(left / parts.columns);
-    } else if row_bytes.saturating_mul(left) > 32 || table_bytes > cache {
-        // Otherwise picking out its own indices would cost each tile as much as doing all the work.
-        sample =
-            sample_slots(request, (updates / SAMPLING).clamp(left * LEAST_SAMPLES, 8 * left * LEAST_SAMPLES));
-        let hottest = sample.chunk_by(|a, b| a == b).map(<[_]>::len).max().unwrap_or(0);
-        // No cut of the slots can share out a single one.
-        let shares = (sample.len() * 5 / 4).checked_div(hottest).unwrap_or(left).max(1);
-        parts.columns = most.columns.min(left.div_ceil(shares.min(most.slots)));
-        parts.slots = most.slots.min(left.div_ceil(parts.columns));
-    }
-
-    // Few updates in a large table: keep each tile's counts and accumulators small, and skip idle tiles.
-    if (work.counts || work.accumulator_bytes > 0) && slots > 2 * updates {
-        let state = slots
-            .saturating_mul(columns)
-            .saturating_mul(work.accumulator_bytes.max(work.element_bytes).max(4));
-        let small =
-            state.div_ceil(cache / 4).min(most.slots).min(limits::TILES / parts.groups / parts.columns);
-        if small > parts.slots {
-            (parts.slots, sample) = (small, Vec::new());
-        }
-    }
-
-    let mut tiling = Tiling::even(work.extent, parts, grain);
-    if parts.slots > 1 && updates >= slots && is_uneven(&tiling.slots, &sample) {
-        // Equal shares of the updates, not of the slots.
-        tiling.slots = (0..parts.slots)
-            .map(|part| if part == 0 { 0 } else { sample[part * sample.len() / parts.slots] })
-            .collect();
-        tiling.slots.push(slots);
-        tiling.slots.dedup();
-    }
-    tiling
+/// What is known of the indices: how many there are, and the slot at a position, unless it is skipped.
+#[derive(Clone, Copy)]
+pub(crate) struct Probe<'a> {
+    pub count: usize,
+    pub slot: &'a dyn Fn(usize) -> Option<usize>,
 }
 
-/// Whether a part between these cuts has more of the sorted sample than chance explains.
-fn is_uneven(cuts: &[usize], sample: &[usize]) -> bool {
-    let share = sample.len() / (cuts.len() - 1);
-    let below = |cut: usize| sample.partition_point(|&slot| slot < cut);
-    cuts.windows(2).any(|part| below(part[1]) - below(part[0]) > share + 2 * share.isqrt())
+/// The tiles of a scatter or gather, or `None` if the whole is one. This is the one place that chooses.
+pub(crate) fn plan(work: &Work, threads: &dyn Fn() -> usize, probe: Option<Probe>) -> Option<Tiling> {
+    let worthwhile = cost(work) / LEAST_BYTES_PER_THREAD;
+    if worthwhile < 2 {
+        return None;
+    }
+    let threads = threads().min(worthwhile);
+    let grain = work.grain(CACHE_LINE);
+    let most = work.finest(grain);
+    let groups = if threads > 1 { group_parts(work, threads, worthwhile) } else { 1 };
+    let left = threads.div_ceil(groups);
+    let mut parts = Extent { groups, ..ONE };
+    let mut sample = Vec::new();
+
+    let mut strategy = if threads == 1 {
+        Strategy::Whole
+    } else if left == 1 {
+        Strategy::Groups
+    } else if work.gathers {
+        parts.updates = most.updates.min(left * PARTS_PER_THREAD).min(worthwhile);
+        parts.columns = most.columns.min(left.div_ceil(parts.updates));
+        Strategy::Updates
+    } else if work.may_split_updates && merges_cheaply(work, left) {
+        parts.updates = left;
+        Strategy::Updates
+    } else if work.layout == IndexLayout::PerElement && work.extent.columns >= 2 * LEAST_INDEXED_COLUMNS {
+        parts.columns = most.columns.min(left).min(work.extent.columns / LEAST_INDEXED_COLUMNS);
+        parts.slots = most.slots.min(left / parts.columns);
+        Strategy::Columns
+    } else {
+        sample = probe.map(|probe| sample_slots(probe, left, worthwhile)).unwrap_or_default();
+        // No cut of the slots can share out a single one.
+        let hottest = sample.chunk_by(|a, b| a == b).map(<[_]>::len).max().unwrap_or(0);
+        let shares = (sample.len() * 5 / 4).checked_div(hottest).unwrap_or(left).clamp(1, most.slots);
+        parts.columns = most.columns.min(left.div_ceil(shares));
+        parts.slots = most.slots.min(left / parts.columns).max(1);
+        if parts.columns > 1 { Strategy::HotSlot } else { Strategy::Slots }
+    };
+
+    let small = parts_for_cache(work).min(most.slots).min(limits::TILES / parts.groups / parts.columns);
+    if small > parts.slots && parts.updates == 1 {
+        parts.slots = small.next_multiple_of(left).min(most.slots);
+        sample.clear();
+        strategy = Strategy::SmallTiles;
+    }
+    let mut tiling = Tiling { strategy, ..Tiling::even(work.extent, parts, grain) };
+    if is_uneven(&tiling.slots, &sample) {
+        tiling.slots = balanced_cuts(&sample, parts.slots, work.extent.slots);
+        if strategy == Strategy::Slots {
+            tiling.strategy = Strategy::BalancedSlots;
+        }
+    }
+    (parts != ONE).then_some(tiling)
 }
 
 /// As near to `tiles` as the shape allows. Of equal counts, the one that cuts the most dimensions.
@@ -90,25 +85,96 @@ pub(super) fn force(work: &Work, tiles: usize) -> Tiling {
         let counts = [parts.groups, parts.slots, parts.columns, parts.updates];
         (counts.iter().product::<usize>(), counts.iter().filter(|&&count| count > 1).count())
     };
-    let parts = work.splits(grain, tiles).max_by_key(score).unwrap_or(Extent {
-        groups: 1,
-        slots: 1,
-        columns: 1,
-        updates: 1,
-    });
-    Tiling::even(work.extent, parts, grain)
+    Tiling::even(work.extent, work.splits(grain, tiles).max_by_key(score).unwrap_or(ONE), grain)
 }
 
-/// The sorted slots of some indices from all over the tensor.
-fn sample_slots(request: &Request, count: usize) -> Vec<usize> {
-    let Some((indices, tensor)) = request.step.kind.indices().zip(request.indices) else { return Vec::new() };
+pub(super) fn whole(work: &Work) -> Tiling {
+    Tiling { strategy: Strategy::Whole, ..Tiling::even(work.extent, ONE, 1) }
+}
+
+/// In bytes moved.
+fn cost(work: &Work) -> usize {
+    let Extent { groups, slots, columns, updates } = work.extent;
+    let indices = if work.layout == IndexLayout::PerElement { columns } else { 1 };
+    let per_update =
+        columns.saturating_mul(work.element_bytes).saturating_add(indices.saturating_mul(INDEX_COST));
+    let table =
+        if work.gathers { 0 } else { slots.saturating_mul(columns).saturating_mul(work.output_bytes) };
+    groups.saturating_mul(updates.saturating_mul(per_update).saturating_add(table))
+}
+
+/// Many groups are cut finer than there are threads. A few are cut only as far as they come out even.
+fn group_parts(work: &Work, threads: usize, worthwhile: usize) -> usize {
+    const ENOUGH_PER_PART: usize = 8;
+    let groups = work.extent.groups;
+    let per_thread =
+        (groups / threads / ENOUGH_PER_PART).min(worthwhile / threads).clamp(1, PARTS_PER_THREAD);
+    groups.clamp(1, threads * per_thread)
+}
+
+/// Whether a table for each of `runs` stays in cache, and merging them is little beside folding.
+fn merges_cheaply(work: &Work, runs: usize) -> bool {
+    let Extent { slots, columns, updates, .. } = work.extent;
+    let table_bytes = slots.saturating_mul(columns).saturating_mul(work.output_bytes);
+    table_bytes <= machine::core_cache() && slots.saturating_mul(runs * 4) <= updates
+}
+
+/// With few updates in a large table, the passes over a tile's counts and accumulators are most of the work.
+fn parts_for_cache(work: &Work) -> usize {
+    let Extent { slots, columns, updates, .. } = work.extent;
+    let has_state = work.counts || work.accumulator_bytes > 0 || work.output_bytes > work.element_bytes;
+    if work.gathers || !has_state || slots <= 2 * updates {
+        return 1;
+    }
+    let state_bytes =
+        slots.saturating_mul(columns).saturating_mul(work.accumulator_bytes.max(work.output_bytes).max(4));
+    state_bytes.div_ceil(machine::core_cache() / 4)
+}
+
+/// The sorted slots of some indices from all over the tensor: more of them where there is more to gain.
+fn sample_slots(probe: Probe, parts: usize, worthwhile: usize) -> Vec<usize> {
+    let per_part = (8 * worthwhile / parts).clamp(16, 512).max(if parts > 4 { 256 } else { 0 });
     // Steps of the golden ratio fall in with no period of the data.
     let position = |draw: usize| {
         let fraction = (draw as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        ((u128::from(fraction) * indices.count as u128) >> 64) as usize
+        ((u128::from(fraction) * probe.count as u128) >> 64) as usize
     };
     let mut sample: Vec<usize> =
-        (0..count.min(indices.count)).filter_map(|draw| indices.slot(tensor, position(draw)).ok()?).collect();
+        (0..(parts * per_part).min(probe.count)).filter_map(|draw| (probe.slot)(position(draw))).collect();
     sample.sort_unstable();
     sample
+}
+
+/// Whether a part between these cuts has more of the sorted sample than chance explains.
+fn is_uneven(cuts: &[usize], sample: &[usize]) -> bool {
+    let parts = cuts.len() - 1;
+    let share = sample.len() / parts;
+    let deviations = if parts > 4 { 4 } else { 2 };
+    let below = |cut: usize| sample.partition_point(|&slot| slot < cut);
+    share > 0
+        && cuts.windows(2).any(|part| below(part[1]) - below(part[0]) > share + deviations * share.isqrt())
+}
+
+/// At most `parts` parts of the slots, whose fullest has as little of the sorted sample as can be.
+fn balanced_cuts(sample: &[usize], parts: usize, slots: usize) -> Vec<usize> {
+    let cuts_within = |most: usize| {
+        let mut cuts = vec![0];
+        let mut load = 0;
+        for same in sample.chunk_by(|a, b| a == b) {
+            if load > 0 && load + same.len() > most {
+                cuts.push(same[0]);
+                load = 0;
+            }
+            load += same.len();
+        }
+        cuts
+    };
+    let mut loads = sample.len().div_ceil(parts)..sample.len();
+    while !loads.is_empty() {
+        let middle = loads.start + loads.len() / 2;
+        if cuts_within(middle).len() <= parts { loads.end = middle } else { loads.start = middle + 1 }
+    }
+    let mut cuts = cuts_within(loads.start);
+    cuts.push(slots);
+    cuts
 }

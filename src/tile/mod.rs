@@ -4,10 +4,11 @@ mod canvas;
 mod cost;
 mod describe;
 mod given;
-mod host;
+pub(crate) mod host;
 mod ipu;
 mod real_updates;
 mod report;
+mod strategy;
 mod summary;
 mod svg;
 mod target;
@@ -18,6 +19,7 @@ use std::sync::{Mutex, PoisonError};
 
 pub(crate) use given::GivenTile;
 pub use report::{Cycles, Plan, PlannedExtent, PlannedStep, PlannedTarget, PlannedTile, Rewrite};
+pub(crate) use strategy::Routing;
 pub(crate) use target::Ipu;
 pub use target::Target;
 pub(crate) use tiling::{Tile, Tiling, Work};
@@ -25,6 +27,7 @@ pub(crate) use tiling::{Tile, Tiling, Work};
 use crate::error::Result;
 use crate::program::{Step, Storage};
 use crate::tensor::Tensor;
+use crate::workers::Workers;
 
 /// In what order the updates of one slot are folded.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -48,7 +51,7 @@ pub(crate) struct Planner {
     /// `None` for the host.
     ipu: Option<Ipu>,
     forced_tiles: Option<usize>,
-    threads: usize,
+    workers: Workers,
     order: Order,
     /// Searches are too slow to repeat in every run.
     searched: Mutex<HashMap<Work, Tiling>>,
@@ -57,9 +60,9 @@ pub(crate) struct Planner {
 impl Planner {
     const MOST_CACHED: usize = 256;
 
-    pub fn new(target: &Target, tiles: Option<usize>, threads: usize, order: Order) -> Planner {
+    pub fn new(target: &Target, tiles: Option<usize>, workers: Workers, order: Order) -> Planner {
         let ipu = target.ipu().map(|ipu| Ipu { tiles: tiles.unwrap_or(ipu.tiles), ..ipu.clone() });
-        Planner { ipu, forced_tiles: tiles, threads, order, searched: Mutex::default() }
+        Planner { ipu, forced_tiles: tiles, workers, order, searched: Mutex::default() }
     }
 
     pub fn forget(&self) {
@@ -72,7 +75,13 @@ impl Planner {
             return self.ipu.as_ref().map_or(Ok(None), |ipu| ipu::check_spread(ipu, request).map(|()| None));
         };
         if self.ipu.is_none() && self.forced_tiles.is_none() {
-            return Ok(Some(host::plan(&work, self.threads, request)));
+            let known = request.step.kind.indices().zip(request.indices);
+            let slot =
+                |position: usize| known.and_then(|(indices, tensor)| indices.slot(tensor, position).ok()?);
+            let probe = known.map(|(indices, _)| host::Probe { count: indices.count, slot: &slot });
+            return Ok(Some(
+                host::plan(&work, &|| self.workers.threads(), probe).unwrap_or_else(|| host::whole(&work)),
+            ));
         }
         let cache = || self.searched.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(tiling) = cache().get(&work) {

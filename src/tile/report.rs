@@ -63,6 +63,15 @@ pub struct PlannedStep {
     /// Into how many parts each of those is cut, if the tiles form a grid.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub split: Option<PlannedExtent>,
+    /// What the tiles of a scatter or gather cut first, such as `slots`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub strategy: Option<String>,
+    /// Why the planner has chosen that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// How a scatter's tiles find their updates: `direct`, `rescan` or `buckets`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub routing: Option<String>,
     /// How many indices it reads.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub indices: Option<usize>,

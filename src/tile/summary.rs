@@ -91,6 +91,7 @@ impl PlannedStep {
             self.cut(extent),
             format!("tiles {}, passes {}, fullest tile {fullest}", self.tiles.len(), self.passes),
         ];
+        lines.extend(self.choice().filter(|_| clock_hz.is_none()));
         if let Some(clock_hz) = clock_hz {
             let cycles = self.likeliest_cycles();
             let Cycles { exchange, compute, merge } = cycles;
@@ -99,6 +100,14 @@ impl PlannedStep {
         }
         lines.extend(self.skew());
         lines
+    }
+
+    fn choice(&self) -> Option<String> {
+        let mut line = format!("strategy {}: {}", self.strategy.as_ref()?, self.reason.as_ref()?);
+        if let Some(routing) = &self.routing {
+            line += &format!("; routing {routing}");
+        }
+        Some(line)
     }
 
     fn cut(&self, extent: PlannedExtent) -> String {

@@ -2,8 +2,10 @@
 
 use std::ops::Range;
 
+use super::strategy::Strategy;
 use super::{Order, Request};
-use crate::program::{Extent, IndexLayout, Record, Reduction, StepKind};
+use crate::program::{Extent, Folding, IndexLayout, Indexing, Record, Reduction, StepKind};
+use crate::tensor::DType;
 
 /// All that a planner needs to know of a scatter or gather.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -28,33 +30,58 @@ pub(crate) struct Work {
 impl Work {
     pub fn of(request: &Request, order: Order) -> Option<Work> {
         let Request { step, registers, .. } = request;
-        let (indexing, scatter) = match &step.kind {
-            StepKind::Scatter(scatter) => (&scatter.indexing, Some(scatter)),
-            StepKind::Gather(gather) => (&gather.indexing, None),
+        let dtype = step.outputs.first()?.1.dtype;
+        let mut work = match &step.kind {
+            StepKind::Gather(gather) => Work::gather(gather.indexing.extent, gather.indexing.layout, dtype),
+            StepKind::Scatter(scatter) => {
+                let Indexing { extent, layout, .. } = scatter.indexing;
+                Work {
+                    spread_bytes: if scatter.record == Record::Trail { step.outputs[1].1.bytes() } else { 0 },
+                    memory_proportion: scatter.memory_proportion.map(f64::to_bits),
+                    ..Work::scatter(extent, layout, dtype, scatter.folding(), scatter.record, order)
+                }
+            }
             _ => return None,
         };
-        let dtype = step.outputs[0].1.dtype;
-        let may_split_updates = scatter.is_none_or(|scatter| {
-            let exact = !dtype.is_float() || scatter.reduction.selects();
-            scatter.reduction != Reduction::None
-                && scatter.record != Record::Trail
-                && (exact || order == Order::Tiled)
-        });
-        let record = scatter.map_or(Record::Nothing, |scatter| scatter.record);
         let inputs = step.kind.inputs().into_iter().filter(|&input| Some(input) != step.kind.base());
-        let trail = if record == Record::Trail { step.outputs[1].1.bytes() } else { 0 };
-        Some(Work {
-            extent: indexing.extent,
-            layout: indexing.layout,
-            gathers: scatter.is_none(),
+        work.spread_bytes += inputs.map(|input| registers[input.0].bytes()).sum::<u128>();
+        Some(work)
+    }
+
+    pub fn gather(extent: Extent, layout: IndexLayout, dtype: DType) -> Work {
+        Work {
+            extent,
+            layout,
+            gathers: true,
             element_bytes: dtype.size(),
+            output_bytes: dtype.size(),
+            accumulator_bytes: 0,
+            counts: false,
+            may_split_updates: true,
+            spread_bytes: 0,
+            memory_proportion: None,
+        }
+    }
+
+    pub fn scatter(
+        extent: Extent,
+        layout: IndexLayout,
+        dtype: DType,
+        folding: Folding,
+        record: Record,
+        order: Order,
+    ) -> Work {
+        let is_exact = !dtype.is_float() || folding.reduction.selects();
+        Work {
+            gathers: false,
             output_bytes: dtype.size() + if record == Record::Winners { size_of::<i64>() } else { 0 },
-            accumulator_bytes: scatter.and_then(|scatter| scatter.separate_accumulator()).unwrap_or(0),
-            counts: scatter.is_some_and(|scatter| scatter.counts()),
-            may_split_updates,
-            spread_bytes: inputs.map(|input| registers[input.0].bytes()).sum::<u128>() + trail,
-            memory_proportion: scatter.and_then(|scatter| scatter.memory_proportion).map(f64::to_bits),
-        })
+            accumulator_bytes: folding.separate_accumulator(dtype).unwrap_or(0),
+            counts: folding.counts(),
+            may_split_updates: folding.reduction != Reduction::None
+                && record != Record::Trail
+                && (is_exact || order == Order::Tiled),
+            ..Work::gather(extent, layout, dtype)
+        }
     }
 
     /// The columns in a grain of this many bytes.
@@ -101,6 +128,7 @@ pub(crate) struct Tiling {
     pub passes: usize,
     /// Whether the temporaries needed more than their proportion of memory.
     pub over_proportion: bool,
+    pub strategy: Strategy,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -112,6 +140,15 @@ pub(crate) struct Tile {
 }
 
 impl Tile {
+    pub fn whole(extent: Extent) -> Tile {
+        Tile {
+            groups: 0..extent.groups,
+            slots: 0..extent.slots,
+            columns: 0..extent.columns,
+            updates: 0..extent.updates,
+        }
+    }
+
     pub fn size(&self) -> Extent {
         Extent {
             groups: self.groups.len(),
@@ -138,7 +175,15 @@ impl Tiling {
             updates: cut(extent.updates, parts.updates, 1),
             passes: 1,
             over_proportion: false,
+            strategy: Strategy::Given,
         }
+    }
+
+    /// `None` if it is one tile in one pass, which kernels then run without looking at cuts.
+    pub fn unless_whole(&self) -> Option<&Tiling> {
+        let is_whole =
+            self.passes == 1 && self.parts() == Extent { groups: 1, slots: 1, columns: 1, updates: 1 };
+        (!is_whole).then_some(self)
     }
 
     /// The number of parts of each dimension.

@@ -2,15 +2,16 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use super::arithmetic::{Arithmetic, with_arithmetic};
-use super::evaluate::Evaluator;
-use super::lanes::{Lanes, fill};
-use super::load::{Rows, locate};
-use super::{Cpu, Workers};
 use crate::error::Result;
 use crate::exec::Registers;
+use crate::kernel::Cpu;
+use crate::kernel::arithmetic::{Arithmetic, with_arithmetic};
+use crate::kernel::evaluate::Evaluator;
+use crate::kernel::lanes::{Lanes, fill};
+use crate::kernel::load::{Rows, locate};
 use crate::program::{Assemble, Instruction, Source};
 use crate::tensor::{DType, Number, Scalar, with_word};
+use crate::workers::Workers;
 
 pub(super) fn map(cpu: &Cpu, source: &Source, registers: &Registers, out: &mut [u8]) -> Result<()> {
     let size = source.dtype().size();
@@ -84,28 +85,12 @@ fn copy(cpu: &Cpu, from: &[u8], to: &mut [u8]) -> Result<()> {
     })
 }
 
-pub(super) fn range(start: Scalar, delta: Scalar, dtype: DType, len: usize, out: &mut [u8]) {
+pub(super) fn range(start: Scalar, delta: Scalar, dtype: DType, out: &mut [u8]) {
     with_arithmetic!(dtype, T => {
         let start = T::from_scalar(start);
         let delta = T::from_scalar(delta);
-        for (at, out) in (0..len).zip(cast_slice_mut::<_, T>(out)) {
+        for (at, out) in cast_slice_mut::<_, T>(out).iter_mut().enumerate() {
             *out = start.add(T::from_scalar(Scalar::Int(at as i128)).mul(delta));
         }
     });
-}
-
-pub(super) fn dense_copy<'a>(
-    cpu: &Cpu,
-    (tensor, view): &(crate::program::Reg, crate::program::View),
-    registers: &Registers<'a>,
-) -> Result<crate::tensor::Tensor<'a>> {
-    let whole = &registers[*tensor];
-    if view.is_contiguous() && view.offset == 0 {
-        return Ok(whole.clone());
-    }
-    let mut buffer = cpu.memory.take(whole.dtype(), view.len())?;
-    if view.len() > 0 {
-        map(cpu, &Source::viewing(*tensor, whole.dtype(), view.clone()), registers, buffer.as_mut_slice())?;
-    }
-    Ok(crate::tensor::Tensor::from_buffer(whole.dtype(), &[view.len()], buffer))
 }

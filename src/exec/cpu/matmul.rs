@@ -4,10 +4,10 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use ndarray::linalg::general_mat_mul;
 use ndarray::{ArrayView2, ArrayViewMut2, LinalgScalar, ShapeBuilder};
 
-use super::Cpu;
-use super::load::locate;
 use crate::error::{Result, fault};
 use crate::exec::Registers;
+use crate::kernel::Cpu;
+use crate::kernel::load::locate;
 use crate::program::{MatMul, Reg, View};
 use crate::tensor::DType;
 

@@ -1,88 +1,11 @@
-//! Steps whose results are positions: of the best elements, of sorted indices, and of what is not zero.
+//! Steps whose results are positions: of sorted indices, and of what is not zero.
 
 use bytemuck::cast_slice_mut;
 
-use super::{Cpu, Workers};
+use crate::kernel::Cpu;
+
 use crate::error::Result;
-use crate::program::Select;
-use crate::tensor::{DType, Number, Tensor, with_number};
-
-pub(super) fn select(cpu: &Cpu, step: &Select, input: &Tensor, out: &mut [u8]) -> Result<()> {
-    with_number!(input.dtype(), T => select_among::<T>(cpu, step, input.numbers(), cast_slice_mut(out)))
-}
-
-fn select_among<T: Number>(cpu: &Cpu, step: &Select, input: &[T], out: &mut [i64]) -> Result<()> {
-    let &Select { len, inner, k, largest, nan_best, .. } = step;
-    let is_nan = |value: T| value.partial_cmp(&value).is_none();
-    let beats = |a: T, b: T| match (is_nan(a), is_nan(b)) {
-        (false, false) => {
-            if largest {
-                a > b
-            } else {
-                a < b
-            }
-        }
-        (a_nan, b_nan) => a_nan != b_nan && a_nan == nan_best,
-    };
-    let outer_at_once = (Workers::GRAIN / (len * inner)).max(1);
-    let tasks =
-        input.chunks(outer_at_once * len * inner).zip(out.chunks_mut(outer_at_once * k * inner)).collect();
-    cpu.workers.for_each_with(
-        tasks,
-        || Ok(Vec::new()),
-        |order: &mut Vec<usize>, (input, out)| {
-            for (input, out) in input.chunks_exact(len * inner).zip(out.chunks_exact_mut(k * inner)) {
-                if k == 1 {
-                    first_best(input, out, largest, beats);
-                    continue;
-                }
-                for lane in 0..inner {
-                    let value = |at: usize| input[at * inner + lane];
-                    let rank = |a: &usize, b: &usize| {
-                        beats(value(*b), value(*a)).cmp(&beats(value(*a), value(*b))).then(a.cmp(b))
-                    };
-                    order.splice(.., 0..len);
-                    order.select_nth_unstable_by(k - 1, rank);
-                    order[..k].sort_unstable_by(rank);
-                    out[lane..]
-                        .iter_mut()
-                        .step_by(inner)
-                        .zip(&*order)
-                        .for_each(|(out, &at)| *out = at as i64);
-                }
-            }
-            Ok(())
-        },
-    )
-}
-
-/// For each column of `input`, the row of its best element.
-fn first_best<T: Number>(input: &[T], rows: &mut [i64], largest: bool, beats: impl Fn(T, T) -> bool) {
-    const RUN: usize = 256;
-    let mut best = input[..rows.len()].to_vec();
-    rows.fill(0);
-    if let ([best], [row]) = (&mut best[..], &mut *rows) {
-        for (first, run) in (0..).step_by(RUN).zip(input.chunks(RUN)) {
-            // Most runs of a long column hold nothing better, which a vectorised loop can tell.
-            let bar = *best;
-            if !run.iter().fold(true, |all, &value| all & if largest { value <= bar } else { value >= bar }) {
-                (first..).zip(run).for_each(|(at, &value)| {
-                    if beats(value, *best) {
-                        (*best, *row) = (value, at)
-                    }
-                });
-            }
-        }
-        return;
-    }
-    for (at, values) in (0..).zip(input.chunks_exact(best.len())) {
-        for ((best, row), &value) in best.iter_mut().zip(&mut *rows).zip(values) {
-            if beats(value, *best) {
-                (*best, *row) = (value, at);
-            }
-        }
-    }
-}
+use crate::tensor::{DType, Tensor};
 
 /// A radix sort, from the lowest digit, which is stable and linear.
 pub(super) fn sort(cpu: &Cpu, slots: &Tensor, out: &mut [u8]) -> Result<()> {

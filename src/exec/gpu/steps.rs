@@ -8,8 +8,8 @@ use super::shader::Shader;
 use super::slots::slots;
 use super::{arithmetic, scatter, source};
 use crate::error::{Result, ensure, fault};
-use crate::exec::division_by_zero;
 use crate::limits;
+use crate::program::division_by_zero;
 use crate::program::{Assemble, Binary, Gather, IndexLayout, Source, Step, StepKind, Storage};
 use crate::tensor::{DType, Scalar};
 

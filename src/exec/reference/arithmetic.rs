@@ -2,7 +2,7 @@
 //! sum, product, quotient or root gives what a single one would.
 
 use crate::error::Result;
-use crate::exec::division_by_zero;
+use crate::program::division_by_zero;
 use crate::program::{Binary, Expr, Instruction, Unary};
 use crate::tensor::Scalar::{Float, Int};
 use crate::tensor::{DType, Scalar};

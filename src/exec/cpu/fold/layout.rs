@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use crate::error::Result;
-use crate::exec::cpu::Workers;
-use crate::exec::cpu::pieces;
+use crate::kernel::pieces;
 use crate::machine::vectorized;
 use crate::program::Fold;
+use crate::workers::Workers;
 
 const CHUNK: usize = Fold::CHUNK;
 

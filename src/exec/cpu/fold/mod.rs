@@ -2,18 +2,21 @@
 //! as vectorised as many short ones. [`Fold`] fixes the grouping, and nothing here can change it.
 
 mod layout;
+mod plain;
 mod plane;
 
 use self::layout::{Batch, Layout};
+use self::plain::{Level, Part};
 use self::plane::{FIRST_ELEMENT, Plane};
-use super::evaluate::Evaluator;
-use super::lanes::fill;
-use super::load::Rows;
-use super::{Cpu, Workers};
 use crate::error::Result;
 use crate::exec::Registers;
+use crate::kernel::Cpu;
+use crate::kernel::evaluate::Evaluator;
+use crate::kernel::lanes::fill;
+use crate::kernel::load::Rows;
 use crate::program::{Fold, Scan, Source};
 use crate::tensor::{Buffer, DType};
+use crate::workers::Workers;
 
 /// Enough that each instruction of the body is worth its dispatch, and few enough to stay in cache.
 const LANES: usize = 1024;
@@ -68,7 +71,7 @@ impl Folder<'_> {
         let row_axes = (0..=source.shape.len())
             .rfind(|&axis| source.shape[axis..].iter().product::<usize>() == len)
             .unwrap_or(0);
-        let rows_at_once = (Workers::GRAIN / 2 / len).clamp(1, self.step.outer);
+        let rows_at_once = (Workers::GRAIN / 4 / len).clamp(1, self.step.outer);
         let tasks = (0..).step_by(rows_at_once).zip(out.chunks_mut(rows_at_once * dtype.size())).collect();
         let prepare = || {
             Ok((
@@ -103,6 +106,17 @@ impl Folder<'_> {
             )?;
         }
         let carries: Vec<&[u8]> = carries.iter().map(Buffer::as_slice).collect();
+        if let Some(compiled) = plain::find(self.step) {
+            let kind = || Level::Scan { scan, carries: carries.first().copied().unwrap_or_default() };
+            return self.for_each_part(
+                compiled,
+                layout,
+                inputs[0],
+                outputs,
+                |chunk| layout.start(chunk),
+                kind,
+            );
+        }
         let first_chunk = (!self.step.seeded).then(|| if scan.reverse { layout.chunks() - 1 } else { 0 });
         let work = |plane: &mut Plane, batch: &Batch, outputs: &mut Outputs, base: usize| {
             let steps = batch.elements.steps;
@@ -142,6 +156,17 @@ impl Folder<'_> {
     }
 
     fn write_totals(&self, layout: Layout, inputs: &Inputs, seeded: bool, outputs: Outputs) -> Result<()> {
+        if let Some(compiled) = plain::find(self.step) {
+            let kind = || Level::Totals { is_seeded: seeded };
+            return self.for_each_part(
+                compiled,
+                layout,
+                inputs[0],
+                outputs,
+                |chunk| chunk * layout.inner,
+                kind,
+            );
+        }
         let work = |plane: &mut Plane, batch: &Batch, outputs: &mut Outputs, base: usize| {
             let steps = batch.elements.steps;
             let lanes = batch.elements.lanes();
@@ -182,6 +207,29 @@ impl Folder<'_> {
         self.cpu.workers.for_each_with(tasks, prepare, |plane, (chunks, mut outputs)| {
             let base = base(chunks.start);
             layout.for_each_batch(chunks, lanes, marked, |batch| work(plane, batch, &mut outputs, base))
+        })
+    }
+
+    /// The same for a compiled loop, which has one operand.
+    fn for_each_part<'p>(
+        &'p self,
+        compiled: fn(Part),
+        layout: Layout,
+        input: &'p [u8],
+        mut outputs: Outputs<'p>,
+        base: impl Fn(usize) -> usize,
+        kind: impl Fn() -> Level<'p>,
+    ) -> Result<()> {
+        let mut rest = outputs.pop().unwrap_or_default();
+        let mut parts = Vec::new();
+        for chunks in layout.tasks() {
+            let bytes = (base(chunks.end) - base(chunks.start)) * self.dtypes[0].size();
+            let out = rest.split_off_mut(..bytes).unwrap_or_default();
+            parts.push(Part { step: self.step, layout, chunks, input, out, kind: kind() });
+        }
+        self.cpu.workers.for_each(parts, |part| {
+            compiled(part);
+            Ok(())
         })
     }
 

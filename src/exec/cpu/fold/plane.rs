@@ -8,8 +8,8 @@ use fearless_simd::u32x4;
 
 use super::layout::Runs;
 use crate::error::Result;
-use crate::exec::cpu::lanes::{Lanes, fill, register_starts};
-use crate::machine::{prefetch, vectorized};
+use crate::kernel::lanes::{Lanes, fill, register_starts};
+use crate::machine::{Span, vectorized};
 use crate::program::Fold;
 use crate::tensor::{Buffer, DType, with_word};
 
@@ -122,7 +122,7 @@ fn load<W: Pod>(input: &[W], runs: &Runs, rows: &mut [W], row_len: usize) {
         let rows: [&mut [Quad]; Fold::CHUNK] =
             std::array::from_fn(|_| &mut rows.next().unwrap_or_default()[..squares.len()]);
         vectorized!(simd => for (column, starts) in squares.iter().enumerate() {
-            starts.iter().for_each(|start| prefetch(input, start + AHEAD));
+            starts.iter().for_each(|start| Span::from(input).prefetch(start + AHEAD));
             let chunk = |lane: usize| input[starts[lane]..][..Fold::CHUNK].as_chunks::<4>().0;
             let a = chunk(0);
             let b = chunk(1);
@@ -161,7 +161,7 @@ fn store<W: Pod>(rows: &[W], row_len: usize, runs: &Runs, base: usize, out: &mut
         let rows: [&[Quad]; Fold::CHUNK] =
             std::array::from_fn(|step| &rows[step * row_len / 4..][..squares.len()]);
         vectorized!(simd => for (column, starts) in squares.iter().enumerate() {
-            starts.iter().for_each(|start| prefetch(out, start - base + AHEAD));
+            starts.iter().for_each(|start| Span::from(&*out).prefetch(start - base + AHEAD));
             let mut chunks = [[[0; 4]; Fold::CHUNK / 4]; 4];
             for quad in 0..Fold::CHUNK / 4 {
                 let row = |step: usize| rows[4 * quad + step][column];

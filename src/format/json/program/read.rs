@@ -20,6 +20,7 @@ use crate::lowered::{
 use crate::opset::Registry;
 use crate::program::{Reg, Step, StepKind};
 use crate::tile::{GivenTile, Order, Planner, Request, Target, Tile};
+use crate::workers::Workers;
 
 pub(crate) fn is_program(json: Json) -> bool {
     json.object().is_ok_and(|object| object.has("program_version"))
@@ -44,8 +45,11 @@ pub(crate) fn read_program(json: Json, registry: &Registry) -> Result<Listing> {
     let inputs = file.or_default("inputs", |inputs| inputs.fields(read_input));
     let (inputs, tensors) = Error::both(inputs, file.or_default("constants", read_constants))?;
 
-    let mut reader =
-        Reader { values: Values::default(), planner: Planner::new(&target, None, 1, order), registry };
+    let mut reader = Reader {
+        values: Values::default(),
+        planner: Planner::new(&target, None, Workers::Counted(1), order),
+        registry,
+    };
     let mut faults = Faults::default();
     let mut signature = Graph::default();
     for input in inputs {

@@ -3,15 +3,15 @@
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use half::{bf16, f16};
 
-use super::arithmetic::{Arithmetic, Widen, exp, with_arithmetic};
+use super::arithmetic::{Arithmetic, Widen, with_arithmetic};
+use super::elementary;
 use crate::error::Result;
-use crate::exec::division_by_zero;
 use crate::machine::{CACHE_LINE, vectorized};
-use crate::program::{Binary, Expr, Instruction, Term, Unary};
+use crate::program::{Binary, Expr, Instruction, Term, Unary, division_by_zero};
 use crate::tensor::{Buffer, DType, Number, Scalar, with_number, with_word};
 
 /// One register for each instruction.
-pub(super) struct Lanes<'a> {
+pub(crate) struct Lanes<'a> {
     expr: &'a Expr,
     memory: Buffer,
     /// Where each register starts, and where the last one ends.
@@ -102,7 +102,7 @@ impl<'a> Lanes<'a> {
 }
 
 /// Where registers of `lanes` elements start, and where the last one ends, in bytes.
-pub(super) fn register_starts(dtypes: impl Iterator<Item = DType>, lanes: usize) -> Vec<usize> {
+pub(crate) fn register_starts(dtypes: impl Iterator<Item = DType>, lanes: usize) -> Vec<usize> {
     let mut starts = vec![0];
     for dtype in dtypes {
         // An odd number of lines apart, so that registers do not compete for cache sets.
@@ -112,7 +112,7 @@ pub(super) fn register_starts(dtypes: impl Iterator<Item = DType>, lanes: usize)
     starts
 }
 
-pub(super) fn fill(out: &mut [u8], dtype: DType, value: Scalar) {
+pub(crate) fn fill(out: &mut [u8], dtype: DType, value: Scalar) {
     with_number!(dtype, T => cast_slice_mut(out).fill(T::from_scalar(value)));
 }
 
@@ -147,10 +147,12 @@ fn choose<W: Pod>(condition: &[u8], a: &[u8], b: &[u8], out: &mut [u8]) {
 /// The common casts are vectorised. The rest are compiled just once, for there are so many.
 fn cast(a: &[u8], from: DType, out: &mut [u8], to: DType) {
     match (from, to) {
-        (DType::F16, DType::F32) => each::<f16, f32>(a, out, Widen::widen),
+        (DType::F16, DType::F32) => f16::widen_all(cast_slice(a), cast_slice_mut::<_, f32>(out)),
         (DType::BF16, DType::F32) => each::<bf16, f32>(a, out, Widen::widen),
         (DType::F32, DType::F16) => each::<f32, f16>(a, out, Widen::narrow),
         (DType::F32, DType::BF16) => each::<f32, bf16>(a, out, Widen::narrow),
+        (DType::Bool, DType::F32) => each::<u8, f32>(a, out, f32::from),
+        (DType::I32, DType::F32) => each::<i32, f32>(a, out, |a| a as f32),
         (DType::Bool, DType::I32) => each::<u8, i32>(a, out, i32::from),
         (_, DType::Bool) => {
             with_number!(from, A => for (out, a) in out.iter_mut().zip(cast_slice::<_, A>(a)) {
@@ -171,13 +173,33 @@ fn unary(op: Unary, a: &[u8], out: &mut [u8], dtype: DType) {
         (Unary::Abs, _) => return with_arithmetic!(dtype, T => each::<T, T>(a, out, Arithmetic::abs)),
         (Unary::Sqrt, DType::F32) => return each(a, out, f32::sqrt),
         (Unary::Sqrt, _) => return each(a, out, f64::sqrt),
-        (Unary::Exp, DType::F32) => return each(a, out, exp),
+        (Unary::Floor, DType::F32) => return each(a, out, f32::floor),
+        (Unary::Ceil, DType::F32) => return each(a, out, f32::ceil),
+        (Unary::Round, DType::F32) => return each(a, out, f32::round_ties_even),
+        (Unary::Exp, DType::F32) => return each(a, out, elementary::exp),
+        (Unary::Expm1, DType::F32) => return each(a, out, elementary::expm1),
+        (Unary::Tanh, DType::F32) => return each(a, out, elementary::tanh),
+        (Unary::Log, DType::F32) => return each(a, out, elementary::log),
+        (Unary::Log1p, DType::F32) => return each(a, out, elementary::log1p),
+        (Unary::Erf, DType::F32) => return each(a, out, elementary::erf),
+        (Unary::Sin, DType::F32) => return of_angles(op, a, out, elementary::sin),
+        (Unary::Cos, DType::F32) => return of_angles(op, a, out, elementary::cos),
         _ => op.on_f64(),
     };
     if dtype == DType::F32 {
         each(a, out, |a: f32| function(a.into()) as f32)
     } else {
         each(a, out, function)
+    }
+}
+
+/// The few angles that are too large for `function` are done again, one at a time.
+fn of_angles(op: Unary, angles: &[u8], out: &mut [u8], function: impl Fn(f32) -> f32) {
+    each(angles, out, function);
+    for (out, &angle) in cast_slice_mut::<_, f32>(out).iter_mut().zip(cast_slice::<_, f32>(angles)) {
+        if angle.abs() > elementary::LARGEST_ANGLE {
+            *out = op.on_f64()(angle.into()) as f32;
+        }
     }
 }
 

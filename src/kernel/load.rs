@@ -2,16 +2,16 @@
 
 use std::ops::Range;
 
-use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use bytemuck::{Pod, cast_slice_mut};
 
-use crate::exec::Registers;
-use crate::machine::{CACHE_LINE, prefetch, prefetch_row, rows_ahead, vectorized};
+use super::Operands;
+use crate::machine::{CACHE_LINE, Span, rows_ahead, vectorized};
 use crate::program::{Read, SKIPPED};
 use crate::tensor::{DType, with_word};
 
 /// Some rows of a source.
 #[derive(Clone)]
-pub(super) enum Rows<'a> {
+pub(crate) enum Rows<'a> {
     Run(Range<usize>),
     /// Counted from `base`.
     List {
@@ -48,6 +48,14 @@ impl Rows<'_> {
         many
     }
 
+    /// The same rows, counted from `first`.
+    pub fn moved_by(&self, first: usize) -> Self {
+        match *self {
+            Rows::Run(ref rows) => Rows::Run(first + rows.start..first + rows.end),
+            Rows::List { base, rows } => Rows::List { base: first + base, rows },
+        }
+    }
+
     pub fn part(&self, part: Range<usize>) -> Self {
         match self {
             Rows::Run(rows) => Rows::Run(rows.start + part.start..rows.start + part.end),
@@ -69,8 +77,8 @@ impl Rows<'_> {
 const ZEROS: usize = usize::MAX;
 
 /// A [`Read`] as a matrix.
-pub(super) struct Loader<'a> {
-    pub data: &'a [u8],
+pub(crate) struct Loader<'a> {
+    pub data: Span<'a, u8>,
     dtype: DType,
     pub offset: usize,
     /// Sizes and strides. With `slots`, the first is axis 0.
@@ -85,18 +93,18 @@ pub(super) struct Loader<'a> {
 }
 
 impl<'a> Loader<'a> {
-    pub fn new(read: &Read, row_axes: usize, registers: &'a Registers) -> Loader<'a> {
+    pub fn new(read: &Read, row_axes: usize, operands: &'a dyn Operands) -> Loader<'a> {
         let view = &read.view;
         let gathered = usize::from(read.rows.is_some());
         let mut rows = view.merged(gathered..row_axes);
         rows.splice(0..0, read.rows.map(|_| (view.shape[0], view.strides[0])));
         Loader {
-            data: registers[read.tensor].bytes(),
+            data: operands.bytes(read.tensor),
             dtype: read.dtype,
             offset: view.offset,
             row_axes: rows,
             column_axes: view.merged(row_axes..view.shape.len()),
-            slots: read.rows.map(|slots| registers[slots].numbers()),
+            slots: read.rows.map(|slots| operands.bytes(slots).cast()).map(|slots| slots.row(0, slots.len())),
             starts: Vec::new(),
             runs: Vec::new(),
             columns: 0..0,
@@ -117,8 +125,8 @@ impl<'a> Loader<'a> {
         let start = (start + columns.start) * size;
         let len = rows.len() * columns.len() * size;
         // The next batch is most likely what follows, and can load while this one is computed.
-        (start + len..start + 2 * len).step_by(CACHE_LINE).for_each(|at| prefetch(self.data, at));
-        Some(&self.data[start..][..len])
+        (start + len..start + 2 * len).step_by(CACHE_LINE).for_each(|at| self.data.prefetch(at));
+        Some(self.data.row(start, len))
     }
 
     pub fn has_dense_columns(&self) -> bool {
@@ -133,7 +141,7 @@ impl<'a> Loader<'a> {
         self.find_rows(&rows.part(0..rows.len().min(count + ahead)));
         self.find_runs(columns);
         let stride = self.column_axes.last().map_or(1, |axis| axis.1);
-        with_word!(self.dtype, W => copy::<W>(cast_slice(self.data), &self.starts, &self.runs, stride, cast_slice_mut(out)));
+        with_word!(self.dtype, W => copy::<W>(self.data.cast(), &self.starts, &self.runs, stride, cast_slice_mut(out)));
     }
 
     fn find_rows(&mut self, rows: &Rows) {
@@ -180,7 +188,7 @@ impl<'a> Loader<'a> {
 }
 
 /// Splits a row-major position over `axes` into what is left of it and the offset that they give.
-pub(super) fn locate(position: usize, axes: &[(usize, isize)]) -> (usize, isize) {
+pub(crate) fn locate(position: usize, axes: &[(usize, isize)]) -> (usize, isize) {
     axes.iter().rev().fold((position, 0), |(left, offset), &(size, stride)| {
         (left / size, offset + (left % size) as isize * stride)
     })
@@ -188,7 +196,7 @@ pub(super) fn locate(position: usize, axes: &[(usize, isize)]) -> (usize, isize)
 
 /// A call of `memcpy` costs more than copying a row of a few vectors.
 #[inline(always)]
-pub(super) fn copy_row<W: Pod>(from: &[W], to: &mut [W]) {
+pub(crate) fn copy_row<W: Pod>(from: &[W], to: &mut [W]) {
     match (from.as_chunks::<16>(), to.as_chunks_mut::<16>()) {
         ((from, []), (to, [])) if from.len() <= 16 => from.iter().zip(to).for_each(|(from, to)| {
             *to = *from;
@@ -210,9 +218,9 @@ fn copy_ends<W: Pod, const N: usize>(from: &[W], to: &mut [W]) {
 }
 
 /// Short runs get loops of a fixed length, which compile to a few moves.
-fn copy<W: Pod>(data: &[W], starts: &[usize], runs: &[(isize, usize)], stride: isize, out: &mut [W]) {
+fn copy<W: Pod>(data: Span<W>, starts: &[usize], runs: &[(isize, usize)], stride: isize, out: &mut [W]) {
     if let [(offset, 1)] = *runs {
-        let element = |start: usize| data[start.wrapping_add_signed(offset)];
+        let element = |start: usize| data.get(start.wrapping_add_signed(offset));
         for (out, &start) in out.iter_mut().zip(starts) {
             *out = if start == ZEROS { W::zeroed() } else { element(start) };
         }
@@ -221,6 +229,7 @@ fn copy<W: Pod>(data: &[W], starts: &[usize], runs: &[(isize, usize)], stride: i
     match runs.first().map(|run| run.1).filter(|&len| runs.iter().all(|run| run.1 == len)) {
         Some(1) => copy_runs::<W, 1>(data, starts, runs, stride, out),
         Some(2) => copy_runs::<W, 2>(data, starts, runs, stride, out),
+        Some(3) => copy_runs::<W, 3>(data, starts, runs, stride, out),
         Some(4) => copy_runs::<W, 4>(data, starts, runs, stride, out),
         Some(8) => copy_runs::<W, 8>(data, starts, runs, stride, out),
         Some(16) => copy_runs::<W, 16>(data, starts, runs, stride, out),
@@ -231,7 +240,7 @@ fn copy<W: Pod>(data: &[W], starts: &[usize], runs: &[(isize, usize)], stride: i
 /// `LEN` is the length of every run, or 0.
 #[inline(never)]
 fn copy_runs<W: Pod, const LEN: usize>(
-    data: &[W],
+    data: Span<W>,
     starts: &[usize],
     runs: &[(isize, usize)],
     stride: isize,
@@ -241,7 +250,7 @@ fn copy_runs<W: Pod, const LEN: usize>(
     let ahead = rows_ahead(width * size_of::<W>()).min(out.len() / width);
     vectorized!(for (row, (&start, mut out)) in starts.iter().zip(out.chunks_exact_mut(width)).enumerate() {
         if let (0 | 16, 1, Some(&later)) = (LEN, stride, starts.get(row + ahead)) {
-            prefetch_row(data, later.wrapping_add_signed(runs[0].0), width);
+            data.prefetch_row(later.wrapping_add_signed(runs[0].0), width);
         }
         if start == ZEROS {
             out.fill(W::zeroed());
@@ -253,10 +262,12 @@ fn copy_runs<W: Pod, const LEN: usize>(
             let run;
             (run, out) = out.split_at_mut(len);
             match stride {
-                _ if LEN == 1 => run[0] = data[first],
-                0 => run.fill(data[first]),
-                1 => copy_row(&data[first..][..len], run),
-                _ => (0..).zip(run).for_each(|(at, out)| *out = data[first.wrapping_add_signed(at * stride)]),
+                _ if LEN == 1 => run[0] = data.get(first),
+                0 => run.fill(data.get(first)),
+                1 => copy_row(data.row(first, len), run),
+                _ => (0..)
+                    .zip(run)
+                    .for_each(|(at, out)| *out = data.get(first.wrapping_add_signed(at * stride))),
             }
         }
     });

@@ -4,12 +4,12 @@ use bytemuck::Pod;
 use fearless_simd::Simd;
 use half::{bf16, f16};
 
-use crate::machine;
-use crate::tensor::Number;
+use crate::machine::{self, vectorized};
 
 /// What is computed in. Integers wrap.
-pub(super) trait Arithmetic: Pod + PartialOrd + Send + Sync {
+pub(crate) trait Arithmetic: Pod + PartialOrd + Send + Sync {
     const FLOAT: bool;
+    const SIGNED: bool;
 
     fn add(self, other: Self) -> Self;
     fn sub(self, other: Self) -> Self;
@@ -25,6 +25,25 @@ pub(super) trait Arithmetic: Pod + PartialOrd + Send + Sync {
     fn abs(self) -> Self;
     /// Integers round toward negative infinity.
     fn mean(self, count: u32) -> Self;
+
+    /// Without a branch.
+    #[inline(always)]
+    fn select(condition: bool, then: Self, otherwise: Self) -> Self {
+        std::hint::select_unpredictable(condition, then, otherwise)
+    }
+
+    /// As `greatest`, in fewer instructions, since it need not keep the first of several NaNs.
+    #[inline(always)]
+    fn greatest_unordered(self, other: Self) -> Self {
+        let greater = if other > self { other } else { self };
+        if other.is_nan() { other } else { greater }
+    }
+
+    #[inline(always)]
+    fn least_unordered(self, other: Self) -> Self {
+        let less = if other < self { other } else { self };
+        if other.is_nan() { other } else { less }
+    }
 
     #[inline(always)]
     fn is_nan(self) -> bool {
@@ -68,6 +87,7 @@ macro_rules! implement {
     (@one $type:ty, $float:literal, {$($name:ident($a:ident $(, $b:ident: $other:ty)?) $body:block)*}) => {
         impl Arithmetic for $type {
             const FLOAT: bool = $float;
+            const SIGNED: bool = <$type>::MIN != 0 as $type;
             $(
                 #[inline(always)]
                 fn $name(self $(, $b: $other)?) -> Self {
@@ -122,15 +142,29 @@ fn integer_power(mut base: i128, exponent: i128) -> i128 {
 }
 
 /// An element that is accumulated in `A`.
-pub(super) trait Widen<A>: Number {
+pub(crate) trait Widen<A: Pod>: Pod + Send + Sync {
     fn widen(self) -> A;
     fn narrow(wide: A) -> Self;
 
+    #[inline(never)]
+    fn widen_all(elements: &[Self], out: &mut [A]) {
+        let (vectors, rest) = elements.as_chunks::<16>();
+        let (wide_vectors, wide_rest) = out.as_chunks_mut::<16>();
+        vectorized!(simd => for (out, &vector) in wide_vectors.iter_mut().zip(vectors) {
+            *out = Self::widen_vector(simd, vector);
+            // Or the compiler would vectorise across the vectors, with gathers.
+            std::hint::black_box(());
+        });
+        wide_rest.iter_mut().zip(rest).for_each(|(out, element)| *out = element.widen());
+    }
+
+    #[inline(never)]
+    fn narrow_all(wide: &[A], out: &mut [Self]) {
+        vectorized!(out.iter_mut().zip(wide).for_each(|(out, &wide)| *out = Self::narrow(wide)));
+    }
+
     #[inline(always)]
-    fn widen_vector<S: Simd, const N: usize>(_: S, elements: [Self; N]) -> [A; N]
-    where
-        A: Pod,
-    {
+    fn widen_vector<S: Simd, const N: usize>(_: S, elements: [Self; N]) -> [A; N] {
         widen_each(elements)
     }
 }
@@ -181,11 +215,17 @@ impl Widen<f32> for f16 {
         for (wide, &eight) in wide.as_chunks_mut().0.iter_mut().zip(elements.as_chunks().0) {
             *wide = machine::widen_halves(simd, eight).unwrap_or_else(|| widen_each(eight));
         }
-        if N.is_multiple_of(8) { wide } else { widen_each(elements) }
+        if N == 4 {
+            let eight = std::array::from_fn(|lane| elements[lane % N]);
+            wide.copy_from_slice(
+                &machine::widen_halves(simd, eight).unwrap_or_else(|| widen_each(eight))[..N],
+            );
+        }
+        if N.is_multiple_of(4) { wide } else { widen_each(elements) }
     }
 }
 
-impl<T: Number + Arithmetic> Widen<T> for T {
+impl<T: Arithmetic> Widen<T> for T {
     #[inline(always)]
     fn widen(self) -> T {
         self
@@ -221,21 +261,6 @@ fn narrow_half(value: f32) -> f16 {
     f16::from_bits((if value.is_nan() { 0x7e00 } else { number } | (value.to_bits() >> 16 & 0x8000)) as u16)
 }
 
-/// `e^x`, computed in `f64` to within a few units of its last place, and so all but always correctly rounded.
-#[inline(always)]
-pub(super) fn exp(x: f32) -> f32 {
-    // Adding this rounds to an integer, and leaves it in the low bits.
-    const ROUND: f64 = (3u64 << 51) as f64;
-    let x = f64::from(x).clamp(-110.0, 90.0);
-    let shifted = x * std::f64::consts::LOG2_E + ROUND;
-    let rest = x - (shifted - ROUND) * std::f64::consts::LN_2;
-    let mut series = 1.0;
-    for term in [11.0, 10.0, 9.0, 8.0, 7.0, 6.0, 5.0, 4.0, 3.0, 2.0, 1.0] {
-        series = 1.0 + series * (rest * (1.0 / term));
-    }
-    (series * f64::from_bits(shifted.to_bits().wrapping_add(1023) << 52)) as f32
-}
-
 /// Evaluates `$body` with `$T` as the [`Arithmetic`] type of a dtype that is its own accumulator.
 macro_rules! with_arithmetic {
     ($dtype:expr, $T:ident => $body:expr) => {
@@ -243,7 +268,7 @@ macro_rules! with_arithmetic {
             I8: i8, I16: i16, I32: i32, I64: i64, F16: f32, BF16: f32, F32: f32, F64: f64)
     };
 }
-pub(super) use with_arithmetic;
+pub(crate) use with_arithmetic;
 
 #[cfg(test)]
 mod tests {
@@ -261,17 +286,5 @@ mod tests {
             }
         }
         assert!(widen_half(f16::NAN).is_nan() && narrow_half(f32::NAN).is_nan());
-    }
-
-    #[test]
-    fn exp_is_correctly_rounded_on_a_sweep() {
-        for x in (0..u32::MAX).step_by(9973).map(f32::from_bits).chain([f32::INFINITY, f32::NEG_INFINITY]) {
-            let expected = f64::from(x).exp() as f32;
-            assert!(
-                exp(x) == expected || (exp(x).is_nan() && x.is_nan()),
-                "exp({x}) = {}, not {expected}",
-                exp(x)
-            );
-        }
     }
 }

@@ -2,14 +2,14 @@
 
 use std::ops::Range;
 
+use super::Operands;
 use super::lanes::Lanes;
 use super::load::{Loader, Rows};
 use crate::error::Result;
-use crate::exec::Registers;
 use crate::program::{Instruction, Source};
 
 /// A source as a matrix.
-pub(super) struct Evaluator<'a> {
+pub(crate) struct Evaluator<'a> {
     source: &'a Source,
     loaders: Vec<Loader<'a>>,
     borrowed: Vec<Option<&'a [u8]>>,
@@ -20,9 +20,9 @@ pub(super) struct Evaluator<'a> {
 
 impl<'a> Evaluator<'a> {
     /// The first `row_axes` axes are the rows. They must include axis 0 if the source gathers.
-    pub fn new(source: &'a Source, row_axes: usize, registers: &'a Registers) -> Result<Evaluator<'a>> {
+    pub fn new(source: &'a Source, row_axes: usize, operands: &'a dyn Operands) -> Result<Evaluator<'a>> {
         let batch = Lanes::best_count(&source.expr).min(source.len().max(1));
-        let loaders = source.reads.iter().map(|read| Loader::new(read, row_axes, registers)).collect();
+        let loaders = source.reads.iter().map(|read| Loader::new(read, row_axes, operands)).collect();
         let lanes = Lanes::new(&source.expr, if source.as_read().is_some() { 0 } else { batch })?;
         Ok(Evaluator { source, loaders, borrowed: vec![None; source.reads.len()], lanes, batch })
     }

@@ -1,0 +1,80 @@
+//! Hands the steps that read indices to their kernels.
+
+use crate::error::Result;
+use crate::exec::Registers;
+use crate::kernel::{self, Beginning, Computed, Cpu, ScatterJob, Side, SlotReader, Slots, Table, Updates};
+use crate::program::{Gather, Indexing, Indices, Record, Reduction, Scatter, Start};
+use crate::tensor::{Tensor, TensorView};
+use crate::tile::Tiling;
+
+/// All the slots, as `u32`.
+pub(super) fn slots(cpu: &Cpu, indices: &Indices, registers: &Registers) -> Result<Tensor<'static>> {
+    reader(indices, &view(indices, registers)).all(cpu)
+}
+
+/// `outputs[0]` already holds the initial values if `in_place`.
+pub(super) fn scatter(
+    cpu: &Cpu,
+    step: &Scatter,
+    tiling: &Tiling,
+    registers: &Registers,
+    outputs: Vec<&mut [u8]>,
+    in_place: bool,
+) -> Result<()> {
+    let indices = view(&step.indexing.indices, registers);
+    let is_plain_sum =
+        matches!(step.reduction, Reduction::Sum | Reduction::Mean) && step.record == Record::Nothing;
+    let computed = Computed { source: &step.updates, row_axes: step.row_axes, operands: registers };
+    let job = ScatterJob {
+        slots: lowered_slots(&step.indexing, &indices),
+        updates: Updates::of(computed, step.indexing.layout, is_plain_sum),
+        dtype: step.updates.dtype(),
+        folding: step.folding(),
+        beginning: match step.start {
+            _ if in_place => Beginning::InPlace,
+            Start::Fill(value) => Beginning::Fill(value),
+            Start::Tensor(initial) => Beginning::Table(registers[initial].bytes()),
+        },
+    };
+    let mut outputs = outputs.into_iter();
+    let table = outputs.next().unwrap_or_default();
+    let side = match (step.record, outputs.next()) {
+        (Record::Winners, Some(winners)) => Side::Winners(bytemuck::cast_slice_mut(winners)),
+        (Record::Trail, Some(trail)) => Side::Trail(trail),
+        _ => Side::Nothing,
+    };
+    kernel::scatter(cpu, &job, tiling.unless_whole(), table, side)
+}
+
+pub(super) fn gather(
+    cpu: &Cpu,
+    step: &Gather,
+    tiling: &Tiling,
+    registers: &Registers,
+    out: &mut [u8],
+) -> Result<()> {
+    let indices = view(&step.indexing.indices, registers);
+    let (register, place) = &step.table;
+    let tensor = &registers[*register];
+    let strides = [place.strides[0], place.strides[1], place.strides[2]];
+    let table = Table { dtype: tensor.dtype(), bytes: tensor.bytes().into(), offset: place.offset, strides };
+    kernel::gather(cpu, lowered_slots(&step.indexing, &indices), table, tiling.unless_whole(), out)
+}
+
+fn view<'a>(indices: &Indices, registers: &'a Registers) -> TensorView<'a> {
+    let value = registers.value(indices.tensor);
+    let tensor = value.tensor();
+    TensorView {
+        memo: Some(&value.memo),
+        ..TensorView::dense(tensor.dtype(), &indices.shape, tensor.bytes())
+    }
+}
+
+fn reader<'a>(indices: &'a Indices, view: &'a TensorView) -> SlotReader<'a> {
+    let Indices { count, ref bounds, range, encoding, .. } = *indices;
+    SlotReader { indices: view, count, bounds, range, encoding, padding: None }
+}
+
+fn lowered_slots<'a>(indexing: &'a Indexing, view: &'a TensorView) -> Slots<'a> {
+    Slots { reader: reader(&indexing.indices, view), extent: indexing.extent, layout: indexing.layout }
+}

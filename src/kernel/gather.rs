@@ -1,0 +1,258 @@
+//! The gather: each tile fills its own block of the output.
+
+use bytemuck::{Pod, cast_slice_mut};
+
+use super::blocks::{self, Block};
+use super::slots::Slots;
+use super::walk::{Stretch, Walker};
+use super::{Cpu, piece, piece_mut, pieces};
+use crate::error::Result;
+use crate::machine::{Span, core_cache, rows_ahead, vectorized};
+use crate::program::{Extent, IndexLayout, SKIPPED};
+use crate::tensor::{DType, with_word};
+use crate::tile::{Tile, Tiling};
+
+/// A strided tensor `[groups, slots, columns]`.
+#[derive(Clone, Copy)]
+pub(crate) struct Table<'a> {
+    pub dtype: DType,
+    pub bytes: Span<'a, u8>,
+    pub offset: usize,
+    pub strides: [isize; 3],
+}
+
+/// Without a tiling, the whole is one tile.
+pub(crate) fn gather(
+    cpu: &Cpu,
+    slots: Slots,
+    table: Table,
+    tiling: Option<&Tiling>,
+    out: &mut [u8],
+) -> Result<()> {
+    if out.is_empty() {
+        return slots.reader.check();
+    }
+    with_word!(table.dtype, W => gather_words::<W>(cpu, slots, table, tiling, cast_slice_mut(out)))
+}
+
+fn gather_words<W: Pod + Send + Sync>(
+    cpu: &Cpu,
+    slots: Slots,
+    table: Table,
+    tiling: Option<&Tiling>,
+    out: &mut [W],
+) -> Result<()> {
+    let Extent { groups, columns, updates, .. } = slots.extent;
+    let run_tile = |tile: &Tile, block: Block<W>| {
+        let mut room = cpu.memory.scratch::<u32>(2 * Walker::block(&slots))?;
+        let mut filler = Filler { walker: Walker::new(slots, room.as_mut_slice()), table };
+        filler.fill(cpu, tile, block)
+    };
+    let Some(tiling) = tiling else {
+        return run_tile(&Tile::whole(slots.extent), Block::Dense(out, [groups, updates, columns]));
+    };
+    // Blocks come with their columns innermost.
+    let mut tiles = tiling.tiles();
+    tiles.sort_by_key(|tile| (tile.groups.start, tile.updates.start, tile.columns.start));
+    let blocks = blocks::split(out, [&tiling.groups, &tiling.updates, &tiling.columns]);
+    cpu.workers.for_each(tiles.iter().zip(blocks).collect(), |(tile, block)| run_tile(tile, block))
+}
+
+struct Filler<'a> {
+    walker: Walker<'a>,
+    table: Table<'a>,
+}
+
+impl Filler<'_> {
+    fn fill<W: Pod>(&mut self, cpu: &Cpu, tile: &Tile, mut block: Block<W>) -> Result<()> {
+        if block.len() == 0 {
+            return Ok(());
+        }
+        if let Block::Dense(out, _) = block {
+            return self.fill_dense(tile, out);
+        }
+        // A few rows at a time go through the cache, and from there to their places.
+        let width = tile.columns.len();
+        let at_once = (core_cache() / 8 / size_of::<W>() / width).clamp(1, tile.updates.len());
+        let mut staged = cpu.memory.scratch::<W>(at_once * width)?;
+        let mut outcome = Ok(());
+        let mut held = 0..0;
+        block.for_each_piece(&mut |row, out| {
+            let group = tile.groups.start + row / tile.updates.len();
+            let update = tile.updates.start + row % tile.updates.len();
+            let part =
+                |len: usize| Tile { groups: group..group + 1, updates: update..update + len, ..tile.clone() };
+            if outcome.is_err() {
+                return;
+            }
+            if out.len() > width {
+                outcome = self.fill_dense(&part(out.len() / width), out);
+                return;
+            }
+            if !held.contains(&row) {
+                held = row..row + at_once.min(tile.updates.end - update);
+                outcome =
+                    self.fill_dense(&part(held.len()), &mut staged.as_mut_slice()[..held.len() * width]);
+            }
+            out.copy_from_slice(&staged.as_mut_slice()[(row - held.start) * width..][..width]);
+        });
+        outcome
+    }
+
+    fn fill_dense<W: Pod>(&mut self, tile: &Tile, out: &mut [W]) -> Result<()> {
+        let Slots { extent, layout, .. } = self.walker.slots;
+        let per_group = tile.updates.len() * tile.columns.len();
+        // Groups that share their indices read them once, if their tables stay in cache together.
+        let table_bytes = (extent.slots * tile.columns.len() * size_of::<W>()).max(1);
+        let at_once =
+            if layout == IndexLayout::Shared { (core_cache() / 4 / table_bytes).max(2) } else { usize::MAX };
+        for groups in pieces(tile.groups.clone(), at_once) {
+            let out = &mut out[(groups.start - tile.groups.start) * per_group..][..groups.len() * per_group];
+            self.fill_groups(&Tile { groups, ..tile.clone() }, out)?;
+        }
+        Ok(())
+    }
+
+    fn fill_groups<W: Pod>(&mut self, tile: &Tile, out: &mut [W]) -> Result<()> {
+        let Table { bytes, offset, strides: [group_stride, slot_stride, column_stride], .. } = self.table;
+        let layout = self.walker.slots.layout;
+        let width = tile.columns.len();
+        let per_index = if layout == IndexLayout::PerElement { 1 } else { width };
+        let repeats = if layout == IndexLayout::Shared { tile.groups.len() } else { 1 };
+        // The walker's offsets are of use only where the table steps forward, and by 1 along its columns.
+        let is_plain = group_stride >= 0 && slot_stride >= 0 && (column_stride == 1 || width == 1);
+        let is_far = self.walker.slots.extent.slots * per_index * size_of::<W>() > core_cache() / 2;
+        self.walker.for_each_stretch(tile, group_stride.max(0) as usize, &mut |stretch| {
+            for group in stretch.groups.start..stretch.groups.start + repeats {
+                let first =
+                    (group * tile.updates.len() + stretch.updates.start) * width + stretch.columns.start;
+                let out = &mut out[first..][..stretch.slots.len() * per_index];
+                let column = tile.columns.start + stretch.columns.start;
+                let start =
+                    (tile.groups.start + group) as isize * group_stride + column as isize * column_stride;
+                let start = offset.wrapping_add_signed(start);
+                if !is_plain {
+                    copy_strided(self.table, start, &stretch, per_index, out);
+                    continue;
+                }
+                let places =
+                    Places { slots: stretch.slots, offsets: stretch.offsets, stride: slot_stride as usize };
+                match per_index {
+                    1 => copy_elements(bytes.cast::<W>().skip(start), places, out),
+                    _ => copy_rows(
+                        bytes.skip(start * size_of::<W>()),
+                        places,
+                        size_of::<W>(),
+                        is_far,
+                        cast_slice_mut(out),
+                    ),
+                }
+            }
+            Ok(())
+        })
+    }
+}
+
+/// Entry `i` lies at `slots[i] * stride + offsets[i]`.
+#[derive(Clone, Copy)]
+struct Places<'a> {
+    slots: &'a [u32],
+    offsets: Option<&'a [u32]>,
+    stride: usize,
+}
+
+#[inline(never)]
+fn copy_elements<W: Pod>(table: Span<W>, Places { slots, offsets, stride }: Places, out: &mut [W]) {
+    let element =
+        |slot: u32, position: usize| if slot == SKIPPED { W::zeroed() } else { table.get(position) };
+    match offsets {
+        None if stride == 1 && table.len() <= SKIPPED as usize => {
+            // One test serves for the bounds and for a skipped index. Rounds spare the loop's own.
+            let element = |slot: u32| {
+                if (slot as usize) < table.len() { table.get(slot as usize) } else { W::zeroed() }
+            };
+            let (rounds, rest) = out.as_chunks_mut::<4>();
+            let (slot_rounds, slot_rest) = slots.as_chunks::<4>();
+            for (out, slots) in rounds.iter_mut().zip(slot_rounds) {
+                (0..4).for_each(|at| out[at] = element(slots[at]));
+            }
+            rest.iter_mut().zip(slot_rest).for_each(|(out, &slot)| *out = element(slot));
+        }
+        None => {
+            out.iter_mut().zip(slots).for_each(|(out, &slot)| *out = element(slot, slot as usize * stride))
+        }
+        Some(offsets) => {
+            for ((out, &slot), &offset) in out.iter_mut().zip(slots).zip(offsets) {
+                *out = element(slot, slot as usize * stride + offset as usize);
+            }
+        }
+    }
+}
+
+/// `places` count elements of `size` bytes.
+fn copy_rows(table: Span<u8>, places: Places, size: usize, is_far: bool, out: &mut [u8]) {
+    let copy = match out.len() / places.slots.len() {
+        ..4 => copy_rows_by::<2>,
+        4..8 => copy_rows_by::<4>,
+        8..16 => copy_rows_by::<8>,
+        16..32 => copy_rows_by::<16>,
+        32..64 => copy_rows_by::<32>,
+        64.. => copy_rows_by::<64>,
+    };
+    copy(table, places, size, is_far, out);
+}
+
+/// In moves of `N` bytes, of which the last may overlap the one before. A call of `memcpy` costs more than
+/// copying a short row.
+#[inline(never)]
+fn copy_rows_by<const N: usize>(table: Span<u8>, places: Places, size: usize, is_far: bool, out: &mut [u8]) {
+    let Places { slots, offsets, stride } = places;
+    vectorized!({
+        let stride = stride * size;
+        // The clamp changes nothing, but lets the compiler drop the checks that depend on the length.
+        let len = (out.len() / slots.len()).clamp(N, if N < 64 { 2 * N } else { usize::MAX });
+        let ahead = if is_far { rows_ahead(len) } else { slots.len() };
+        for (at, (&slot, out)) in slots.iter().zip(out.chunks_exact_mut(len)).enumerate() {
+            if let Some(&later) = slots.get(at + ahead) {
+                table.prefetch_row((later as usize).wrapping_mul(stride), len);
+            }
+            if slot == SKIPPED {
+                out.fill(0);
+                continue;
+            }
+            let row = table
+                .row(slot as usize * stride + offsets.map_or(0, |offsets| offsets[at] as usize * size), len);
+            *piece_mut::<_, N>(out, 0) = *piece(row, 0);
+            let mut done = N;
+            while done + N < len {
+                *piece_mut::<_, N>(out, done) = *piece(row, done);
+                done += N;
+                // Or the compiler would turn the loop back into that call.
+                std::hint::black_box(());
+            }
+            *piece_mut::<_, N>(out, len - N) = *piece(row, len - N);
+        }
+    });
+}
+
+/// An element at a time, whatever the strides. `start` is where slot 0 of the stretch's first entry lies.
+fn copy_strided<W: Pod>(table: Table, start: usize, stretch: &Stretch, per_index: usize, out: &mut [W]) {
+    let [group_stride, slot_stride, column_stride] = table.strides;
+    let words = table.bytes.cast::<W>();
+    let per_group = stretch.updates.len() * stretch.columns.len();
+    for (at, (&slot, out)) in stretch.slots.iter().zip(out.chunks_exact_mut(per_index)).enumerate() {
+        if slot == SKIPPED {
+            out.fill(W::zeroed());
+            continue;
+        }
+        let entry =
+            (at / per_group) as isize * group_stride + (at % stretch.columns.len()) as isize * column_stride;
+        let first = start.wrapping_add_signed(entry + slot as isize * slot_stride);
+        match column_stride {
+            0 => out.fill(words.get(first)),
+            _ => (0..).zip(out).for_each(|(column, out)| {
+                *out = words.get(first.wrapping_add_signed(column * column_stride))
+            }),
+        }
+    }
+}

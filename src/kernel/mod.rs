@@ -1,0 +1,83 @@
+//! The kernels: plain functions on strided views of any dtype, a tiling and some threads. They see no graph
+//! and no op. The runtime and the eager API both call them.
+
+pub(crate) mod arithmetic;
+mod blocks;
+mod elementary;
+pub(crate) mod evaluate;
+pub(crate) mod extremum;
+mod gather;
+pub(crate) mod lanes;
+pub(crate) mod load;
+mod scatter;
+mod slots;
+mod walk;
+
+use std::ops::Range;
+
+pub(crate) use gather::{Table, gather};
+pub(crate) use scatter::{Beginning, Computed, Direct, ScatterJob, Side, Updates, scatter};
+pub(crate) use slots::{SlotReader, Slots};
+
+use crate::machine::Span;
+use crate::program::Reg;
+use crate::tensor::Memory;
+use crate::workers::Workers;
+
+/// What a kernel may use.
+pub(crate) struct Cpu {
+    pub workers: Workers,
+    pub memory: Memory,
+}
+
+/// The tensors that the reads of a [`Source`](crate::program::Source) name.
+pub(crate) trait Operands: Sync {
+    fn bytes(&self, register: Reg) -> Span<'_, u8>;
+}
+
+/// Cuts a range into pieces of `most`, and what is left.
+pub(crate) fn pieces(range: Range<usize>, most: usize) -> impl Iterator<Item = Range<usize>> {
+    let mut rest = range;
+    std::iter::from_fn(move || {
+        let piece = rest.start..rest.end.min(rest.start.saturating_add(most));
+        rest.start = piece.end;
+        (!piece.is_empty()).then_some(piece)
+    })
+}
+
+/// Covers `width` columns with pieces whose length `$N` is a constant, so that each is a few SIMD instructions.
+/// The branches are the same for every row, and so cost next to nothing.
+macro_rules! in_pieces {
+    ($width:expr, |$at:ident, $N:ident| $body:expr) => {{
+        let mut $at = 0;
+        while $at + 16 <= $width {
+            const $N: usize = 16;
+            $body;
+            $at += 16;
+            // Or the compiler would vectorise across the pieces, with gathers, instead of within them.
+            std::hint::black_box(());
+        }
+        if $at < $width {
+            $crate::kernel::in_pieces!(@rest $width, $at, $N, $body, 8 4 2 1);
+        }
+    }};
+    (@rest $width:expr, $at:ident, $N:ident, $body:expr, $($len:literal)*) => {$(
+        if $width & $len != 0 {
+            const $N: usize = $len;
+            let $at = $width & !(2 * $len - 1);
+            $body;
+        }
+    )*};
+}
+pub(crate) use in_pieces;
+
+/// The `N` elements from `at` on.
+#[inline(always)]
+fn piece<T, const N: usize>(row: &[T], at: usize) -> &[T; N] {
+    &row[at..][..N].as_chunks().0[0]
+}
+
+#[inline(always)]
+fn piece_mut<T, const N: usize>(row: &mut [T], at: usize) -> &mut [T; N] {
+    &mut row[at..][..N].as_chunks_mut().0[0]
+}

@@ -1,0 +1,254 @@
+//! Brings a batch's updates to the inner loops: where they lie if it can, and else computed into scratch.
+
+use std::ops::Range;
+
+use super::batch::{Batch, Feed};
+use crate::error::Result;
+use crate::kernel::evaluate::Evaluator;
+use crate::kernel::load::{Loader, Rows};
+use crate::kernel::slots::Slots;
+use crate::kernel::{Operands, pieces};
+use crate::machine::Span;
+use crate::program::{Binary, IndexLayout, Instruction, Read, SKIPPED, Source, View};
+use crate::tensor::{Buffer, DType, Memory};
+
+/// A scatter's updates, in one way or both. Where both can serve, the direct one does.
+pub(crate) struct Updates<'a> {
+    direct: Option<Direct<'a>>,
+    computed: Option<Computed<'a>>,
+    /// What the direct rows are multiplied by, and how many of those a row has.
+    scales: Option<(Read, usize)>,
+}
+
+/// Entries that lie evenly spaced in memory, each with its columns side by side.
+#[derive(Clone, Copy)]
+pub(crate) struct Direct<'a> {
+    /// From the first entry on.
+    pub bytes: Span<'a, u8>,
+    pub stride: usize,
+    /// A fused gather: the row of each entry.
+    pub gathered: Option<&'a [u32]>,
+}
+
+/// Entries that follow from a source, whose first `row_axes` count them.
+#[derive(Clone, Copy)]
+pub(crate) struct Computed<'a> {
+    pub source: &'a Source,
+    pub row_axes: usize,
+    pub operands: &'a dyn Operands,
+}
+
+impl<'a> From<Direct<'a>> for Updates<'a> {
+    fn from(direct: Direct<'a>) -> Updates<'a> {
+        Updates { direct: Some(direct), computed: None, scales: None }
+    }
+}
+
+impl<'a> Updates<'a> {
+    /// Rows of a tensor are read where they lie, even if they are gathered, or scaled in a plain sum: message passing.
+    pub fn of(mut computed: Computed<'a>, layout: IndexLayout, is_plain_sum: bool) -> Updates<'a> {
+        let source = computed.source;
+        if layout == IndexLayout::PerElement {
+            computed.row_axes = source.shape.len();
+        }
+        let mut updates = Updates { direct: None, computed: Some(computed), scales: None };
+        match source.expr.instructions[..] {
+            [(Instruction::Input(0), _)] => updates.direct = computed.direct(&source.reads[0]),
+            [
+                (Instruction::Input(0), _),
+                (Instruction::Input(1), _),
+                (Instruction::Binary(Binary::Mul, 0, 1), dtype),
+            ] if is_plain_sum && dtype.is_float() => {
+                let scaled = |[rows, scales]: [usize; 2]| {
+                    computed
+                        .direct(&source.reads[rows])
+                        .zip(scales_of(&source.reads[scales], computed.row_axes))
+                };
+                (updates.direct, updates.scales) = [[0, 1], [1, 0]].into_iter().find_map(scaled).unzip();
+            }
+            _ => {}
+        }
+        updates
+    }
+}
+
+impl<'a> Computed<'a> {
+    fn direct(&self, read: &Read) -> Option<Direct<'a>> {
+        let loader = Loader::new(read, self.row_axes, self.operands);
+        let stride = match loader.row_axes[..] {
+            [] => 0,
+            [(_, stride)] => usize::try_from(stride).ok()?,
+            _ => return None,
+        };
+        let bytes = loader.data.skip(loader.offset * read.dtype.size());
+        loader.has_dense_columns().then_some(Direct { bytes, stride, gathered: loader.slots })
+    }
+}
+
+/// The read without the trailing axes along which it repeats, if a row has few elements left.
+fn scales_of(read: &Read, row_axes: usize) -> Option<(Read, usize)> {
+    const LEAST_PIECE: usize = 4;
+    let View { shape, strides, offset } = &read.view;
+    let last_moving = (row_axes..shape.len()).rfind(|&axis| strides[axis] != 0 && shape[axis] != 1);
+    let kept = last_moving.map_or(row_axes, |axis| axis + 1);
+    let per_row: usize = shape[row_axes..kept].iter().product();
+    let piece: usize = shape[kept..].iter().product();
+    let view = View { shape: shape[..kept].to_vec(), strides: strides[..kept].to_vec(), offset: *offset };
+    (piece >= LEAST_PIECE).then(|| (Read { view, ..read.clone() }, per_row))
+}
+
+type Visit<'v> = &'v mut dyn FnMut(&Batch, &Feed);
+
+pub(super) struct Feeder<'a> {
+    memory: &'a Memory,
+    updates: &'a Updates<'a>,
+    slots: Slots<'a>,
+    dtype: DType,
+    /// These are made when they are first needed.
+    evaluator: Option<Box<Evaluator<'a>>>,
+    scales: Option<Box<Loader<'a>>>,
+    staged: Option<Buffer>,
+    gathered: Vec<u32>,
+}
+
+impl<'a> Feeder<'a> {
+    /// The elements that are computed at once, if rows are no longer.
+    const STAGED: usize = 4096;
+
+    pub fn new(memory: &'a Memory, updates: &'a Updates, slots: Slots<'a>, dtype: DType) -> Feeder<'a> {
+        Feeder {
+            memory,
+            updates,
+            slots,
+            dtype,
+            evaluator: None,
+            scales: None,
+            staged: None,
+            gathered: Vec::new(),
+        }
+    }
+
+    /// The batch is one of these `groups` of a tile with these `columns`.
+    pub fn for_each_feed(
+        &mut self,
+        batch: &Batch,
+        groups: Range<usize>,
+        columns: &Range<usize>,
+        visit: Visit,
+    ) -> Result<()> {
+        let columns = if self.slots.layout == IndexLayout::PerElement { 0..1 } else { columns.clone() };
+        let per_group = self.slots.extent.updates * self.slots.per_update();
+        let sharing = if self.slots.layout == IndexLayout::Shared { groups.len() } else { 1 };
+        let entries = |group: usize| batch.entries.moved_by((groups.start + group) * per_group);
+        if let Updates { direct: Some(Direct { bytes, stride, gathered: None }), scales: None, .. } =
+            *self.updates
+        {
+            let bytes = bytes.skip(columns.start * self.dtype.size());
+            visit(
+                batch,
+                &Feed {
+                    bytes,
+                    stride,
+                    rows: entries(0),
+                    scales: &[],
+                    groups: 0..sharing,
+                    group_stride: per_group * stride,
+                },
+            );
+            return Ok(());
+        }
+        for group in 0..sharing {
+            if !self.feed_directly(batch, &entries(group), group, &columns, visit)? {
+                self.feed_computed(batch, &entries(group), group, &columns, visit)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns false if a row is missing, or the tile's columns cut through the scales.
+    fn feed_directly(
+        &mut self,
+        batch: &Batch,
+        entries: &Rows,
+        group: usize,
+        columns: &Range<usize>,
+        visit: Visit,
+    ) -> Result<bool> {
+        let Updates { direct: Some(direct), computed: Some(computed), scales } = self.updates else {
+            return Ok(false);
+        };
+        let size = self.dtype.size();
+        let has_whole_rows = columns.len() * self.slots.per_update() == self.slots.extent.columns;
+        if !has_whole_rows && scales.as_ref().is_some_and(|&(_, per_row)| per_row > 1) {
+            return Ok(false);
+        }
+        let mut rows = entries.clone();
+        if let Some(gathered) = direct.gathered {
+            entries.map_into(&mut self.gathered, |entry| gathered[entry]);
+            if self.gathered.iter().fold(0, |greatest, &slot| greatest.max(slot)) == SKIPPED {
+                return Ok(false);
+            }
+            rows = Rows::List { base: 0, rows: &self.gathered };
+        }
+        let mut staged: &[u8] = &[];
+        if let Some((read, per_row)) = scales {
+            let loader = self
+                .scales
+                .get_or_insert_with(|| Box::new(Loader::new(read, computed.row_axes, computed.operands)));
+            let out = room(self.memory, &mut self.staged, entries.len() * per_row * size)?;
+            loader.load(entries, &(0..*per_row), out);
+            staged = out;
+        }
+        let bytes = direct.bytes.skip(columns.start * size);
+        visit(
+            batch,
+            &Feed {
+                bytes,
+                stride: direct.stride,
+                rows,
+                scales: staged,
+                groups: group..group + 1,
+                group_stride: 0,
+            },
+        );
+        Ok(true)
+    }
+
+    fn feed_computed(
+        &mut self,
+        batch: &Batch,
+        entries: &Rows,
+        group: usize,
+        columns: &Range<usize>,
+        visit: Visit,
+    ) -> Result<()> {
+        let Some(Computed { source, row_axes, operands }) = self.updates.computed else { return Ok(()) };
+        let evaluator = match &mut self.evaluator {
+            Some(evaluator) => evaluator,
+            empty => empty.insert(Box::new(Evaluator::new(source, row_axes, operands)?)),
+        };
+        for part in pieces(0..entries.len(), (Self::STAGED / columns.len()).max(1)) {
+            let out = room(self.memory, &mut self.staged, part.len() * columns.len() * self.dtype.size())?;
+            evaluator.evaluate(&entries.part(part.start..entries.len()), columns.clone(), out)?;
+            let rows = Rows::Run(0..part.len());
+            let feed = Feed {
+                bytes: Span::from(&*out),
+                stride: columns.len(),
+                rows,
+                scales: &[],
+                groups: group..group + 1,
+                group_stride: 0,
+            };
+            visit(&batch.part(part), &feed);
+        }
+        Ok(())
+    }
+}
+
+fn room<'b>(memory: &Memory, staged: &'b mut Option<Buffer>, bytes: usize) -> Result<&'b mut [u8]> {
+    let buffer = match staged.take().filter(|buffer| buffer.as_slice::<u8>().len() >= bytes) {
+        Some(buffer) => buffer,
+        None => memory.take(DType::U8, bytes + bytes / 2)?,
+    };
+    Ok(&mut staged.insert(buffer).as_mut_slice()[..bytes])
+}

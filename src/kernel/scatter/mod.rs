@@ -1,0 +1,15 @@
+//! The scatter. Each tile owns a block of the output, streams the updates that fall in it, in order, and
+//! folds them in. No two tiles write one element, so the bits cannot depend on the threads.
+
+mod batch;
+mod buckets;
+mod feed;
+mod job;
+mod rows;
+mod state;
+mod stream;
+mod tiles;
+
+pub(crate) use feed::{Computed, Direct, Updates};
+pub(crate) use job::{Beginning, ScatterJob, Side};
+pub(crate) use tiles::scatter;

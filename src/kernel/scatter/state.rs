@@ -1,0 +1,302 @@
+//! What a tile accumulates, and how that begins, merges and ends.
+
+use std::ops::Range;
+
+use super::job::{Beginning, ScatterJob};
+use crate::error::Result;
+use crate::kernel::Cpu;
+use crate::kernel::arithmetic::{Arithmetic, Widen};
+use crate::kernel::blocks::Block;
+use crate::machine::vectorized;
+use crate::program::{IndexLayout, Reduction};
+use crate::tensor::{Number, Scalar, Scratch};
+use crate::tile::Tile;
+
+/// The winner of a slot that holds no update, and that any update beats.
+pub(super) const VACANT: u32 = u32::MAX;
+/// The winner of a slot that holds an initial value which takes part.
+const INITIAL: u32 = u32::MAX - 1;
+
+/// How one tile folds.
+pub(super) struct Rule<A> {
+    pub reduction: Reduction,
+    /// The elements that one index stands for.
+    pub width: usize,
+    start_takes_part: bool,
+    reset: Option<(Reduction, A)>,
+    /// The initial value of every slot, unless the output holds them.
+    fill: Option<A>,
+    counts: bool,
+    /// Whether all groups have the same counts, which are then kept once.
+    shares_counts: bool,
+    has_winners: bool,
+}
+
+impl<A: Arithmetic> Rule<A> {
+    pub fn first_run<T: Number + Widen<A>>(job: &ScatterJob, tile: &Tile, has_winners: bool) -> Rule<A> {
+        let folding = job.folding;
+        let widen = |value: Scalar| widened::<T, A>(job, value);
+        Rule {
+            reduction: folding.reduction,
+            width: if job.slots.layout == IndexLayout::PerElement { 1 } else { tile.columns.len() },
+            start_takes_part: folding.start_takes_part,
+            reset: folding.reset.map(|reset| (reset.by, widen(reset.value))),
+            fill: if let Beginning::Fill(value) = job.beginning { Some(widen(value)) } else { None },
+            counts: folding.counts(),
+            shares_counts: job.slots.layout == IndexLayout::Shared,
+            has_winners,
+        }
+    }
+
+    pub fn later_run<T: Number + Widen<A>>(job: &ScatterJob, tile: &Tile, has_winners: bool) -> Rule<A> {
+        let (reduction, identity) = job.folding.reduction.later_run(job.dtype);
+        Rule {
+            reduction: if reduction.averages() { Reduction::Sum } else { reduction },
+            start_takes_part: false,
+            reset: None,
+            fill: Some(widened::<T, A>(job, identity)),
+            ..Rule::first_run::<T>(job, tile, has_winners)
+        }
+    }
+
+    /// Whether an output of `T` can be the accumulator: no initial value in it is needed after the fold.
+    pub fn may_use_output<T>(&self) -> bool {
+        size_of::<T>() == size_of::<A>() && (self.fill.is_some() || !self.replaces_initial())
+    }
+
+    /// Whether an update takes the place of a slot's value and its winner.
+    #[inline(always)]
+    pub fn wins(reduction: Reduction, update: A, value: A, winner: u32) -> bool {
+        // Without branches, which random updates would mispredict.
+        let is_better = match reduction {
+            Reduction::Max => update.above(value),
+            Reduction::Min => update.below(value),
+            _ => true,
+        };
+        is_better | (winner == VACANT)
+    }
+
+    /// Whether a slot starts from something else than its initial value, which it gets back if no update comes.
+    fn replaces_initial(&self) -> bool {
+        self.reset.is_some() || self.reduction == Reduction::AddMean
+    }
+
+    #[inline(always)]
+    fn start(&self, initial: A) -> A {
+        match self.reset {
+            _ if self.reduction == Reduction::AddMean => A::zeroed(),
+            Some((by, value)) => combine(by, initial, value),
+            None => initial,
+        }
+    }
+
+    /// The result of a slot from its initial value, its fold, and the number of its updates.
+    #[inline(always)]
+    fn result(&self, initial: A, folded: A, count: u32) -> A {
+        let reached = match self.reduction {
+            Reduction::Mean => folded.mean((count + u32::from(self.start_takes_part)).max(1)),
+            Reduction::AddMean => initial.add(folded.mean(count.max(1))),
+            _ => folded,
+        };
+        if count == 0 { initial } else { reached }
+    }
+}
+
+/// A value of the job's dtype, by way of its bits: `T` may be just a word of the same size.
+fn widened<T: Number + Widen<A>, A: bytemuck::Pod>(job: &ScatterJob, value: Scalar) -> A {
+    let mut element = [T::zeroed()];
+    crate::kernel::lanes::fill(bytemuck::cast_slice_mut(&mut element), job.dtype, value);
+    element[0].widen()
+}
+
+#[inline(always)]
+fn combine<A: Arithmetic>(reduction: Reduction, value: A, update: A) -> A {
+    match reduction {
+        Reduction::Sum | Reduction::Mean | Reduction::AddMean => value.add(update),
+        Reduction::Sub => value.sub(update),
+        Reduction::Mul => value.mul(update),
+        Reduction::Div => value.div(update),
+        Reduction::Max => value.greatest(update),
+        Reduction::Min => value.least(update),
+        Reduction::None => update,
+    }
+}
+
+/// Dense, in the order of the tile's block. `counts` and `winners` are empty where they are not needed.
+pub(super) struct State<'a, A> {
+    pub values: &'a mut [A],
+    /// One for each `width` values, or for those of the first group if all share them.
+    pub counts: &'a mut [u32],
+    pub winners: &'a mut [u32],
+}
+
+impl<A: Arithmetic> State<'_, A> {
+    /// The state of some of its `total` groups. Shared counts are the first group's to keep.
+    pub fn groups(&mut self, groups: Range<usize>, total: usize, rule: &Rule<A>) -> State<'_, A> {
+        let part = |len: usize| groups.start * (len / total)..groups.end * (len / total);
+        let counts = match (rule.shares_counts, groups.start) {
+            (true, 0) => 0..self.counts.len(),
+            (true, _) => 0..0,
+            (false, _) => part(self.counts.len()),
+        };
+        let values = part(self.values.len());
+        let winners = part(self.winners.len());
+        State {
+            values: &mut self.values[values],
+            counts: &mut self.counts[counts],
+            winners: &mut self.winners[winners],
+        }
+    }
+
+    /// Starts every slot from the rule's fill, if it has one.
+    pub fn begin_with_fill(&mut self, rule: &Rule<A>) {
+        if let Some(fill) = rule.fill {
+            let start = rule.start(fill);
+            vectorized!(self.values.fill(start));
+        }
+    }
+
+    /// Starts from that, or else from the initial values in `table`.
+    pub fn begin<T: Widen<A>>(&mut self, rule: &Rule<A>, table: &mut Block<T>) {
+        if rule.fill.is_some() {
+            return self.begin_with_fill(rule);
+        }
+        let columns = table.shape()[2];
+        table.for_each_piece(&mut |row, piece| {
+            T::widen_all(piece, &mut self.values[row * columns..][..piece.len()])
+        });
+        if rule.replaces_initial() {
+            self.values.iter_mut().for_each(|value| *value = rule.start(*value));
+        }
+    }
+
+    pub fn count(&mut self, targets: &[u32]) {
+        if !self.counts.is_empty() {
+            count(self.counts, targets);
+        }
+    }
+
+    pub fn merge(&mut self, later: &State<A>, rule: &Rule<A>) {
+        self.counts.iter_mut().zip(&*later.counts).for_each(|(count, more)| *count += more);
+        for (at, (winner, &challenger)) in self.winners.iter_mut().zip(&*later.winners).enumerate() {
+            let wins = (challenger != VACANT)
+                & Rule::wins(rule.reduction, later.values[at], self.values[at], *winner);
+            *winner = std::hint::select_unpredictable(wins, challenger, *winner);
+        }
+        vectorized!(for (value, &partial) in self.values.iter_mut().zip(&*later.values) {
+            *value = combine(rule.reduction, *value, partial);
+        });
+    }
+
+    /// Turns the folds into results, where those need no initial value but the fill.
+    pub fn finish(&mut self, rule: &Rule<A>) {
+        if self.counts.is_empty() {
+            return;
+        }
+        let initial = |folded: A| rule.fill.unwrap_or(folded);
+        vectorized!(for group in self.values.chunks_exact_mut(self.counts.len() * rule.width) {
+            if rule.width == 1 {
+                for (value, &count) in group.iter_mut().zip(&*self.counts) {
+                    *value = rule.result(initial(*value), *value, count);
+                }
+                continue;
+            }
+            for (row, &count) in group.chunks_exact_mut(rule.width).zip(&*self.counts) {
+                if count == 0 || rule.reduction.averages() {
+                    row.iter_mut().for_each(|value| *value = rule.result(initial(*value), *value, count));
+                }
+            }
+        });
+    }
+
+    /// Finishes into `table`, which still holds the initial values unless the rule has a fill.
+    pub fn store<T: Widen<A>>(
+        &mut self,
+        rule: &Rule<A>,
+        table: &mut Block<T>,
+        winners: Option<&mut Block<i64>>,
+    ) {
+        self.store_winners(winners);
+        let columns = table.shape()[2];
+        if rule.fill.is_some() || !rule.replaces_initial() {
+            self.finish(rule);
+            return table.for_each_piece(&mut |row, piece| {
+                T::narrow_all(&self.values[row * columns..][..piece.len()], piece)
+            });
+        }
+        table.for_each_piece(&mut |row, piece| {
+            let first = row * columns;
+            let counts = self.counts.iter().cycle().skip(first / rule.width % self.counts.len().max(1));
+            let folds = self.values[first..].chunks_exact(rule.width);
+            for ((out, folds), &count) in piece.chunks_exact_mut(rule.width).zip(folds).zip(counts) {
+                for (out, &folded) in out.iter_mut().zip(folds) {
+                    *out = T::narrow(rule.result(out.widen(), folded, count));
+                }
+            }
+        });
+    }
+
+    pub fn store_winners(&self, winners: Option<&mut Block<i64>>) {
+        if let Some(winners) = winners {
+            store_winners(self.winners, winners);
+        }
+    }
+}
+
+#[inline(never)]
+fn count(counts: &mut [u32], targets: &[u32]) {
+    let (rounds, rest) = targets.as_chunks::<4>();
+    for round in rounds {
+        round.iter().for_each(|&target| counts[target as usize] += 1);
+    }
+    rest.iter().for_each(|&target| counts[target as usize] += 1);
+}
+
+fn store_winners(winners: &[u32], block: &mut Block<i64>) {
+    let columns = block.shape()[2];
+    block.for_each_piece(&mut |row, piece| {
+        vectorized!(for (out, &winner) in piece.iter_mut().zip(&winners[row * columns..]) {
+            *out = if winner >= INITIAL { -1 } else { winner.into() };
+        });
+    });
+}
+
+/// The memory of a [`State`].
+pub(super) struct Partial<A> {
+    values: Scratch<A>,
+    counts: Scratch<u32>,
+    winners: Scratch<u32>,
+}
+
+impl<A: Arithmetic> Partial<A> {
+    /// For a block of this shape. Its values are not set yet, and it has none unless it `holds_values`.
+    pub fn new(
+        cpu: &Cpu,
+        rule: &Rule<A>,
+        [groups, slots, columns]: [usize; 3],
+        holds_values: bool,
+    ) -> Result<Partial<A>> {
+        let len = groups * slots * columns;
+        let counts = match (rule.counts && len > 0, rule.shares_counts) {
+            (false, _) => 0,
+            (true, true) => slots,
+            (true, false) => len / rule.width,
+        };
+        let mut partial = Partial {
+            values: cpu.memory.scratch(if holds_values { len } else { 0 })?,
+            counts: cpu.memory.scratch(counts)?,
+            winners: cpu.memory.scratch(if rule.has_winners { len } else { 0 })?,
+        };
+        partial.counts.as_mut_slice().fill(0);
+        partial.winners.as_mut_slice().fill(if rule.start_takes_part { INITIAL } else { VACANT });
+        Ok(partial)
+    }
+
+    pub fn state(&mut self) -> State<'_, A> {
+        State {
+            values: self.values.as_mut_slice(),
+            counts: self.counts.as_mut_slice(),
+            winners: self.winners.as_mut_slice(),
+        }
+    }
+}

@@ -1,0 +1,315 @@
+//! Runs a scatter's tiles: each from its initial values, through its updates, to its block of the output.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use half::{bf16, f16};
+
+use super::buckets::Buckets;
+use super::feed::Feeder;
+use super::job::{Beginning, ScatterJob, Side};
+use super::rows::{self, Ledger};
+use super::state::{Partial, Rule, State};
+use super::stream::Stream;
+use crate::error::Result;
+use crate::kernel::arithmetic::{Arithmetic, Widen};
+use crate::kernel::blocks::{self, Block};
+use crate::kernel::{Cpu, pieces};
+use crate::machine::{self, core_cache};
+use crate::program::{Extent, IndexLayout, Reduction};
+use crate::tensor::{DType, Number, with_integer, with_word};
+use crate::tile::{Routing, Tile, Tiling};
+
+/// Without a tiling, the whole is one tile.
+pub(crate) fn scatter(
+    cpu: &Cpu,
+    job: &ScatterJob,
+    tiling: Option<&Tiling>,
+    table: &mut [u8],
+    side: Side,
+) -> Result<()> {
+    let reader = job.slots.reader;
+    let mut winners: &mut [i64] = &mut [];
+    let mut trail: &[AtomicU32] = &[];
+    match side {
+        Side::Nothing => {}
+        Side::Winners(out) => winners = out,
+        Side::Trail([]) => {}
+        Side::Trail(out) => {
+            if reader.may_skip() {
+                out.fill(0);
+            }
+            trail = machine::as_atomics(cast_slice_mut(out));
+        }
+    }
+    if table.is_empty() {
+        return reader.check();
+    }
+    let buckets = match tiling {
+        Some(tiling) if tiling.routing(reader.encoding, reader.is_lasting()) == Routing::Buckets => {
+            Some(Buckets::shared(cpu, &job.slots, tiling)?)
+        }
+        _ => None,
+    };
+    let tiles = Tiles { cpu, job, tiling, buckets, trail, has_winners: !winners.is_empty() };
+    match (job.folding.reduction, job.dtype) {
+        (Reduction::None, dtype) => with_word!(dtype, W => tiles.run::<W, W>(table, winners)),
+        (_, DType::F16) => tiles.run::<f16, f32>(table, winners),
+        (_, DType::BF16) => tiles.run::<bf16, f32>(table, winners),
+        (_, DType::F32) => tiles.run::<f32, f32>(table, winners),
+        (_, DType::F64) => tiles.run::<f64, f64>(table, winners),
+        (Reduction::Mean | Reduction::AddMean, dtype) => {
+            with_integer!(dtype, T => tiles.run::<T, i128>(table, winners))
+        }
+        (Reduction::Max | Reduction::Min, dtype) => {
+            with_integer!(dtype, T => tiles.run::<T, T>(table, winners))
+        }
+        // Signed integers wrap to the same bits.
+        (Reduction::Sum | Reduction::Sub | Reduction::Mul | Reduction::Div, dtype) => {
+            with_word!(dtype, W => tiles.run::<W, W>(table, winners))
+        }
+    }
+}
+
+struct Tiles<'a> {
+    cpu: &'a Cpu,
+    job: &'a ScatterJob<'a>,
+    tiling: Option<&'a Tiling>,
+    buckets: Option<Arc<Buckets>>,
+    trail: &'a [AtomicU32],
+    has_winners: bool,
+}
+
+/// A block of the outputs.
+struct Owned<'a, T> {
+    table: Block<'a, T>,
+    winners: Option<Block<'a, i64>>,
+}
+
+impl<T> Owned<'_, T> {
+    fn groups(&mut self, groups: Range<usize>) -> Owned<'_, T> {
+        Owned {
+            table: self.table.groups(groups.clone()),
+            winners: self.winners.as_mut().map(|winners| winners.groups(groups)),
+        }
+    }
+}
+
+/// What brings one tile its updates.
+struct Supply<'a> {
+    stream: Stream<'a>,
+    feeder: Feeder<'a>,
+}
+
+impl Tiles<'_> {
+    /// `T` is an element, and `A` its accumulator.
+    fn run<T: Number + Widen<A>, A: Arithmetic + Widen<A>>(
+        &self,
+        table: &mut [u8],
+        winners: &mut [i64],
+    ) -> Result<()> {
+        let table: &mut [T] = cast_slice_mut(table);
+        let extent @ Extent { groups, slots, columns, .. } = self.job.slots.extent;
+        let Some(tiling) = self.tiling else {
+            let shape = [groups, slots, columns];
+            let winners = self.has_winners.then_some(Block::Dense(winners, shape));
+            return self.run_whole::<T, A>(
+                &Tile::whole(extent),
+                Owned { table: Block::Dense(table, shape), winners },
+            );
+        };
+        let cuts = [&tiling.groups[..], &tiling.slots, &tiling.columns];
+        let mut winners =
+            if self.has_winners { blocks::split(winners, cuts) } else { Vec::new() }.into_iter();
+        let blocks: Vec<Owned<T>> = blocks::split(table, cuts)
+            .into_iter()
+            .map(|table| Owned { table, winners: winners.next() })
+            .collect();
+        let tiles = tiling.tiles();
+        match tiling.parts().updates {
+            1 => self.cpu.workers.for_each(tiles.iter().zip(blocks).collect(), |(tile, owned)| {
+                self.run_whole::<T, A>(tile, owned)
+            }),
+            runs => self.run_split::<T, A>(&tiles, runs, blocks),
+        }
+    }
+
+    /// A tile that sees all the updates.
+    fn run_whole<T: Number + Widen<A>, A: Arithmetic + Widen<A>>(
+        &self,
+        tile: &Tile,
+        mut owned: Owned<T>,
+    ) -> Result<()> {
+        let is_in_place = matches!(self.job.beginning, Beginning::InPlace);
+        let is_idle = || self.buckets.as_ref().is_some_and(|buckets| buckets.is_idle(tile));
+        if owned.table.len() == 0 || (is_in_place && !self.has_winners && is_idle()) {
+            return Ok(());
+        }
+        let rule = Rule::first_run::<T>(self.job, tile, self.has_winners);
+        self.with_supply(tile, &mut |supply| {
+            for groups in self.spans(tile) {
+                let Owned { mut table, mut winners } =
+                    owned.groups(groups.start - tile.groups.start..groups.end - tile.groups.start);
+                self.copy_initial(tile, groups.start, &mut table);
+                let is_accumulator = rule.may_use_output::<T>() && matches!(table, Block::Dense(..));
+                let mut partial = Partial::new(self.cpu, &rule, table.shape(), !is_accumulator)?;
+                if let (Block::Dense(values, _), true) = (&mut table, is_accumulator) {
+                    let mut state = State { values: cast_slice_mut(values), ..partial.state() };
+                    state.begin_with_fill(&rule);
+                    self.fold::<T, A>(supply, tile, groups, &rule, &mut state)?;
+                    state.finish(&rule);
+                    state.store_winners(winners.as_mut());
+                } else {
+                    let mut state = partial.state();
+                    state.begin(&rule, &mut table);
+                    self.fold::<T, A>(supply, tile, groups, &rule, &mut state)?;
+                    state.store(&rule, &mut table, winners.as_mut());
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// Each block has a tile for each of the `runs` of the updates. They fold apart, and are merged in order.
+    fn run_split<T: Number + Widen<A>, A: Arithmetic + Widen<A>>(
+        &self,
+        tiles: &[Tile],
+        runs: usize,
+        mut blocks: Vec<Owned<T>>,
+    ) -> Result<()> {
+        let mut partials: Vec<Option<Partial<A>>> = tiles.iter().map(|_| None).collect();
+        let mut tasks = Vec::new();
+        for (owned, (tiles, partials)) in
+            blocks.iter_mut().zip(tiles.chunks(runs).zip(partials.chunks_mut(runs)))
+        {
+            let mut first = Some(&mut owned.table);
+            tasks.extend(tiles.iter().zip(partials).map(|(tile, partial)| (tile, first.take(), partial)));
+        }
+        self.cpu.workers.for_each(tasks, |(tile, table, partial)| {
+            *partial = Some(self.run_part(tile, table)?);
+            Ok(())
+        })?;
+        let merges = blocks.into_iter().zip(tiles.chunks(runs)).zip(partials.chunks_mut(runs)).collect();
+        self.cpu.workers.for_each(merges, |((mut owned, tiles), partials)| {
+            let rule = Rule::first_run::<T>(self.job, &tiles[0], self.has_winners);
+            let mut partials = partials.iter_mut().flatten();
+            if let Some(first) = partials.next() {
+                let mut state = first.state();
+                partials.for_each(|later| state.merge(&later.state(), &rule));
+                state.store(&rule, &mut owned.table, owned.winners.as_mut());
+            }
+            Ok(())
+        })
+    }
+
+    /// A tile that sees one run of the updates. The first starts from the `table`.
+    fn run_part<T: Number + Widen<A>, A: Arithmetic + Widen<A>>(
+        &self,
+        tile: &Tile,
+        table: Option<&mut Block<T>>,
+    ) -> Result<Partial<A>> {
+        let rule = match table {
+            Some(_) => Rule::first_run::<T>(self.job, tile, self.has_winners),
+            None => Rule::later_run::<T>(self.job, tile, self.has_winners),
+        };
+        let mut partial =
+            Partial::new(self.cpu, &rule, [tile.groups.len(), tile.slots.len(), tile.columns.len()], true)?;
+        let mut state = partial.state();
+        match table {
+            Some(table) => {
+                self.copy_initial(tile, tile.groups.start, table);
+                state.begin(&rule, table);
+            }
+            None => state.begin_with_fill(&rule),
+        }
+        if state.values.is_empty() {
+            return Ok(partial);
+        }
+        self.with_supply(tile, &mut |supply| {
+            for groups in self.spans(tile) {
+                let own = groups.start - tile.groups.start..groups.end - tile.groups.start;
+                self.fold::<T, A>(
+                    supply,
+                    tile,
+                    groups,
+                    &rule,
+                    &mut state.groups(own, tile.groups.len(), &rule),
+                )?;
+            }
+            Ok(())
+        })?;
+        Ok(partial)
+    }
+
+    fn with_supply(&self, tile: &Tile, work: &mut dyn FnMut(&mut Supply) -> Result<()>) -> Result<()> {
+        let slots = self.job.slots;
+        let mut room = self.cpu.memory.scratch::<u32>(Stream::room(&slots, tile))?;
+        let passes = self.tiling.map_or(1, |tiling| tiling.passes);
+        let stream = Stream::new(slots, self.buckets.as_deref(), passes, room.as_mut_slice());
+        work(&mut Supply {
+            stream,
+            feeder: Feeder::new(&self.cpu.memory, &self.job.updates, slots, self.job.dtype),
+        })
+    }
+
+    /// A tile's groups, as many at once as stay in the nearest cache. Those that share their indices go a few
+    /// at a time even if they do not, since their folds then run side by side.
+    fn spans(&self, tile: &Tile) -> impl Iterator<Item = Range<usize>> + use<> {
+        let slots = self.job.slots;
+        let mut at_once = 1;
+        if tile.groups.len() > 1 {
+            let table_bytes = (tile.slots.len() * tile.columns.len() * self.job.dtype.size()).max(1);
+            at_once = (core_cache() / 64 / table_bytes).max(1);
+            if slots.layout == IndexLayout::Shared && rows::SIDE_BY_SIDE * table_bytes <= core_cache() {
+                at_once = at_once.next_multiple_of(rows::SIDE_BY_SIDE);
+            }
+            // Entries are counted in 32 bits.
+            at_once =
+                at_once.min(crate::limits::SLOTS / (slots.extent.updates * slots.per_update()).max(1)).max(1);
+        }
+        pieces(tile.groups.clone(), at_once)
+    }
+
+    /// Copies a table of initial values to a tile's block, from `first_group` on.
+    fn copy_initial<T: Number>(&self, tile: &Tile, first_group: usize, block: &mut Block<T>) {
+        let Beginning::Table(initial) = self.job.beginning else { return };
+        let initial: &[T] = cast_slice(initial);
+        let Extent { slots, columns, .. } = self.job.slots.extent;
+        let rows = tile.slots.len().max(1);
+        block.for_each_piece(&mut |row, piece| {
+            let row = (first_group + row / rows) * slots + tile.slots.start + row % rows;
+            piece.copy_from_slice(&initial[row * columns + tile.columns.start..][..piece.len()]);
+        });
+    }
+
+    fn fold<T: Widen<A>, A: Arithmetic + Widen<A>>(
+        &self,
+        supply: &mut Supply,
+        tile: &Tile,
+        groups: Range<usize>,
+        rule: &Rule<A>,
+        state: &mut State<A>,
+    ) -> Result<()> {
+        let slots = self.job.slots;
+        let per_group = tile.slots.len() * tile.columns.len();
+        let Supply { stream, feeder } = supply;
+        stream.for_each_batch(tile, groups.clone(), &mut |batch| {
+            state.count(batch.targets);
+            feeder.for_each_feed(batch, groups.clone(), &tile.columns, &mut |batch, feed| {
+                if self.has_winners || !self.trail.is_empty() {
+                    let ledger = Ledger {
+                        slots,
+                        first_group: groups.start,
+                        first_column: tile.columns.start,
+                        trail: self.trail,
+                    };
+                    rows::fold_and_record::<T, A>(rule, state, per_group, batch, feed, &ledger);
+                } else {
+                    rows::fold::<T, A>(rule, state.values, per_group, batch, feed);
+                }
+            })
+        })
+    }
+}
