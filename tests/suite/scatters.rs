@@ -358,3 +358,16 @@ fn one_program_serves_many_threads_at_once() {
         }
     });
 }
+
+#[test]
+fn a_product_with_a_long_inner_dimension_is_right_on_any_number_of_threads() {
+    for_seeds(4, |random| {
+        let inner = random.usize(4096..20_000);
+        let left = smooth(random, &[2, 3, inner]);
+        let right = smooth(random, &[inner, 5]);
+        let problem = Problem::of("MatMul", [left, right]);
+        let one_thread = Options::default().threads(1);
+        problem.assert_same(&Options::default().threads(3), &one_thread);
+        assert_close(&problem.run(&one_thread).unwrap(), &problem.run(&reference()).unwrap(), 1e-9, "MatMul");
+    });
+}

@@ -1,4 +1,6 @@
-//! Matrix products, in blocks of rows whose size does not depend on the threads.
+//! Matrix products, in blocks whose size does not depend on the threads.
+
+use std::ops::Range;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use ndarray::linalg::general_mat_mul;
@@ -6,8 +8,8 @@ use ndarray::{ArrayView2, ArrayViewMut2, LinalgScalar, ShapeBuilder};
 
 use crate::error::{Result, fault};
 use crate::exec::Registers;
-use crate::kernel::Cpu;
 use crate::kernel::load::locate;
+use crate::kernel::{Cpu, pieces};
 use crate::program::{MatMul, Reg, View};
 use crate::tensor::DType;
 
@@ -15,6 +17,18 @@ use crate::tensor::DType;
 const ROWS_AT_ONCE: usize = 256;
 /// Multiplications that are worth a task of their own.
 const LEAST_WORK: usize = 1 << 20;
+/// With fewer blocks than this, as in the gradient of a weight, the inner dimension is cut into runs too.
+const ENOUGH_BLOCKS: usize = 32;
+/// Long enough that adding up the runs' products hardly counts.
+const LEAST_RUN: usize = 2048;
+
+/// Some rows of one product, over a run of the inner dimension.
+struct Block<'a, T> {
+    batch: usize,
+    first_row: usize,
+    inner: Range<usize>,
+    out: &'a mut [T],
+}
 
 pub(super) fn matmul(cpu: &Cpu, step: &MatMul, registers: &Registers, out: &mut [u8]) -> Result<()> {
     match registers[step.left.0].dtype() {
@@ -38,39 +52,45 @@ fn multiply<T: LinalgScalar + Pod + Send + Sync>(
         return Ok(());
     }
     let invalid = |cause| fault!(Limit, "the matrices cannot be addressed: {cause}");
-    let matrix = |(tensor, view): &(Reg, View), batch: usize, first_row: usize, shape: (usize, usize)| {
+    let matrix = |(tensor, view): &(Reg, View), batch: usize, rows: Range<usize>, columns: Range<usize>| {
         let strides = (view.strides[batch_axes] as usize, view.strides[batch_axes + 1] as usize);
-        let start = view.offset.wrapping_add_signed(locate(batch, &view.merged(0..batch_axes)).1)
-            + first_row * strides.0;
-        ArrayView2::from_shape(
-            shape.strides(strides),
-            &cast_slice::<_, T>(registers[*tensor].bytes())[start..],
-        )
-        .map_err(invalid)
+        let corner = view.offset.wrapping_add_signed(locate(batch, &view.merged(0..batch_axes)).1);
+        let start = corner + rows.start * strides.0 + columns.start * strides.1;
+        let elements = &cast_slice::<_, T>(registers[*tensor].bytes())[start..];
+        ArrayView2::from_shape((rows.len(), columns.len()).strides(strides), elements).map_err(invalid)
     };
+
+    let len = out.len();
+    let blocks_per_run = len / (m * n) * m.div_ceil(ROWS_AT_ONCE);
+    let wanted_runs = (k / LEAST_RUN).min(ENOUGH_BLOCKS / blocks_per_run).max(1);
+    let run_len = k.div_ceil(wanted_runs);
+    let mut later_runs = cpu.memory.scratch::<T>((k.div_ceil(run_len) - 1) * len)?;
+    let products = std::iter::once(&mut *out).chain(later_runs.as_mut_slice().chunks_mut(len));
     let mut blocks = Vec::new();
-    for (batch, out) in out.chunks_mut(m * n).enumerate() {
-        blocks.extend(
-            (0..)
-                .step_by(ROWS_AT_ONCE)
-                .zip(out.chunks_mut(ROWS_AT_ONCE * n))
-                .map(|(row, out)| (batch, row, out)),
-        );
+    for (inner, product) in pieces(0..k, run_len).zip(products) {
+        for (batch, rows) in product.chunks_mut(m * n).enumerate() {
+            for (part, out) in rows.chunks_mut(ROWS_AT_ONCE * n).enumerate() {
+                blocks.push(Block { batch, first_row: part * ROWS_AT_ONCE, inner: inner.clone(), out });
+            }
+        }
     }
-    let tasks = blocks.chunks_mut(LEAST_WORK.div_ceil((m.min(ROWS_AT_ONCE) * n).saturating_mul(k))).collect();
+
+    let block_work = (m.min(ROWS_AT_ONCE) * n).saturating_mul(run_len);
+    let tasks = blocks.chunks_mut(LEAST_WORK.div_ceil(block_work)).collect();
     cpu.workers.for_each(tasks, |blocks| {
-        blocks.iter_mut().try_for_each(|(batch, row, out)| {
-            let rows = out.len() / n;
-            let left = matrix(&step.left, *batch, *row, (rows, k))?;
-            let right = matrix(&step.right, *batch, 0, (k, n))?;
-            general_mat_mul(
-                T::one(),
-                &left,
-                &right,
-                T::zero(),
-                &mut ArrayViewMut2::from_shape((rows, n), out).map_err(invalid)?,
-            );
-            Ok(())
-        })
-    })
+        for block in blocks {
+            let rows = block.first_row..block.first_row + block.out.len() / n;
+            let mut product = ArrayViewMut2::from_shape((rows.len(), n), block.out).map_err(invalid)?;
+            let left = matrix(&step.left, block.batch, rows, block.inner.clone())?;
+            let right = matrix(&step.right, block.batch, block.inner.clone(), 0..n)?;
+            general_mat_mul(T::one(), &left, &right, T::zero(), &mut product);
+        }
+        Ok(())
+    })?;
+    for product in later_runs.as_mut_slice().chunks(len) {
+        for (sum, &term) in out.iter_mut().zip(product) {
+            *sum = *sum + term;
+        }
+    }
+    Ok(())
 }
