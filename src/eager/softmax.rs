@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 use ndarray::{ArrayD, ArrayRef, Dimension};
 
 use super::formula::Formula;
+use super::indexer::Indexer;
 use crate::error::Result;
 use crate::ir::ValueId;
 use crate::opset::BuiltIn;
@@ -92,10 +93,11 @@ impl<'a, T: Element> EagerSoftmax<'a, T> {
     fn write<'s>(&'s self, formula: &mut Formula<'s>) -> Result<ValueId> {
         let scores = formula.input("scores", self.scores.to_tensor()?)?;
         let indices = formula.input("indices", self.indices.to_tensor()?)?;
-        let mut op = self.op.with("axis", self.axis);
-        if let Some(size) = self.size {
-            op = op.with("axis_size", size);
-        }
-        formula.apply(op, &[scores, indices])
+        let size = match self.size {
+            Some(size) => size,
+            // The op wants a slot even for no scores.
+            None => Indexer::new(self.indices.clone()).table_shape(self.indices.shape(), None)?[0].max(1),
+        };
+        formula.apply(self.op.with("axis", self.axis).with("axis_size", size), &[scores, indices])
     }
 }
