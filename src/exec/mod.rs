@@ -140,6 +140,10 @@ impl Engine {
             step.kind.indices().map_or(Ok(()), |indices| indices.check(&registers[indices.tensor]))?;
             step.outputs.iter().map(|(_, storage)| Tensor::from_scalars(storage.dtype, &[0], [])).collect()
         } else if backend == Backend::Reference {
+            // It takes no buffer from the budget, which must still refuse outputs that are too large.
+            let is_bound = matches!(step.kind, StepKind::NonZero { .. });
+            let bytes = step.outputs.iter().map(|(_, storage)| storage.bytes()).sum();
+            let _charge = cpu.memory.charge(if is_bound { 0 } else { bytes })?;
             reference::run(step, tiling.filter(|_| self.order == Order::Tiled), registers)
         } else {
             cpu::run(cpu, step, tiling, registers, base)
