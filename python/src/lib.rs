@@ -5,12 +5,14 @@ mod command;
 mod error;
 mod graph;
 mod json;
+mod kernel;
 mod lowered;
 mod named;
 mod options;
 mod plan;
 mod program;
 mod signals;
+mod threads;
 mod types;
 
 use pyo3::prelude::*;
@@ -21,6 +23,10 @@ mod native {
     use crate::command::command_line;
     #[pymodule_export]
     use crate::graph::Graph;
+    #[pymodule_export]
+    use crate::kernel::{Kernel, Library, Prepared};
+    #[pymodule_export]
+    use crate::threads::default_threads;
     #[pymodule_export]
     use crate::lowered::LoweredProgram;
     #[pymodule_export]

@@ -11,7 +11,8 @@ use crate::error::{Error, Result};
 use crate::signals;
 
 pub fn from_keywords(keywords: &Bound<PyDict>) -> Result<Options> {
-    let mut options = Options::default().interrupt(signals::should_stop);
+    let threads = keywords.py().import("strew._threads")?.call_method0("get_num_threads")?.extract()?;
+    let mut options = Options::default().threads(threads).interrupt(signals::should_stop);
     for (name, value) in keywords.iter().filter(|(_, value)| !value.is_none()) {
         let name: String = name.extract()?;
         options = match name.as_str() {

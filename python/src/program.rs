@@ -14,7 +14,7 @@ use crate::{named, options};
 /// A graph that is ready to run, from any number of threads at once. `Graph.compile` makes one.
 #[pyclass(frozen, module = "strew")]
 pub struct Program {
-    program: strew::Program,
+    pub program: strew::Program,
     /// What it was compiled with, to compile it again when it is unpickled.
     keywords: Py<PyDict>,
 }
@@ -23,9 +23,7 @@ pub struct Program {
 impl Program {
     #[new]
     pub fn new(graph: &Graph, keywords: Bound<PyDict>) -> Result<Program> {
-        let options = options::from_keywords(&keywords)?;
-        let program = keywords.py().detach(|| graph.0.compile(&options))?;
-        Ok(Program { program, keywords: keywords.unbind() })
+        Program::with_options(graph, &options::from_keywords(&keywords)?, keywords)
     }
 
     /// Runs on a dict of named arrays, and gives the outputs as a dict of NumPy arrays.
@@ -112,6 +110,11 @@ impl Program {
 }
 
 impl Program {
+    pub fn with_options(graph: &Graph, options: &strew::Options, keywords: Bound<PyDict>) -> Result<Program> {
+        let program = keywords.py().detach(|| graph.0.compile(options))?;
+        Ok(Program { program, keywords: keywords.unbind() })
+    }
+
     fn run_as<'py>(&self, form: Form, inputs: &Bound<'py, PyMapping>) -> Result<Bound<'py, PyDict>> {
         let py = inputs.py();
         let arrays = named::arrays(inputs)?;

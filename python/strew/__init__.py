@@ -8,6 +8,7 @@ from strew._errors import Error
 from strew._functions import gather, propagate, scatter, segment_reduce, softmax
 from strew._index import Index
 from strew._native import VERSION, Graph, LoweredProgram, Plan, Program, Type, infer, load_tensors, save_tensors
+from strew._threads import get_num_threads, set_num_threads
 
 __version__ = VERSION
 __all__ = [
@@ -19,11 +20,13 @@ __all__ = [
     "Program",
     "Type",
     "gather",
+    "get_num_threads",
     "infer",
     "load_tensors",
     "propagate",
     "save_tensors",
     "scatter",
     "segment_reduce",
+    "set_num_threads",
     "softmax",
 ]

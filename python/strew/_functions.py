@@ -1,25 +1,19 @@
 """The five functions on NumPy's arrays."""
 
-from typing import Any, Literal, TypeAlias, overload
+from typing import Any, Literal, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
-from strew import _groups
-from strew._index import Index
+from strew import _calls, _operands
+from strew._arrays import Array, as_array, as_array_like, as_indices
+from strew._errors import error
+from strew._index import Index, check_size, slots_of
 from strew._kernels import Kernels
-from strew._native import Graph, Program
+from strew._native import Library
+from strew._threads import get_num_threads
 
-Array: TypeAlias = NDArray[Any]
-
-
-def _convert(values: Any) -> Array:
-    if isinstance(values, list) and not values:
-        return np.empty(0, np.int64)
-    return np.asarray(values) if isinstance(values, np.ndarray) or not hasattr(values, "__dlpack__") else np.from_dlpack(values)
-
-
-_KERNELS = Kernels(_convert, Graph.compile, Program.run)
+_KERNELS = Kernels(Library.numpy())
 
 
 @overload
@@ -94,19 +88,35 @@ def scatter(
         ties: Who gets the gradient of a maximum: "all", "split" or "first". It never changes a result.
         winners: Whether to give also the position of the update that each slot holds, or -1. For "max", "min" and "none".
     """
+    data = as_array("data", data)
+    indices = _indices("indices", indices, data, axis)
+    if initial is not None:
+        initial = as_array_like("initial", initial, data)
+        if size is None and initial.ndim > 0:
+            size = _operands.length("initial", initial, data, axis)
+    if out is not None:
+        _check_writable(out)
+        if size is None:
+            size = _operands.length("out", out, data, axis)
+    size = slots_of("indices", indices, size)
     if group_size != 1:
-        indices = np.reshape(
-            _convert(indices), _groups.index_shape(_convert(indices).shape, _convert(data).shape, axis, group_size)
-        )
-    if initial is not None and np.ndim(_convert(initial)) == 0:
-        like = _KERNELS.scatter(
-            data, indices, None, None, reduction, axis, size if out is None else out.shape[axis], True, out_of_range, False
-        )
-        initial = np.full_like(like, initial)
-    return _KERNELS.scatter(data, indices, initial, out, reduction, axis, size, include_initial, out_of_range, winners)  # type: ignore[no-any-return]
+        indices = _operands.grouped(indices._array if isinstance(indices, Index) else indices, data.shape, axis, group_size)
+    if isinstance(initial, np.ndarray) and initial.ndim == 0:
+        shape = list(data.shape)
+        shape[_calls.checked_axis(axis, data.ndim)] = size
+        initial = np.broadcast_to(initial, shape)
+
+    settings = (size, reduction, axis, include_initial, out_of_range, ties, winners)
+    results: Any = _KERNELS.run(_calls.scatter, get_num_threads(), (data, indices, initial), settings)
+    if out is None:
+        return results  # type: ignore[no-any-return]
+    output = results[0] if winners else results
+    _operands.check_out(out, output)
+    out[...] = output
+    return (out, results[1]) if winners else out
 
 
-def gather(data: object, indices: object | Index, *, axis: int = 0) -> Array:
+def gather(data: object, indices: object, *, axis: int = 0) -> Array:
     """Takes from `data` what `indices` name along an axis. A negative index is an error.
 
     `indices` is a vector that names whole slices, or has the data's rank and names elements, broadcast where a dimension is 1.
@@ -114,7 +124,12 @@ def gather(data: object, indices: object | Index, *, axis: int = 0) -> Array:
     >>> gather([10, 20, 30], [2, 2, 0])
     array([30, 30, 10])
     """
-    return _KERNELS.gather(data, indices, axis)  # type: ignore[no-any-return]
+    data = as_array("data", data)
+    size = data.shape[_calls.checked_axis(axis, data.ndim)]
+    check_size(indices, size)
+    operands = (data, _indices("indices", indices, data, axis))
+    output: Array = _KERNELS.run(_calls.gather, get_num_threads(), operands, (size, axis))
+    return output
 
 
 def segment_reduce(data: object, offsets: object, reduction: str = "sum", *, axis: int = 0) -> Array:
@@ -123,7 +138,10 @@ def segment_reduce(data: object, offsets: object, reduction: str = "sum", *, axi
     >>> segment_reduce([1, 2, 3, 4], [0, 3, 3, 4])
     array([6, 0, 4])
     """
-    return _KERNELS.segment_reduce(data, offsets, reduction, axis)  # type: ignore[no-any-return]
+    offsets = as_indices("offsets", offsets)
+    settings = (max(offsets.size - 1, 0), reduction, axis, "all")
+    output: Array = _KERNELS.run(_calls.segment_reduce, get_num_threads(), (as_array("data", data), offsets), settings)
+    return output
 
 
 def softmax(data: object, indices: object, *, axis: int = 0, size: int | None = None) -> Array:
@@ -132,7 +150,10 @@ def softmax(data: object, indices: object, *, axis: int = 0, size: int | None = 
     >>> softmax([1.0, 1.0, 5.0], [0, 0, 1])
     array([0.5, 0.5, 1. ])
     """
-    return _KERNELS.softmax(data, indices, axis, size)  # type: ignore[no-any-return]
+    data = as_array("data", data)
+    indices = _indices("indices", indices, data, axis)
+    output: Array = _KERNELS.run(_calls.softmax, get_num_threads(), (data, indices), (slots_of("indices", indices, size), axis))
+    return output
 
 
 def propagate(
@@ -145,4 +166,29 @@ def propagate(
     >>> propagate([1.0, 10.0], [0, 1, 1], [1, 1, 0], [2.0, 3.0, 4.0])
     array([40., 32.])
     """
-    return _KERNELS.propagate(x, source, target, weight, reduction, size)  # type: ignore[no-any-return]
+    x = as_array("x", x)
+    if x.ndim > 0:
+        check_size(source, len(x))
+    source = source if isinstance(source, Index) else as_indices("source", source)
+    target = target if isinstance(target, Index) else as_indices("target", target)
+    operands = (x, source, target, None if weight is None else as_array_like("weight", weight, x))
+    output: Array = _KERNELS.run(
+        _calls.propagate, get_num_threads(), operands, (slots_of("target", target, size), reduction, "all")
+    )
+    return output
+
+
+def _indices(name: str, given: object, data: Array, axis: int) -> Array | Index:
+    if type(given) is Index:
+        return given
+    indices = as_indices(name, given)
+    if indices.ndim > 1 and 0 in indices.strides:
+        indices = _operands.without_repeats(indices, indices.strides, data.shape, axis)
+    return indices
+
+
+def _check_writable(out: object) -> None:
+    if not isinstance(out, np.ndarray):
+        raise error("input", f"`out` is a {type(out).__name__}, but must be a NumPy array")
+    if not out.flags.writeable:
+        raise error("input", "`out` is read-only")

@@ -1,34 +1,36 @@
-"""The five functions as graphs, whose sizes all have names."""
+"""The five functions as graphs, whose sizes all have names. Each has the output `output`."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
-Json = dict[str, Any]
+Json: TypeAlias = dict[str, Any]
+Shape: TypeAlias = tuple[int | str, ...]
 
 # An input without elements, whose first dimension tells a graph the number of slots.
 SLOTS = "size of slots"
 _SLOTS_TYPE = {"dtype": "u8", "shape": ["slots", 0]}
 
 
+def shape_names(rank: int, axis: int, on_axis: str) -> Shape:
+    return tuple(on_axis if dimension == axis else f"d{dimension}" for dimension in range(rank))
+
+
 @dataclass(frozen=True)
 class Layout:
-    """What a graph must know of the data and the indices. Both have the same rank."""
+    """What a graph must know of the data and the indices."""
 
     dtype: str
-    index_dtype: str
+    rank: int
     axis: int
-    broadcast: tuple[bool, ...]
-    """For each dimension, whether the indices have the size 1 in place of the data's."""
-
-    def shape(self, on_axis: str) -> list[str]:
-        return [on_axis if axis == self.axis else f"d{axis}" for axis in range(len(self.broadcast))]
+    index_dtype: str
+    index_shape: Shape
+    """For each dimension the name of the data's size, or 1 where the indices are broadcast."""
 
     def values(self, on_axis: str) -> Json:
-        return {"dtype": self.dtype, "shape": self.shape(on_axis)}
+        return {"dtype": self.dtype, "shape": shape_names(self.rank, self.axis, on_axis)}
 
     def indices(self) -> Json:
-        shape = [1 if broadcast else size for size, broadcast in zip(self.shape("updates"), self.broadcast, strict=True)]
-        return {"dtype": self.index_dtype, "shape": shape}
+        return {"dtype": self.index_dtype, "shape": self.index_shape}
 
 
 @dataclass(frozen=True)
@@ -41,61 +43,53 @@ class Rule:
     ties: str = "split"
 
 
-def scatter(layout: Layout, rule: Rule, has_initial: bool, has_winners: bool) -> Json:
-    """From the data, the indices, and either the initial values or the number of slots."""
-    inputs = {"data": layout.values("updates"), "indices": layout.indices()}
+def scatter(layout: Layout, rule: Rule, initial_shape: Shape | None, has_winners: bool) -> Json:
+    inputs = {"data": layout.values("updates"), "indices": layout.indices(), SLOTS: _SLOTS_TYPE}
     outputs = ["output", "winners"] if has_winners else ["output"]
-    if has_initial:
-        # Off the axis, they may be larger than the data.
-        inputs["initial"] = {"dtype": layout.dtype, "shape": [f"initial{axis}" for axis in range(len(layout.broadcast))]}
-        node = _node("ScatterReduce", list(inputs), *outputs, axis=layout.axis, **vars(rule))
-    else:
-        inputs[SLOTS] = _SLOTS_TYPE
-        node = _into_slots(layout, rule, "data", *outputs)
-    return {"inputs": inputs, "nodes": [node], "outputs": outputs}
+    if initial_shape is None:
+        return _graph(inputs, [_into_slots(layout, rule, "data", *outputs)])
+    inputs["initial"] = {"dtype": layout.dtype, "shape": initial_shape}
+    return _graph(inputs, [_node("ScatterReduce", ["data", "indices", "initial"], *outputs, axis=layout.axis, **vars(rule))])
 
 
 def gather(layout: Layout) -> Json:
-    """From the data and the indices."""
-    inputs = {"data": layout.values("slots"), "indices": layout.indices()}
     nodes = [
-        _node("Sizes", [], "shape", sizes=layout.shape("updates")),
+        _node("Sizes", [], "shape", sizes=layout.values("updates")["shape"]),
         _node("IndexedGather", ["data", "indices", "shape"], "output", addressing="broadcast", axis=layout.axis),
     ]
-    return {"inputs": inputs, "nodes": nodes, "outputs": ["output"]}
+    return _graph({"data": layout.values("slots"), "indices": layout.indices()}, nodes)
 
 
 def segment_reduce(layout: Layout, rule: Rule) -> Json:
-    """From the data, the offsets and the number of slots."""
-    offsets = {"dtype": layout.index_dtype, "shape": ["slots + 1"]}
-    inputs = {"data": layout.values("updates"), "offsets": offsets, SLOTS: _SLOTS_TYPE}
+    inputs = {"data": layout.values("updates"), "offsets": layout.indices(), SLOTS: _SLOTS_TYPE}
     node = _node("SegmentReduce", ["data", "offsets"], "output", axis=layout.axis, reduction=rule.reduction, ties=rule.ties)
-    return {"inputs": inputs, "nodes": [node], "outputs": ["output"]}
+    return _graph(inputs, [node])
 
 
 def softmax(layout: Layout) -> Json:
-    """From the data, the indices and the number of slots."""
     inputs = {"data": layout.values("updates"), "indices": layout.indices(), SLOTS: _SLOTS_TYPE}
-    node = _node("ScatterSoftmax", ["data", "indices"], "output", axis=layout.axis, axis_size="slots")
-    return {"inputs": inputs, "nodes": [node], "outputs": ["output"]}
+    return _graph(inputs, [_node("ScatterSoftmax", ["data", "indices"], "output", axis=layout.axis, axis_size="slots")])
 
 
-def propagate(layout: Layout, rule: Rule, source_dtype: str, weight_broadcast: tuple[bool, ...] | None) -> Json:
-    """From `x`, the sources, the targets, the number of slots and perhaps weights, which have the rank of `x`."""
-    inputs = {
-        "x": layout.values("rows"),
-        "source": {"dtype": source_dtype, "shape": ["updates"]},
-        "indices": layout.indices(),
-        SLOTS: _SLOTS_TYPE,
-    }
+def propagate(layout: Layout, rule: Rule, source_dtype: str, weight_shape: Shape | None) -> Json:
+    source = {"dtype": source_dtype, "shape": ["updates"]}
+    inputs = {"x": layout.values("rows"), "source": source, "indices": layout.indices(), SLOTS: _SLOTS_TYPE}
     nodes = [_node("IndexedGather", ["x", "source"], "messages", axis=0)]
-    if weight_broadcast is None:
-        nodes.append(_into_slots(layout, rule, "messages", "output"))
-    else:
-        inputs["weight"] = Layout(layout.dtype, layout.dtype, 0, weight_broadcast).indices()
-        nodes.append(_node("Mul", ["weight", "messages"], "weighted"))
-        nodes.append(_into_slots(layout, rule, "weighted", "output"))
-    return {"inputs": inputs, "nodes": nodes, "outputs": ["output"]}
+    if weight_shape is None:
+        return _graph(inputs, [*nodes, _into_slots(layout, rule, "messages", "output")])
+
+    inputs["weight"] = {"dtype": layout.dtype, "shape": weight_shape}
+    factor = "weight"
+    if len(weight_shape) < layout.rank:
+        factor = "lined up"
+        nodes.append(_node("Constant", [], "new axes", value_ints=list(range(len(weight_shape), layout.rank))))
+        nodes.append(_node("Unsqueeze", ["weight", "new axes"], factor))
+    nodes.append(_node("Mul", [factor, "messages"], "weighted"))
+    return _graph(inputs, [*nodes, _into_slots(layout, rule, "weighted", "output")])
+
+
+def _graph(inputs: Json, nodes: list[Json]) -> Json:
+    return {"inputs": inputs, "nodes": nodes, "outputs": nodes[-1]["outputs"]}
 
 
 def _node(op: str, inputs: list[str], *outputs: str, **attributes: object) -> Json:

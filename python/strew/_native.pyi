@@ -1,4 +1,4 @@
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from typing import Any, Literal, TypeAlias, final
 
@@ -9,6 +9,10 @@ _Path: TypeAlias = str | PathLike[str]
 __all__ = [
     "VERSION",
     "Graph",
+    "Kernel",
+    "Library",
+    "Prepared",
+    "default_threads",
     "LoweredProgram",
     "Plan",
     "Program",
@@ -126,3 +130,24 @@ class Plan:
     def to_dict(self) -> dict[str, Any]: ...
     def to_svg(self) -> str: ...
     def _repr_svg_(self) -> str: ...
+
+def default_threads() -> int: ...
+
+@final
+class Library:
+    @staticmethod
+    def numpy() -> Library: ...
+    @staticmethod
+    def torch(
+        tensor_class: type, to_dlpack: Callable[..., object], from_dlpack: Callable[..., object], parallel: int | None
+    ) -> Library: ...
+    def compile(self, graph: Graph, threads: int) -> Program: ...
+
+@final
+class Prepared:
+    def __new__(cls, indices: object) -> Prepared: ...
+
+@final
+class Kernel:
+    def __new__(cls, program: Program, library: Library, names: Sequence[str], sizes: dict[str, int]) -> Kernel: ...
+    def __call__(self, *arguments: object) -> Any: ...

@@ -9,30 +9,13 @@ use std::ptr::NonNull;
 
 use pyo3::prelude::*;
 use smallvec::SmallVec;
-use strew::ndarray::{ArrayViewD, Axis, IxDyn, ShapeBuilder};
-use strew::{Code, DType, Element, Tensor};
+use strew::{Code, DType, Tensor, TensorView};
 
 use crate::error::{Error, Result};
 
 type Shape = SmallVec<[usize; 4]>;
 /// In elements.
 type Strides = SmallVec<[isize; 4]>;
-
-macro_rules! with_element {
-    ($dtype:expr, $T:ident => $body:expr) => {
-        with_element!($dtype, $T => $body, Bool bool, U8 u8, U16 u16, U32 u32, U64 u64, I8 i8, I16 i16, I32 i32,
-            I64 i64, F16 strew::half::f16, BF16 strew::half::bf16, F32 f32, F64 f64)
-    };
-    ($dtype:expr, $T:ident => $body:expr, $($variant:ident $element:ty),*) => {
-        match $dtype {
-            $(DType::$variant => {
-                type $T = $element;
-                $body
-            })*
-            other => Err(Error::new(Code::Dtype, format!("{other} has no counterpart in Python"))),
-        }
-    };
-}
 
 /// The elements of a Python object, aligned and in the machine's byte order.
 pub struct Array {
@@ -58,31 +41,25 @@ impl Array {
         }
     }
 
-    /// The elements in row-major order, copied only if they lie otherwise.
-    pub fn tensor(&self) -> Result<Tensor<'_>> {
-        if self.dtype == DType::Bool {
-            return Ok(self.view::<u8>()?.mapv(|byte| byte != 0).into());
-        }
-        with_element!(self.dtype, T => Ok(self.view::<T>()?.into()))
+    pub fn is_numpy(object: &Bound<PyAny>) -> bool {
+        numpy::is_array(object)
     }
 
-    fn view<T: Element>(&self) -> Result<ArrayViewD<'_, T>> {
-        if self.shape.contains(&0) {
-            return ArrayViewD::from_shape(&self.shape[..], &[])
-                .map_err(|cause| Error::new(Code::Limit, cause.to_string()));
+    /// The elements in row-major order, copied only if they lie otherwise.
+    pub fn tensor(&self) -> Result<Tensor<'_>> {
+        if self.dtype != DType::Bool {
+            return Ok(self.view(self.dtype)?.to_tensor()?);
         }
-        let backwards: Vec<usize> = (0..self.shape.len()).filter(|&axis| self.strides[axis] < 0).collect();
-        let to_lowest: isize =
-            backwards.iter().map(|&axis| self.strides[axis] * (self.shape[axis] as isize - 1)).sum();
-        let strides: Shape = self.strides.iter().map(|stride| stride.unsigned_abs()).collect();
-        let layout = IxDyn(&self.shape).strides(IxDyn(&strides));
+        // NumPy takes any byte but 0 for true.
+        let bytes = self.view(DType::U8)?.to_tensor()?;
+        let flags: Vec<bool> = bytes.as_slice::<u8>()?.iter().map(|&byte| byte != 0).collect();
+        Ok(Tensor::new(&self.shape, flags)?)
+    }
+
+    /// `dtype` must be of the array's size.
+    fn view(&self, dtype: DType) -> Result<TensorView<'_>> {
         // SAFETY: The owner vouches for the layout, and lives as long as the view.
-        let mut view =
-            unsafe { ArrayViewD::from_shape_ptr(layout, self.first.cast::<T>().offset(to_lowest)) };
-        for axis in backwards {
-            view.invert_axis(Axis(axis));
-        }
-        Ok(view)
+        Ok(unsafe { TensorView::from_raw_parts(self.first, dtype, &self.shape, &self.strides) }?)
     }
 }
 

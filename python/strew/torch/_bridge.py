@@ -1,24 +1,34 @@
 """Tensors and threads, between PyTorch and the extension."""
 
+import ctypes
 from collections.abc import Mapping
 
 import torch
 from torch import Tensor
-from torch.utils.dlpack import from_dlpack, to_dlpack
+from torch.utils.dlpack import to_dlpack
 
-import strew
 from strew._kernels import Kernels
+from strew._native import Graph, Library, Program
 
 
-def compile_graph(graph: strew.Graph) -> strew.Program:
-    """A program that runs on as many threads as PyTorch does."""
-    return graph.compile(threads=torch.get_num_threads())
+def _find_openmp() -> int | None:
+    """The address of `GOMP_parallel` in the runtime that PyTorch has loaded, where it has one."""
+    parallel = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+    return None if parallel is None else ctypes.cast(parallel, ctypes.c_void_p).value
 
 
-def run(program: strew.Program, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+LIBRARY = Library.torch(Tensor, to_dlpack, torch._C._from_dlpack, _find_openmp())
+
+
+def compile_graph(graph: Graph, threads: int | None = None) -> Program:
+    """A program that runs on PyTorch's threads."""
+    return LIBRARY.compile(graph, threads or torch.get_num_threads())
+
+
+def run(program: Program, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Runs a program on plain CPU tensors, unseen by autograd. Only inputs that are not dense are copied."""
     outputs = program._run_dlpack({name: to_dlpack(tensor.resolve_neg()) for name, tensor in inputs.items()})
-    return {name: from_dlpack(capsule) for name, capsule in outputs.items()}
+    return {name: torch._C._from_dlpack(capsule) for name, capsule in outputs.items()}
 
 
-KERNELS = Kernels(lambda values: torch.as_tensor(values).detach(), compile_graph, run)
+KERNELS = Kernels(LIBRARY)

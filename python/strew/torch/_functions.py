@@ -5,13 +5,11 @@ from typing import Any, Literal, overload
 import torch
 from torch import Tensor
 
-from strew import _groups
+from strew import _operands
 from strew._errors import error
 from strew._index import Index
 from strew.torch import _indices, _modes, _routes
 from strew.torch._operations import Gather, Propagate, Scatter, SegmentReduce, Softmax, Winners
-
-_TIES = ("all", "split", "first")
 
 
 @overload
@@ -70,15 +68,13 @@ def scatter(
     `data` and `initial` get gradients. At a tie of a maximum or minimum, `ties` gives the candidates equal shares ("split"),
     the whole gradient each ("all"), or all to the earliest ("first").
     """
-    _check_ties(ties)
     data = _values("data", data)
-    indices = _index_operand(indices, data)
+    indices = _indices_along(indices, data, axis)
     if size is None and out is not None and initial is None:
         size = _length(out, axis)
     size = _size(indices, size)
     if group_size != 1:
-        vectors = _as_tensor(indices, data)
-        indices = vectors.reshape(_groups.index_shape(vectors.shape, data.shape, axis, group_size))
+        indices = _operands.grouped(_as_tensor(indices, data), data.shape, axis, group_size)
     start = None
     if initial is not None:
         start = _initial(initial, data, indices, axis, size if out is None else _length(out, axis))
@@ -97,13 +93,12 @@ def scatter(
 def gather(data: Tensor, indices: Tensor | Index, *, axis: int = 0) -> Tensor:
     """Takes from `data` what `indices` name along an axis. See `strew.gather`."""
     data = _values("data", data)
-    output: Tensor = _routes.apply(Gather(axis), (data, _index_operand(indices, data)))
+    output: Tensor = _routes.apply(Gather(axis), (data, _indices_along(indices, data, axis)))
     return output
 
 
 def segment_reduce(data: Tensor, offsets: Tensor, reduction: str = "sum", *, axis: int = 0, ties: str = "split") -> Tensor:
     """Reduces the run from `offsets[i]` up to `offsets[i + 1]` along an axis into slot `i`. See `strew.segment_reduce`."""
-    _check_ties(ties)
     data = _values("data", data)
     output: Tensor = _routes.apply(SegmentReduce(reduction, axis, ties), (data, _index_operand(offsets, data)))
     return output
@@ -112,7 +107,7 @@ def segment_reduce(data: Tensor, offsets: Tensor, reduction: str = "sum", *, axi
 def softmax(data: Tensor, indices: Tensor | Index, *, axis: int = 0, size: int | None = None) -> Tensor:
     """The softmax over the updates that share a slot. See `strew.softmax`."""
     data = _values("data", data)
-    output: Tensor = _routes.apply(Softmax(axis, _size(indices, size)), (data, _index_operand(indices, data)))
+    output: Tensor = _routes.apply(Softmax(axis, _size(indices, size)), (data, _indices_along(indices, data, axis)))
     return output
 
 
@@ -127,7 +122,6 @@ def propagate(
     ties: str = "split",
 ) -> Tensor:
     """`scatter(weight * x[source], target, reduction, size=size)`, without storing the messages. See `strew.propagate`."""
-    _check_ties(ties)
     x = _values("x", x)
     if weight is not None:
         x, weight = _promoted(x, _values("weight", weight, like=x))
@@ -142,26 +136,14 @@ def _scatter(operation: Scatter, data: Tensor, indices: Tensor | Index, initial:
         return output
     if not isinstance(out, Tensor):
         raise TypeError(f"`out` is a {type(out).__name__}, but must be a tensor")
-    operands = (data, indices, initial, out)
-    if _modes.is_unobserved(operands) and not _routes.is_recorded(operands):
-        operation.run(*operands)
-        torch.autograd.graph.increment_version(out)
-        return out
-
-    if initial is not None:
+    if initial is not None and (_routes.is_recorded((data, initial)) or _modes.is_transformed()):
         # The backward pass may read it, and `out` may share its memory.
         initial = initial.clone()
     output = _routes.apply(operation, (data, indices, initial))
-    if out.dtype != output.dtype and not torch.is_autocast_enabled(out.device.type):
-        raise error("dtype", f"`out` is {out.dtype}, but `data` is {output.dtype}")
-    if out.shape != output.shape:
-        raise error("shape", f"`out` has shape {tuple(out.shape)}, but the result has {tuple(output.shape)}")
+    if torch.is_autocast_enabled(out.device.type):
+        output = output.to(out.dtype)
+    _operands.check_out(out, output)
     return out.copy_(output)
-
-
-def _check_ties(ties: str) -> None:
-    if ties not in _TIES:
-        raise error("attribute", f"`ties` is {ties!r}, but must be one of {_TIES}")
 
 
 def _values(name: str, values: Any, like: Tensor | None = None) -> Tensor:
@@ -179,6 +161,13 @@ def _index_operand(indices: Any, data: Tensor) -> Tensor | Index:
     tensor = _values("indices", indices).to(data.device)
     # An empty list has no dtype of its own.
     return tensor.long() if tensor.numel() == 0 else tensor
+
+
+def _indices_along(indices: Any, data: Tensor, axis: int) -> Tensor | Index:
+    operand = _index_operand(indices, data)
+    if isinstance(operand, Index) or operand.dim() < 2:
+        return operand
+    return _operands.without_repeats(operand, operand.stride(), data.shape, axis)
 
 
 def _as_tensor(indices: Tensor | Index, data: Tensor) -> Tensor:

@@ -1,20 +1,19 @@
 """Each function with its settings, and the three ways to compute it: a kernel, a graph and PyTorch's ops."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, TypeAlias
 
 import torch
 from torch import Tensor
 
+from strew import _calls, _operands
 from strew._graphs import Rule
-from strew._index import Index
-from strew.torch import _as_graphs, _as_torch_ops, _indices
+from strew._index import Index, check_size, slots_of
+from strew.torch import _as_graphs, _as_torch_ops, _indices, _pullbacks
 from strew.torch._bridge import KERNELS
 
-# A kernel's pullback takes a shape in place of values that it does not read.
-Values: TypeAlias = Tensor | torch.Size
 Indices: TypeAlias = Tensor | Index
 Gradients: TypeAlias = tuple[Tensor | None, ...]
 
@@ -30,17 +29,18 @@ class Operation(ABC):
     """Its name in `torch.ops.strew`."""
     operands_schema: ClassVar[str]
     settings_schema: ClassVar[str]
+    check: ClassVar[Callable[..., _calls.Call]]
 
     def settings(self) -> list[Any]:
         return [getattr(self, field.name) for field in fields(self)]
 
-    @abstractmethod
-    def run(self, *args: Any, **kwargs: Any) -> Any:
+    def run(self, *operands: Any) -> Any:
         """The result, from a kernel."""
+        return KERNELS.run(type(self).check, torch.get_num_threads(), operands, self.arguments(self.slots(*operands)))
 
-    @abstractmethod
-    def as_graph(self, *args: Any, **kwargs: Any) -> Any:
+    def as_graph(self, *operands: Any) -> Any:
         """The result, from a graph that has every derivative."""
+        return _as_graphs.run(type(self).check, operands, self.arguments(self.slots(*operands)))
 
     @abstractmethod
     def as_torch_ops(self, *args: Any, **kwargs: Any) -> Any:
@@ -50,6 +50,14 @@ class Operation(ABC):
     def fake(self, *args: Any, **kwargs: Any) -> Any:
         """An empty tensor of the result's shape, for tracing."""
 
+    @abstractmethod
+    def slots(self, *args: Any, **kwargs: Any) -> int:
+        """The number of slots."""
+
+    @abstractmethod
+    def arguments(self, slots: int) -> tuple[Any, ...]:
+        """What `check` takes after the operands."""
+
 
 @dataclass
 class Differentiable(Operation):
@@ -57,17 +65,24 @@ class Differentiable(Operation):
 
     @abstractmethod
     def keep(self, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
-        """Of the output and the operands, what `pull_back` needs."""
+        """The output and the operands, with `None` or a shape in place of what the gradients do not read."""
 
     @abstractmethod
-    def pull_back(self, *args: Any, **kwargs: Any) -> Gradients:
+    def slots_in_backward(self, seed: Tensor, operands: Sequence[Any]) -> int:
+        """The number of slots, from what was kept."""
+
+    def pull_back(self, seed: Tensor, wanted: Sequence[bool], output: Tensor | None, *operands: Any) -> Gradients:
         """The gradients of the operands that are wanted, from a seed and from what was kept."""
+        arguments = self.arguments(self.slots_in_backward(seed, operands))
+        return _pullbacks.run(type(self).check, seed, wanted, output, operands, arguments)
 
 
 @dataclass
 class _ScatterSettings(Operation):
     operands_schema = "Tensor data, Tensor indices, Tensor? initial"
     settings_schema = "str reduction, int axis, SymInt? size, bool include_initial, str out_of_range, str ties"
+    check = _calls.scatter
+    has_winners: ClassVar[bool]
 
     reduction: str
     axis: int
@@ -76,16 +91,19 @@ class _ScatterSettings(Operation):
     out_of_range: str
     ties: str
 
+    def slots(self, data: Tensor, indices: Indices, initial: Tensor | None) -> int:
+        if self.size is None and initial is not None:
+            return _operands.length("initial", initial, data, self.axis)
+        return slots_of("indices", indices, self.size)
+
+    def arguments(self, slots: int) -> tuple[Any, ...]:
+        return slots, self.reduction, self.axis, self.include_initial, self.out_of_range, self.ties, self.has_winners
+
     def rule(self) -> Rule:
         return Rule(self.reduction, self.include_initial, self.out_of_range, self.ties)
 
-    def slots(self, indices: Tensor, initial: Tensor | None) -> int:
-        return _slots(self.size, indices) if initial is None else initial.shape[self.axis]
-
-    def run_kernel(self, data: Tensor, indices: Indices, initial: Tensor | None, out: Tensor | None, winners: bool) -> Any:
-        return KERNELS.scatter(
-            data, indices, initial, out, self.reduction, self.axis, self.size, self.include_initial, self.out_of_range, winners
-        )
+    def output_by_torch_ops(self, data: Tensor, indices: Tensor, initial: Tensor | None) -> Tensor:
+        return _as_torch_ops.scatter(data, indices, initial, self.axis, self.slots(data, indices, initial), self.rule())
 
     def fake_output(self, data: Tensor, initial: Tensor | None) -> Tensor:
         if initial is None:
@@ -96,15 +114,10 @@ class _ScatterSettings(Operation):
 @dataclass
 class Scatter(_ScatterSettings, Differentiable):
     name = "scatter"
-
-    def run(self, data: Tensor, indices: Indices, initial: Tensor | None, out: Tensor | None = None) -> Any:
-        return self.run_kernel(data, indices, initial, out, False)
-
-    def as_graph(self, data: Tensor, indices: Tensor, initial: Tensor | None) -> Tensor:
-        return _as_graphs.scatter(data, indices, initial, self.axis, self.slots(indices, initial), self.rule())[0]
+    has_winners = False
 
     def as_torch_ops(self, data: Tensor, indices: Tensor, initial: Tensor | None) -> Tensor:
-        return _as_torch_ops.scatter(data, indices, initial, self.axis, self.slots(indices, initial), self.rule())
+        return self.output_by_torch_ops(data, indices, initial)
 
     def fake(self, data: Tensor, indices: Tensor, initial: Tensor | None) -> Tensor:
         return self.fake_output(data, initial)
@@ -114,23 +127,8 @@ class Scatter(_ScatterSettings, Differentiable):
             return None, data.shape, indices, None if initial is None else initial.shape
         return output, data, indices, initial
 
-    def pull_back(
-        self, seed: Tensor, wanted: Sequence[bool], output: Tensor | None, data: Values, indices: Indices, initial: Values | None
-    ) -> Gradients:
-        data_gradient, initial_gradient = KERNELS.scatter_pullback(
-            seed,
-            output,
-            data,
-            indices,
-            initial,
-            self.reduction,
-            self.axis,
-            self.include_initial,
-            self.out_of_range,
-            self.ties,
-            (wanted[0], wanted[2]),
-        )
-        return data_gradient, None, initial_gradient
+    def slots_in_backward(self, seed: Tensor, operands: Sequence[Any]) -> int:
+        return int(seed.shape[self.axis])
 
 
 @dataclass
@@ -138,15 +136,10 @@ class Winners(_ScatterSettings):
     """A scatter that gives its output and its winners, neither of which has a gradient."""
 
     name = "scatter_winners"
-
-    def run(self, data: Tensor, indices: Indices, initial: Tensor | None) -> Any:
-        return self.run_kernel(data, indices, initial, None, True)
-
-    def as_graph(self, data: Tensor, indices: Tensor, initial: Tensor | None) -> tuple[Tensor, ...]:
-        return _as_graphs.scatter(data, indices, initial, self.axis, self.slots(indices, initial), self.rule(), winners=True)
+    has_winners = True
 
     def as_torch_ops(self, data: Tensor, indices: Tensor, initial: Tensor | None) -> tuple[Tensor, Tensor]:
-        output = _as_torch_ops.scatter(data, indices, initial, self.axis, self.slots(indices, initial), self.rule())
+        output = self.output_by_torch_ops(data, indices, initial)
         return output, _as_torch_ops.winners(output, data, indices, initial, self.axis, self.rule())
 
     def fake(self, data: Tensor, indices: Tensor, initial: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -159,14 +152,18 @@ class Gather(Differentiable):
     name = "gather"
     operands_schema = "Tensor data, Tensor indices"
     settings_schema = "int axis"
+    check = _calls.gather
 
     axis: int
 
-    def run(self, data: Tensor, indices: Indices) -> Any:
-        return KERNELS.gather(data, indices, self.axis)
+    def slots(self, data: Tensor | torch.Size, indices: Indices) -> int:
+        shape = data.shape if isinstance(data, Tensor) else data
+        size: int = shape[_calls.checked_axis(self.axis, len(shape))]
+        check_size(indices, size)
+        return size
 
-    def as_graph(self, data: Tensor, indices: Tensor) -> Tensor:
-        return _as_graphs.gather(data, indices, self.axis)
+    def arguments(self, slots: int) -> tuple[Any, ...]:
+        return slots, self.axis
 
     def as_torch_ops(self, data: Tensor, indices: Tensor) -> Tensor:
         return _as_torch_ops.gather(data, indices, self.axis)
@@ -177,9 +174,8 @@ class Gather(Differentiable):
     def keep(self, output: Tensor, data: Tensor, indices: Indices) -> tuple[Any, ...]:
         return None, data.shape, indices
 
-    def pull_back(self, seed: Tensor, wanted: Sequence[bool], output: None, data: Values, indices: Indices) -> Gradients:
-        shape = data.shape if isinstance(data, Tensor) else data
-        return KERNELS.gather_pullback(seed, shape, indices, self.axis), None
+    def slots_in_backward(self, seed: Tensor, operands: Sequence[Any]) -> int:
+        return self.slots(*operands)
 
 
 @dataclass
@@ -187,16 +183,17 @@ class SegmentReduce(Differentiable):
     name = "segment_reduce"
     operands_schema = "Tensor data, Tensor offsets"
     settings_schema = "str reduction, int axis, str ties"
+    check = _calls.segment_reduce
 
     reduction: str
     axis: int
     ties: str
 
-    def run(self, data: Tensor, offsets: Tensor) -> Any:
-        return KERNELS.segment_reduce(data, offsets, self.reduction, self.axis)
+    def slots(self, data: Tensor, offsets: Tensor) -> int:
+        return max(int(offsets.numel()) - 1, 0)
 
-    def as_graph(self, data: Tensor, offsets: Tensor) -> Tensor:
-        return _as_graphs.segment_reduce(data, offsets, self.axis, Rule(self.reduction, ties=self.ties))
+    def arguments(self, slots: int) -> tuple[Any, ...]:
+        return slots, self.reduction, self.axis, self.ties
 
     def as_torch_ops(self, data: Tensor, offsets: Tensor) -> Tensor:
         indices = _indices.from_offsets(offsets, data.shape[self.axis])
@@ -211,8 +208,8 @@ class SegmentReduce(Differentiable):
             return None, data.shape, offsets
         return output, data, offsets
 
-    def pull_back(self, seed: Tensor, wanted: Sequence[bool], output: Tensor | None, data: Values, offsets: Tensor) -> Gradients:
-        return KERNELS.segment_pullback(seed, output, data, offsets, self.reduction, self.axis, self.ties), None
+    def slots_in_backward(self, seed: Tensor, operands: Sequence[Any]) -> int:
+        return int(seed.shape[self.axis])
 
 
 @dataclass
@@ -220,18 +217,19 @@ class Softmax(Differentiable):
     name = "softmax"
     operands_schema = "Tensor data, Tensor indices"
     settings_schema = "int axis, SymInt? size"
+    check = _calls.softmax
 
     axis: int
     size: int | None
 
-    def run(self, data: Tensor, indices: Indices) -> Any:
-        return KERNELS.softmax(data, indices, self.axis, self.size)
+    def slots(self, data: Tensor, indices: Indices) -> int:
+        return slots_of("indices", indices, self.size)
 
-    def as_graph(self, data: Tensor, indices: Tensor) -> Tensor:
-        return _as_graphs.softmax(data, indices, self.axis, _slots(self.size, indices))
+    def arguments(self, slots: int) -> tuple[Any, ...]:
+        return slots, self.axis
 
     def as_torch_ops(self, data: Tensor, indices: Tensor) -> Tensor:
-        return _as_torch_ops.softmax(data, indices, self.axis, _slots(self.size, indices))
+        return _as_torch_ops.softmax(data, indices, self.axis, self.slots(data, indices))
 
     def fake(self, data: Tensor, indices: Tensor) -> Tensor:
         return data.new_empty(data.shape)
@@ -240,8 +238,8 @@ class Softmax(Differentiable):
         # Only a second derivative reads the data.
         return output, data, indices
 
-    def pull_back(self, seed: Tensor, wanted: Sequence[bool], output: Tensor, data: Tensor, indices: Indices) -> Gradients:
-        return KERNELS.softmax_pullback(seed, output, indices, self.axis, self.size), None
+    def slots_in_backward(self, seed: Tensor, operands: Sequence[Any]) -> int:
+        return self.slots(*operands)
 
 
 @dataclass
@@ -249,19 +247,23 @@ class Propagate(Differentiable):
     name = "propagate"
     operands_schema = "Tensor x, Tensor source, Tensor target, Tensor? weight"
     settings_schema = "str reduction, SymInt? size, str ties"
+    check = _calls.propagate
 
     reduction: str
     size: int | None
     ties: str
 
-    def run(self, x: Tensor, source: Indices, target: Indices, weight: Tensor | None) -> Any:
-        return KERNELS.propagate(x, source, target, weight, self.reduction, self.size)
+    def slots(self, x: Tensor, source: Indices, target: Indices, weight: Tensor | None) -> int:
+        if x.dim() > 0:
+            check_size(source, x.shape[0])
+        return slots_of("target", target, self.size)
 
-    def as_graph(self, x: Tensor, source: Tensor, target: Tensor, weight: Tensor | None) -> Tensor:
-        return _as_graphs.propagate(x, source, target, weight, _slots(self.size, target), Rule(self.reduction, ties=self.ties))
+    def arguments(self, slots: int) -> tuple[Any, ...]:
+        return slots, self.reduction, self.ties
 
     def as_torch_ops(self, x: Tensor, source: Tensor, target: Tensor, weight: Tensor | None) -> Tensor:
-        return _as_torch_ops.propagate(x, source, target, weight, _slots(self.size, target), Rule(self.reduction, ties=self.ties))
+        size = self.slots(x, source, target, weight)
+        return _as_torch_ops.propagate(x, source, target, weight, size, Rule(self.reduction, ties=self.ties))
 
     def fake(self, x: Tensor, source: Tensor, target: Tensor, weight: Tensor | None) -> Tensor:
         return _resized(x, 0, self.size)
@@ -271,24 +273,8 @@ class Propagate(Differentiable):
             return output, x, source, target, weight
         return None, x.shape if weight is None else x, source, target, weight
 
-    def pull_back(
-        self,
-        seed: Tensor,
-        wanted: Sequence[bool],
-        output: Tensor | None,
-        x: Values,
-        source: Indices,
-        target: Indices,
-        weight: Tensor | None,
-    ) -> Gradients:
-        x_gradient, weight_gradient = KERNELS.propagate_pullback(
-            seed, output, x, source, target, weight, self.reduction, self.ties, (wanted[0], wanted[3])
-        )
-        return x_gradient, None, None, weight_gradient
-
-
-def _slots(size: int | None, indices: Tensor) -> int:
-    return _indices.slots_needed(indices) if size is None else size
+    def slots_in_backward(self, seed: Tensor, operands: Sequence[Any]) -> int:
+        return int(seed.shape[0])
 
 
 def _resized(data: Tensor, axis: int, size: int | None) -> Tensor:
