@@ -67,4 +67,4 @@ def _pullback(call: Call, threads: int, wanted: tuple[bool, ...]) -> _Pullback:
     forward = Recipe.of(Graph.from_dict(call.graph()), {})
     gradient = forward.gradient(["output"], [name for name, want in zip(call.inputs, wanted, strict=True) if want])
     program = _bridge.compile_graph(gradient.recipe.cut(["output"]).graph, threads)
-    return _Pullback(program, gradient.seeds[0], {name: declared["shape"] for name, declared in forward.inputs.items()})
+    return _Pullback(program, gradient.arguments[0], {name: declared["shape"] for name, declared in forward.inputs.items()})
