@@ -33,7 +33,12 @@ impl Library {
 
     /// `parallel` must be the address of `GOMP_parallel` in PyTorch's OpenMP runtime, or `None`.
     #[staticmethod]
-    fn torch(tensor_class: Py<PyAny>, to_dlpack: Py<PyAny>, from_dlpack: Py<PyAny>, parallel: Option<usize>) -> Library {
+    fn torch(
+        tensor_class: Py<PyAny>,
+        to_dlpack: Py<PyAny>,
+        from_dlpack: Py<PyAny>,
+        parallel: Option<usize>,
+    ) -> Library {
         Library(Some(Torch { tensor_class, to_dlpack, from_dlpack, openmp: parallel.map(OpenMp::at) }))
     }
 
@@ -105,7 +110,12 @@ pub struct Kernel {
 impl Kernel {
     /// Of `names` and `sizes`, it uses those that the program has an input for.
     #[new]
-    fn new(program: Py<Program>, library: Py<Library>, names: Vec<String>, sizes: &Bound<PyDict>) -> Result<Kernel> {
+    fn new(
+        program: Py<Program>,
+        library: Py<Library>,
+        names: Vec<String>,
+        sizes: &Bound<PyDict>,
+    ) -> Result<Kernel> {
         let graph = program.get().program.graph();
         let is_input = |name: &String| graph.inputs().any(|(input, _)| input == name);
         let names = names.into_iter().map(|name| Some(name).filter(is_input)).collect();

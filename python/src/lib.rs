@@ -26,8 +26,6 @@ mod native {
     #[pymodule_export]
     use crate::kernel::{Kernel, Library, Prepared};
     #[pymodule_export]
-    use crate::threads::default_threads;
-    #[pymodule_export]
     use crate::lowered::LoweredProgram;
     #[pymodule_export]
     use crate::named::{load_tensors, save_tensors};
@@ -35,6 +33,8 @@ mod native {
     use crate::plan::Plan;
     #[pymodule_export]
     use crate::program::Program;
+    #[pymodule_export]
+    use crate::threads::default_threads;
     #[pymodule_export]
     use crate::types::{Type, infer};
 
