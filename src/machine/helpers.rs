@@ -59,9 +59,8 @@ fn crew() -> &'static Crew {
     static CREW: AtomicPtr<Crew> = AtomicPtr::new(std::ptr::null_mut());
     let process = std::process::id();
     // SAFETY: it is null, or was leaked below.
-    if let Some(crew) =
-        unsafe { CREW.load(Ordering::Acquire).as_ref() }.filter(|crew| crew.process == process)
-    {
+    let latest = unsafe { CREW.load(Ordering::Acquire).as_ref() };
+    if let Some(crew) = latest.filter(|crew| crew.process == process) {
         return crew;
     }
     let helpers = (1..limits::THREADS).map(|_| OnceLock::new()).collect();
