@@ -13,7 +13,6 @@ mod reference;
 mod registry;
 mod setup;
 mod synonyms;
-#[allow(dead_code)]
 mod wire;
 
 pub(crate) use assemble::Assembler;

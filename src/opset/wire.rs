@@ -331,12 +331,6 @@ impl<'a> Wire<'a> {
         self.apply(BuiltIn::Slice, [wires.integers([start]), wires.integers([end]), wires.axes([axis])])
     }
 
-    pub fn reverse(self, axes: &[usize]) -> Wire<'a> {
-        let each = |number: i64| self.wires.integers(vec![number; axes.len()]);
-        let axes = self.wires.axes(axes.iter().copied());
-        self.apply(BuiltIn::Slice, [each(-1), each(i64::MIN), axes, each(-1)])
-    }
-
     pub fn transpose(self, order: Vec<usize>) -> Wire<'a> {
         self.apply(BuiltIn::Transpose.with("perm", order), [])
     }
@@ -389,6 +383,7 @@ impl<'a> Wire<'a> {
     }
 
     /// Whether every element holds, as a scalar.
+    #[cfg(feature = "onnx")]
     pub fn all(self) -> Wire<'a> {
         self.apply(BuiltIn::ReduceMin.with("keepdims", false), [])
     }
