@@ -9,6 +9,9 @@ pub(crate) const ELEMENTS: usize = isize::MAX as usize;
 pub(crate) const SLOTS: usize = i32::MAX as usize;
 /// The gradient of a scan takes up to the cube of this in nodes.
 pub(crate) const SCAN_OPERANDS: usize = 36;
+/// The elements of one array of a combinator's body, and the scalars that the whole body computes.
+pub(crate) const BODY_ARRAY: usize = 512;
+pub(crate) const BODY_NODES: usize = 1 << 13;
 pub(crate) const TILES: usize = 1 << 16;
 pub(crate) const THREADS: usize = 1 << 10;
 

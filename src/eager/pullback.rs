@@ -9,7 +9,7 @@ use crate::kernel::Side;
 use crate::kernel::arithmetic::Arithmetic;
 use crate::kernel::extremum::Extremum;
 use crate::ops::Ties;
-use crate::ops::indexed::{Access, Addressing, Initial, Rule, Scatter};
+use crate::ops::indexed::{Access, Addressing, Initial, Scatter, ScatterRule};
 use crate::program::{Extent, IndexLayout, Reduction};
 use crate::tensor::{DType, Number, Tensor, TensorView};
 
@@ -102,7 +102,7 @@ impl Description<'_> {
             (None, Some(value)) => Initial::Fill(value),
             (None, None) => Initial::Absent,
         };
-        let rule = Rule { skips: reader.may_skip(), ..self.rule };
+        let rule = ScatterRule { skips: reader.may_skip(), ..self.rule };
         let access = Access::plain(Addressing::Broadcast { axis: 1, grouped: false }, rule.skips);
         let scatter = Scatter::following(rule, access, start, self.updates.dtype);
         let result = formula.apply(scatter.op(), &[rows, indices, table])?;

@@ -11,7 +11,7 @@ use super::{check_differentiable, check_shape, new_array, writable};
 use crate::error::{Result, ensure};
 use crate::kernel::{Beginning, Side};
 use crate::ops::Ties;
-use crate::ops::indexed::Rule;
+use crate::ops::indexed::ScatterRule;
 use crate::program::{Folding, Reduction, Reset};
 use crate::runtime::Options;
 use crate::tensor::{DType, Element, PerAxis, Scalar, Tensor, TensorView};
@@ -58,7 +58,7 @@ pub struct EagerScatter<'a, T> {
 pub(super) struct Description<'a> {
     pub updates: TensorView<'a>,
     pub indexer: Indexer<'a>,
-    pub rule: Rule,
+    pub rule: ScatterRule,
     pub sizes: Option<PerAxis<usize>>,
     pub init: Option<Scalar>,
     pub options: Option<&'a Options>,
@@ -66,7 +66,7 @@ pub(super) struct Description<'a> {
 
 impl<'a, T: Element> EagerScatter<'a, T> {
     pub(super) fn new(reduction: Reduction, updates: TensorView<'a>, indices: TensorView<'a>) -> Self {
-        let rule = Rule { reduction, include_initial: true, skips: false, ties: Ties::All };
+        let rule = ScatterRule { reduction, include_initial: true, skips: false, ties: Ties::All };
         let indexer = Indexer::new(indices);
         let described = Description { updates, indexer, rule, sizes: None, init: None, options: None };
         EagerScatter { described, element: PhantomData }
@@ -254,7 +254,7 @@ impl Description<'_> {
         has_initial: bool,
         beginning: Beginning<'b>,
     ) -> Result<Reducing<'b>> {
-        let Rule { reduction, include_initial, .. } = self.rule;
+        let ScatterRule { reduction, include_initial, .. } = self.rule;
         reduction.check_dtype(dtype)?;
         let reset = (!include_initial).then(|| Reset::forgetting(reduction, dtype));
         let fill = if let Beginning::Fill(value) = beginning { Some(value) } else { None };

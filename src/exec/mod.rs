@@ -4,17 +4,16 @@ mod cpu;
 #[cfg(feature = "gpu")]
 mod gpu;
 mod reference;
-mod value;
+mod registers;
 
 use std::fmt;
 use std::time::Duration;
 
-pub(crate) use value::{Registers, Value};
-
-pub(crate) use crate::tensor::Memo;
+pub(crate) use registers::{Held, Registers};
 
 use crate::error::Result;
 use crate::program::{Encoding, Reg, Step, StepKind};
+pub(crate) use crate::tensor::Memo;
 use crate::tensor::{Buffer, Tensor};
 use crate::tile::{Order, Tiling};
 
@@ -45,7 +44,6 @@ impl fmt::Display for Backend {
 pub(crate) struct Engine {
     backend: Backend,
     order: Order,
-
     #[cfg(feature = "gpu")]
     gpu: Option<&'static gpu::Gpu>,
 }
@@ -85,11 +83,7 @@ impl Engine {
     }
 
     /// The value in host memory. The time that this takes is added to `transfers`.
-    pub fn fetch<'v, 'a>(
-        &self,
-        value: &'v mut Value<'a>,
-        transfers: &mut Duration,
-    ) -> Result<&'v Tensor<'a>> {
+    pub fn fetch<'v, 'a>(&self, value: &'v mut Held<'a>, transfers: &mut Duration) -> Result<&'v Tensor<'a>> {
         #[cfg(feature = "gpu")]
         if let (Some(gpu), None) = (self.gpu, &value.host) {
             value.host = Some(gpu.download(value, transfers)?);
@@ -108,9 +102,9 @@ impl Engine {
         registers: &mut Registers<'a>,
         base: Option<Buffer>,
         transfers: &mut Duration,
-    ) -> Result<Vec<Value<'a>>> {
+    ) -> Result<Vec<Held<'a>>> {
         if let StepKind::Sizes(sizes) = &step.kind {
-            return Ok(vec![Value::new(sizes.iter().map(|&size| size as i64).collect::<Vec<_>>().into())]);
+            return Ok(vec![Held::new(sizes.iter().map(|&size| size as i64).collect::<Vec<_>>().into())]);
         }
         let backend = self.backend_for(step);
         let is_empty = step.outputs.iter().all(|(_, storage)| storage.len == 0);
@@ -140,14 +134,10 @@ impl Engine {
             step.kind.indices().map_or(Ok(()), |indices| indices.check(&registers[indices.tensor]))?;
             step.outputs.iter().map(|(_, storage)| Tensor::from_scalars(storage.dtype, &[0], [])).collect()
         } else if backend == Backend::Reference {
-            // It takes no buffer from the budget, which must still refuse outputs that are too large.
-            let is_bound = matches!(step.kind, StepKind::NonZero { .. });
-            let bytes = step.outputs.iter().map(|(_, storage)| storage.bytes()).sum();
-            let _charge = cpu.memory.charge(if is_bound { 0 } else { bytes })?;
-            reference::run(step, tiling.filter(|_| self.order == Order::Tiled), registers)
+            reference::run(&cpu.memory, step, tiling.filter(|_| self.order == Order::Tiled), registers)
         } else {
             cpu::run(cpu, step, tiling, registers, base)
         };
-        Ok(outputs?.into_iter().map(Value::new).collect())
+        Ok(outputs?.into_iter().map(Held::new).collect())
     }
 }

@@ -4,7 +4,8 @@ use super::{NamedNode, Op};
 use crate::tensor::Tensor;
 
 /// The `operator` of `Reduce`, `AssociativeScan` or `ReduceByIndex`: an associative function of two
-/// tuples of scalars, made of elementwise ops. It is checked when its node is.
+/// tuples of scalars, made of elementwise ops. With `element_ranks` the tuples hold small arrays. It is checked when
+/// its node is.
 ///
 /// ```
 /// // Composes the maps h -> a h + b.
@@ -41,7 +42,13 @@ impl Body {
         self
     }
 
-    /// Adds an elementwise node.
+    /// Adds a constant array, for a body whose node has `element_ranks`.
+    pub fn constant_array(mut self, name: &str, value: Tensor<'static>) -> Body {
+        self.constants.push((name.to_owned(), value));
+        self
+    }
+
+    /// Adds a node.
     pub fn node(mut self, op: impl Into<Op>, inputs: &[&str], output: &str) -> Body {
         self.nodes.push(NamedNode {
             op: op.into(),

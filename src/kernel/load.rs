@@ -12,7 +12,7 @@ use crate::tensor::{DType, with_word};
 /// Some rows of a source.
 #[derive(Clone)]
 pub(crate) enum Rows<'a> {
-    Run(Range<usize>),
+    Range(Range<usize>),
     /// Counted from `base`.
     List {
         base: usize,
@@ -23,7 +23,7 @@ pub(crate) enum Rows<'a> {
 impl Rows<'_> {
     pub fn len(&self) -> usize {
         match self {
-            Rows::Run(rows) => rows.len(),
+            Rows::Range(rows) => rows.len(),
             Rows::List { rows, .. } => rows.len(),
         }
     }
@@ -31,7 +31,7 @@ impl Rows<'_> {
     #[inline(always)]
     pub fn get(&self, at: usize) -> usize {
         match self {
-            Rows::Run(rows) => rows.start + at,
+            Rows::Range(rows) => rows.start + at,
             Rows::List { base, rows } => base + rows[at] as usize,
         }
     }
@@ -40,7 +40,7 @@ impl Rows<'_> {
     pub fn get_many<const N: usize>(&self, first: usize) -> [usize; N] {
         let mut many = [0; N];
         match self {
-            Rows::Run(rows) => many.iter_mut().zip(rows.start + first..).for_each(|(out, row)| *out = row),
+            Rows::Range(rows) => many.iter_mut().zip(rows.start + first..).for_each(|(out, row)| *out = row),
             Rows::List { base, rows } => {
                 many.iter_mut().zip(&rows[first..][..N]).for_each(|(out, &row)| *out = base + row as usize)
             }
@@ -51,14 +51,14 @@ impl Rows<'_> {
     /// The same rows, counted from `first`.
     pub fn moved_by(&self, first: usize) -> Self {
         match *self {
-            Rows::Run(ref rows) => Rows::Run(first + rows.start..first + rows.end),
+            Rows::Range(ref rows) => Rows::Range(first + rows.start..first + rows.end),
             Rows::List { base, rows } => Rows::List { base: first + base, rows },
         }
     }
 
     pub fn part(&self, part: Range<usize>) -> Self {
         match self {
-            Rows::Run(rows) => Rows::Run(rows.start + part.start..rows.start + part.end),
+            Rows::Range(rows) => Rows::Range(rows.start + part.start..rows.start + part.end),
             Rows::List { base, rows } => Rows::List { base: *base, rows: &rows[part] },
         }
     }
@@ -67,7 +67,7 @@ impl Rows<'_> {
     pub fn map_into<T>(&self, out: &mut Vec<T>, f: impl Fn(usize) -> T) {
         out.clear();
         match self {
-            Rows::Run(rows) => out.extend(rows.clone().map(f)),
+            Rows::Range(rows) => out.extend(rows.clone().map(f)),
             Rows::List { base, rows } => out.extend(rows.iter().map(|&row| f(base + row as usize))),
         }
     }
@@ -113,7 +113,7 @@ impl<'a> Loader<'a> {
 
     /// The elements where they lie, if they are one after another.
     pub fn borrow(&self, rows: &Rows, columns: &Range<usize>) -> Option<&'a [u8]> {
-        let Rows::Run(rows) = rows else { return None };
+        let Rows::Range(rows) = rows else { return None };
         let dense_rows = match self.row_axes[..] {
             _ if rows.len() == 1 => true,
             [(_, stride)] => self.slots.is_none() && stride == columns.len() as isize,

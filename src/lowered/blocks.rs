@@ -11,7 +11,7 @@ use super::cover::{self, Block, Part};
 use super::cut::{block_of, whole};
 use super::operands::operands_mut;
 use crate::error::Result;
-use crate::exec::{Registers, Value};
+use crate::exec::{Held, Registers};
 use crate::program::{
     Encoding, Extent, Gather, IndexLayout, IndexRange, Indexing, Indices, Record, Reduction, Reg, Scatter,
     Source, Start, Step, StepKind, Storage, View,
@@ -107,7 +107,7 @@ impl<'a> Blockwise<'a> {
         let updates = &given.tile.updates;
         let mut alone = scatter.clone();
         if updates.start > 0 {
-            let (reduction, identity) = scatter.reduction.later_run(self.data.dtype());
+            let (reduction, identity) = scatter.reduction.later_part(self.data.dtype());
             alone.reduction = reduction;
             alone.start = Start::Fill(identity);
             alone.reset = None;
@@ -262,8 +262,8 @@ fn run_alone(
     };
     let given = operands.iter().map(|operand| Storage { dtype: operand.dtype(), len: operand.len() });
     let storage: Vec<Storage> = given.chain(outputs.iter().copied()).collect();
-    let mut values: Vec<Option<Value>> =
-        operands.into_iter().map(|operand| Some(Value::new(operand))).collect();
+    let mut values: Vec<Option<Held>> =
+        operands.into_iter().map(|operand| Some(Held::new(operand))).collect();
     values.resize(storage.len(), None);
     let mut registers = Registers { storage: storage.into(), values };
     runner.run_step(&step, tiling, &mut registers, &[])?;

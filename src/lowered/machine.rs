@@ -6,7 +6,7 @@ use super::listing::{Action, Listing, Unplanned};
 use super::trace::{TilePart, tile_parts};
 use super::values::Values;
 use crate::error::{Result, ensure, fault};
-use crate::exec::{Registers, Value};
+use crate::exec::{Held, Registers};
 use crate::ir::Type;
 use crate::program::{Reg, Step};
 use crate::runtime::runner::{Runner, request};
@@ -29,10 +29,10 @@ impl<'p, 'a> Machine<'p, 'a> {
         inputs: Vec<Option<Tensor<'a>>>,
     ) -> Machine<'p, 'a> {
         let storage = listing.values.all_storage();
-        let mut values: Vec<Option<Value>> = inputs.into_iter().map(|input| input.map(Value::new)).collect();
+        let mut values: Vec<Option<Held>> = inputs.into_iter().map(|input| input.map(Held::new)).collect();
         values.resize(storage.len(), None);
         for (value, tensor) in &listing.constants {
-            values[value.0] = Some(Value::new(tensor.clone()));
+            values[value.0] = Some(Held::new(tensor.clone()));
         }
         let registers = Registers { storage: storage.into(), values };
         Machine { context, values: &listing.values, runner: Runner::new(context, None), registers }
@@ -70,7 +70,7 @@ impl<'p, 'a> Machine<'p, 'a> {
         let blockwise = Blockwise::new(step, indexing, cut.passes, &mut self.runner, &self.registers)?;
         let outputs = blockwise.run(&cut.tiles, &mut self.runner)?;
         for ((value, _), tensor) in step.outputs.iter().zip(outputs) {
-            self.registers.values[value.0] = Some(Value::new(tensor));
+            self.registers.values[value.0] = Some(Held::new(tensor));
         }
         Ok(())
     }
@@ -96,7 +96,7 @@ impl<'p, 'a> Machine<'p, 'a> {
                 self.values.describe(value),
                 Type::of(&tensor)
             );
-            self.registers.values[value.0] = Some(Value::new(tensor));
+            self.registers.values[value.0] = Some(Held::new(tensor));
         }
         Ok(())
     }

@@ -22,7 +22,7 @@ pub(super) fn operands_mut(kind: &mut StepKind) -> Vec<&mut Reg> {
             operands
         }
         StepKind::Gather(step) => vec![&mut step.table.0, &mut step.indexing.indices.tensor],
-        StepKind::Fold(step) => step.inputs.iter_mut().flat_map(of_source).collect(),
+        StepKind::TreeFold(step) => step.inputs.iter_mut().flat_map(of_source).collect(),
         StepKind::MatMul(step) => vec![&mut step.left.0, &mut step.right.0],
         StepKind::Select(step) => vec![&mut step.input],
         StepKind::NonZero { input, .. } => vec![input],

@@ -8,8 +8,8 @@ use crate::error::{Error, Result, ensure, fault, list};
 use crate::ir::Type;
 use crate::limits;
 use crate::program::{
-    Assemble, Binary, Encoding, Extent, Fold, Gather, IndexLayout, Indexing, Indices, Instruction, MatMul,
-    Read, Record, Reduction, Reg, Scatter, Select, Source, Start, Step, StepKind, Storage, View,
+    Assemble, Binary, Encoding, Extent, Gather, IndexLayout, Indexing, Indices, Instruction, MatMul, Read,
+    Record, Reduction, Reg, Scatter, Select, Source, Start, Step, StepKind, Storage, TreeFold, View,
 };
 use crate::tensor::DType;
 
@@ -25,7 +25,7 @@ pub(crate) fn verify_step(step: &Step, values: &Values) -> Result<()> {
         StepKind::Sort(indices) => vec![verifier.sort(indices)?],
         StepKind::Scatter(step) => verifier.scatter(step)?,
         StepKind::Gather(step) => vec![verifier.gather(step)?],
-        StepKind::Fold(step) => verifier.fold(step)?,
+        StepKind::TreeFold(step) => verifier.fold(step)?,
         StepKind::MatMul(step) => vec![verifier.matmul(step)?],
         StepKind::Select(step) => vec![verifier.select(step)?],
         StepKind::Range { .. } => vec![range(first)?],
@@ -257,7 +257,7 @@ impl Verifier<'_> {
         })
     }
 
-    fn fold(&self, step: &Fold) -> Result<Vec<Storage>> {
+    fn fold(&self, step: &TreeFold) -> Result<Vec<Storage>> {
         let len = limits::element_count(&[step.outer, step.len, step.inner])?;
         for (input, &result) in step.inputs.iter().zip(&step.body.results) {
             let Storage { dtype, len: given } = self.source(input)?;
@@ -390,7 +390,7 @@ fn reduction(step: &Scatter, dtype: DType) -> Result<()> {
 }
 
 /// The back ends bring in the seed at different points, which only for such a fold gives the same bits.
-fn is_sum_from_zero(step: &Fold) -> bool {
+fn is_sum_from_zero(step: &TreeFold) -> bool {
     let adds = matches!(
         step.body.instructions[..],
         [(Instruction::Input(_), _), (Instruction::Input(_), _), (Instruction::Binary(Binary::Add, left, right), _)] if left != right
@@ -399,7 +399,7 @@ fn is_sum_from_zero(step: &Fold) -> bool {
 }
 
 /// Whether a fold can compute this operand a few rows at a time.
-fn streams(step: &Fold, input: &Source) -> bool {
+fn streams(step: &TreeFold, input: &Source) -> bool {
     let first_axis = usize::from(input.gathers());
     let ends_in_rows = (first_axis..=input.shape.len())
         .any(|axis| input.shape[axis..].iter().product::<usize>() == step.len);

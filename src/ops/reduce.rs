@@ -4,7 +4,7 @@ use super::layout::Transpose;
 use crate::error::{Result, ensure, fault, list};
 use crate::ir::{Checks, Fact, Fragment, Inputs, Operator, Site, known, normalize_axes};
 use crate::opset::{Attributes, BuiltIn, Wire, Wires};
-use crate::program::{Binary, ExprBuilder, Fold, Lowering, Reduction, Scan, Source, StepKind, Symbolic};
+use crate::program::{Binary, ExprBuilder, Lowering, Reduction, Scan, Source, StepKind, Symbolic, TreeFold};
 use crate::size::Dim;
 use crate::tensor::DType;
 
@@ -69,7 +69,7 @@ fn fold(
     let left = body.input(0, dtype);
     let right = body.input(1, dtype);
     let result = body.binary(op, left, right);
-    let fold = Fold {
+    let fold = TreeFold {
         inputs: vec![source],
         outer,
         len,
@@ -80,7 +80,7 @@ fn fold(
         scan,
         kept: vec![0],
     };
-    lowering.step(StepKind::Fold(fold), dtype, shape)
+    lowering.step(StepKind::TreeFold(fold), dtype, shape)
 }
 
 /// The order of `rank` axes in which `axes` come last.
@@ -92,7 +92,7 @@ fn moved_last(axes: &[usize], rank: usize) -> Vec<usize> {
 
 #[derive(Debug, PartialEq)]
 pub(crate) struct ReduceAxes {
-    reduction: Reduction,
+    pub reduction: Reduction,
     keep_dims: bool,
     empty_means_none: bool,
 }
@@ -108,7 +108,7 @@ impl ReduceAxes {
     }
 
     /// The axes, if they are known yet.
-    fn axes(&self, site: &Site, checks: &mut Checks) -> Result<Option<Vec<usize>>> {
+    pub fn axes(&self, site: &Site, checks: &mut Checks) -> Result<Option<Vec<usize>>> {
         let has_open_length = site.has(1) && site.rank(1) == 1 && site.shape(1)[0].size().is_none();
         if self.keep_dims && has_open_length {
             checks.awaits_elements = true;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::combinator::{AssociativeScan, Cumulative, Reduce, ReduceByIndex};
+use super::combinator::{AssociativeScan, Cumulative, Lifted, Reduce, ReduceByIndex};
 use super::control::{If, Require};
 use super::einsum::Einsum;
 use super::elementwise::{Elementwise, Function};
@@ -17,15 +17,32 @@ use super::product::{OtherFactors, OtherFactorsGrad, ProductOfOthers};
 use super::reduce::{ReduceAxes, SumToShape};
 use super::select::{ArgBest, NonZero, TopK};
 use super::unique::Unique;
+use crate::ir::Operator;
 use crate::opset::{BuiltIn, Constructor, Derived};
 use crate::program::{Reduction, Unary};
+
+trait Shared {
+    fn shared(self) -> Arc<dyn Operator>;
+}
+
+impl<T: Operator> Shared for T {
+    fn shared(self) -> Arc<dyn Operator> {
+        Arc::new(self)
+    }
+}
+
+impl Shared for Arc<dyn Operator> {
+    fn shared(self) -> Arc<dyn Operator> {
+        self
+    }
+}
 
 /// Each line makes an op's rules from its checked attributes.
 macro_rules! primitives {
     ($($name:ident: |$attributes:tt| $operator:expr,)*) => {
         pub(crate) fn primitive(op: BuiltIn) -> Option<Constructor> {
             match op {
-                $(BuiltIn::$name => Some(|$attributes| Ok(Arc::new($operator))),)*
+                $(BuiltIn::$name => Some(|$attributes| Ok($operator.shared())),)*
                 _ => None,
             }
         }
@@ -50,9 +67,9 @@ primitives! {
     GatherNDGrad: |a| OnnxGatherGrad(OnnxGather::Tuples(a.required("batch_dims")?)),
     SortIndices: |a| SortIndices { skips: a.is("out_of_range", "skip") },
 
-    Reduce: |a| Reduce::new(a)?,
-    AssociativeScan: |a| AssociativeScan::new(a)?,
-    ReduceByIndex: |a| ReduceByIndex::new(a)?,
+    Reduce: |a| Lifted::or(a, Reduce::new(a)?)?,
+    AssociativeScan: |a| Lifted::or(a, AssociativeScan::new(a)?)?,
+    ReduceByIndex: |a| Lifted::or(a, ReduceByIndex::new(a)?)?,
     CumSum: |a| Cumulative::new(Reduction::Sum, a)?,
     CumProd: |a| Cumulative::new(Reduction::Mul, a)?,
     ProductOfOthers: |a| ProductOfOthers { axis: a.required("axis")? },

@@ -3,9 +3,9 @@
 //! A rewrite keeps the result for every input, and the errors of every node that an output needs. So a
 //! node that may still fail is never dropped, unless what replaces it makes the same checks.
 
+mod constants;
 mod dead_code;
 mod duplicates;
-mod fold;
 mod fuse;
 mod no_ops;
 mod rewriter;
@@ -21,11 +21,11 @@ use crate::size::Sizes;
 
 /// Tried in this order on each node, and on each node that one of them makes.
 const RULES: &[Rule] = &[
-    Rule::quiet("shape-folding", fold::known_outputs),
-    Rule::new("shape-from-source", fold::shape_from_source),
+    Rule::quiet("shape-folding", constants::known_outputs),
+    Rule::new("shape-from-source", constants::shape_from_source),
     Rule::new("slice-changes-nothing", no_ops::whole_slice),
     Rule::new("no-op", no_ops::identity),
-    Rule::new("constant-folding", fold::constant_inputs),
+    Rule::new("constant-folding", constants::constant_inputs),
     Rule::new("expand-to-vector-index", scatter_idioms::expanded_index),
     Rule::new("constant-fill", scatter_idioms::constant_fill),
     Rule::new("reset-then-reduce", scatter_idioms::reset_then_reduce),

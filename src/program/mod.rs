@@ -89,7 +89,7 @@ pub(crate) enum StepKind<S: Size = usize> {
     Slots(Indices<S>),
     Scatter(Box<Scatter<S>>),
     Gather(Gather<S>),
-    Fold(Fold<S>),
+    TreeFold(TreeFold<S>),
     MatMul(MatMul<S>),
     Select(Select<S>),
     /// The positions of the indices, stably ordered by slot with the skipped ones last, as `i64`.
@@ -132,10 +132,10 @@ pub(crate) struct Assemble<S: Size = usize> {
 
 /// Reduces or scans tensors of shape `[outer, len, inner]` along their middle axis.
 ///
-/// The grouping depends on `len` alone. Each [`Fold::CHUNK`] elements are folded from the left, and the
+/// The grouping depends on `len` alone. Each [`TreeFold::CHUNK`] elements are folded from the left, and the
 /// chunks' totals are reduced in the same way. A scan folds each chunk onto the scanned totals before it.
 #[derive(Clone, Debug)]
-pub(crate) struct Fold<S: Size = usize> {
+pub(crate) struct TreeFold<S: Size = usize> {
     /// One per operand of the body. Only a lone input of a reduction with `inner` 1 may be unstored.
     pub inputs: Vec<Source<S>>,
     pub outer: S,
@@ -151,7 +151,7 @@ pub(crate) struct Fold<S: Size = usize> {
     pub kept: Vec<usize>,
 }
 
-impl Fold {
+impl TreeFold {
     pub const CHUNK: usize = 16;
 }
 
@@ -192,8 +192,8 @@ impl<S: Size> StepKind<S> {
             StepKind::Slots(_) => "check_indices",
             StepKind::Scatter(_) => "scatter",
             StepKind::Gather(_) => "gather",
-            StepKind::Fold(Fold { scan: None, .. }) => "reduce",
-            StepKind::Fold(_) => "scan",
+            StepKind::TreeFold(TreeFold { scan: None, .. }) => "reduce",
+            StepKind::TreeFold(_) => "scan",
             StepKind::MatMul(_) => "matmul",
             StepKind::Select(_) => "select",
             StepKind::Sort(_) => "sort",
@@ -214,7 +214,7 @@ impl<S: Size> StepKind<S> {
                 step.updates.registers().chain([step.indexing.indices.tensor]).chain(self.base()).collect()
             }
             StepKind::Gather(step) => vec![step.table.0, step.indexing.indices.tensor],
-            StepKind::Fold(step) => step.inputs.iter().flat_map(Source::registers).collect(),
+            StepKind::TreeFold(step) => step.inputs.iter().flat_map(Source::registers).collect(),
             StepKind::MatMul(step) => vec![step.left.0, step.right.0],
             StepKind::Select(Select { input, .. }) | StepKind::NonZero { input, .. } => vec![*input],
             StepKind::Range { .. } | StepKind::Sizes(_) => Vec::new(),

@@ -125,7 +125,7 @@ impl Reduction {
     }
 
     /// How a later run of split updates is folded, and from what. Merging an empty run changes no bit.
-    pub(crate) fn later_run(self, dtype: DType) -> (Reduction, Scalar) {
+    pub(crate) fn later_part(self, dtype: DType) -> (Reduction, Scalar) {
         match self {
             Reduction::Sum | Reduction::Mean | Reduction::AddMean => (self, Scalar::Float(-0.0).cast(dtype)),
             Reduction::Sub => (Reduction::Sum, Scalar::zero(dtype)),

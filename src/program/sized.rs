@@ -1,8 +1,8 @@
 //! Puts numbers in the place of a step's sizes. That is all that a run at new sizes has to do to it.
 
 use super::{
-    Assemble, Call, Extent, Fold, Gather, IndexLayout, Indexing, Indices, MatMul, Read, Reg, Scatter, Select,
-    Source, Step, StepKind, Storage, View,
+    Assemble, Call, Extent, Gather, IndexLayout, Indexing, Indices, MatMul, Read, Reg, Scatter, Select,
+    Source, Step, StepKind, Storage, TreeFold, View,
 };
 use crate::limits;
 use crate::size::{Dim, Sizes};
@@ -49,7 +49,7 @@ impl Numbers<'_> {
                 indexing: self.indexing(&step.indexing)?,
                 table: self.placed(&step.table)?,
             }),
-            StepKind::Fold(step) => StepKind::Fold(self.fold(step)?),
+            StepKind::TreeFold(step) => StepKind::TreeFold(self.fold(step)?),
             StepKind::MatMul(step) => {
                 StepKind::MatMul(MatMul { left: self.placed(&step.left)?, right: self.placed(&step.right)? })
             }
@@ -142,8 +142,8 @@ impl Numbers<'_> {
         })
     }
 
-    fn fold(self, step: &Fold<Dim>) -> Option<Fold> {
-        Some(Fold {
+    fn fold(self, step: &TreeFold<Dim>) -> Option<TreeFold> {
+        Some(TreeFold {
             inputs: step.inputs.iter().map(|input| self.source(input)).collect::<Option<_>>()?,
             outer: self.size(&step.outer)?,
             len: self.size(&step.len)?,

@@ -7,14 +7,12 @@ use indexmap::IndexSet;
 use super::Options;
 use crate::error::Result;
 use crate::exec::Engine;
-
 use crate::tile::Planner;
 
 pub(crate) struct Context {
     pub options: Options,
     pub engine: Engine,
     pub planner: Planner,
-
     warnings: Mutex<IndexSet<String>>,
 }
 
@@ -23,7 +21,6 @@ impl Context {
 
     pub fn new(options: &Options) -> Result<Context> {
         options.check()?;
-
         let planner = Planner::new(&options.target, options.tiles, options.workers.clone(), options.order);
         let engine = Engine::new(options.backend, options.order)?;
         Ok(Context { options: options.clone(), engine, planner, warnings: Mutex::default() })

@@ -5,7 +5,7 @@ use super::runner::Runner;
 use super::schedule::{Schedule, Stage, substituted};
 use super::unit::{LoweredUnit, SizedUnit};
 use crate::error::{Code, Error, Result, fault};
-use crate::exec::Value;
+use crate::exec::Held;
 use crate::ir::{Fact, Origin, Type, ValueId, check_assertion};
 use crate::limits;
 use crate::program::Numbers;
@@ -20,7 +20,7 @@ pub(crate) struct Run<'p, 'a> {
     pub runner: Runner<'p>,
     /// The sizes of the inputs, and those that data has decided so far.
     pub sizes: Sizes,
-    values: Vec<Option<Value<'a>>>,
+    values: Vec<Option<Held<'a>>>,
 }
 
 impl<'p, 'a> Run<'p, 'a> {
@@ -61,7 +61,7 @@ impl<'p, 'a> Run<'p, 'a> {
     }
 
     /// The values that the stage starts from. Those that nothing else reads are moved.
-    pub fn take_inputs(&mut self, stage: &Stage, room: usize) -> Vec<Option<Value<'a>>> {
+    pub fn take_inputs(&mut self, stage: &Stage, room: usize) -> Vec<Option<Held<'a>>> {
         let mut inputs = Vec::with_capacity(room);
         for input in &stage.inputs {
             let slot = &mut self.values[input.value.0];
@@ -77,7 +77,7 @@ impl<'p, 'a> Run<'p, 'a> {
         stage: &Stage,
         lowered: &LoweredUnit,
         sized: &SizedUnit,
-        results: impl IntoIterator<Item = Option<Value<'a>>>,
+        results: impl IntoIterator<Item = Option<Held<'a>>>,
     ) {
         for (name, size) in &lowered.found_sizes {
             self.sizes.entry(name.clone()).or_insert_with(|| size.clone());
@@ -122,7 +122,7 @@ impl<'p, 'a> Run<'p, 'a> {
         let fact = self.schedule.graph.fact(id).substitute(&self.sizes);
         let Some(count) = fact.ty.element_count() else { return Ok(None) };
         if let Some(known) = fact.tensor() {
-            self.values[id.0].get_or_insert_with(|| Value::new(known.clone()));
+            self.values[id.0].get_or_insert_with(|| Held::new(known.clone()));
             return Ok(Some(Fact::constant(known)));
         }
         let is_list = fact.ty.shape.len() == 1 && fact.ty.dtype.is_integer() && count <= LONGEST_SIZE_LIST;

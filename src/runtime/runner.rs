@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::unit::{LoweredUnit, SizedUnit};
 use super::{Context, StepTime};
 use crate::error::{Result, ensure};
-use crate::exec::{Backend, Registers, Value};
+use crate::exec::{Backend, Held, Registers};
 use crate::kernel::Cpu;
 use crate::program::{Reduction, Reg, Step, StepKind};
 use crate::tensor::{Buffer, Memory, Tensor};
@@ -31,11 +31,11 @@ impl<'p> Runner<'p> {
     pub fn registers<'a>(
         lowered: &LoweredUnit,
         sized: &SizedUnit,
-        mut values: Vec<Option<Value<'a>>>,
+        mut values: Vec<Option<Held<'a>>>,
     ) -> Registers<'a> {
         values.resize(sized.storage.len(), None);
         for (register, tensor) in &lowered.constants {
-            values[register.0] = Some(Value::new(tensor.clone()));
+            values[register.0] = Some(Held::new(tensor.clone()));
         }
         Registers { storage: sized.storage.clone(), values }
     }
@@ -45,8 +45,8 @@ impl<'p> Runner<'p> {
         &mut self,
         lowered: &LoweredUnit,
         sized: &SizedUnit,
-        inputs: Vec<Option<Value<'a>>>,
-    ) -> Result<Vec<Value<'a>>> {
+        inputs: Vec<Option<Held<'a>>>,
+    ) -> Result<Vec<Held<'a>>> {
         let mut registers = Runner::registers(lowered, sized, inputs);
         for (step, dying) in sized.steps.iter().zip(&lowered.dying) {
             let tiling = self.plan(step, &registers)?;
@@ -102,7 +102,7 @@ impl<'p> Runner<'p> {
     }
 
     /// The value in host memory and in its shape.
-    pub fn export<'a>(&mut self, mut value: Value<'a>, shape: &[usize]) -> Result<Tensor<'a>> {
+    pub fn export<'a>(&mut self, mut value: Held<'a>, shape: &[usize]) -> Result<Tensor<'a>> {
         Ok(self.context.engine.fetch(&mut value, &mut self.transfers)?.clone().reshaped(shape))
     }
 

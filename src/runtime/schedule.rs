@@ -8,7 +8,7 @@ use super::Context;
 use super::runner::Runner;
 use super::unit::{LoweredUnit, Unit};
 use crate::error::{Result, fault};
-use crate::exec::{Memo, Value};
+use crate::exec::{Held, Memo};
 use crate::ir::{Fact, Graph, Node, Origin, ValueId};
 use crate::passes::{self, LateCheck, Log, Settings, Specialized};
 use crate::program::StepKind;
@@ -24,7 +24,7 @@ pub(crate) struct Schedule {
     pub step_bytes: IndexMap<Dim, Arc<str>>,
     /// What the sizes of the inputs must satisfy.
     guards: Vec<Condition>,
-    constants: Vec<(ValueId, Value<'static>)>,
+    constants: Vec<(ValueId, Held<'static>)>,
 }
 
 /// A unit and its place in a run.
@@ -87,13 +87,13 @@ impl Schedule {
     }
 
     /// For each value of the graph, what a run starts with.
-    pub fn initial_values<'a>(&self, inputs: Vec<Option<Tensor<'a>>>) -> Vec<Option<Value<'a>>> {
+    pub fn initial_values<'a>(&self, inputs: Vec<Option<Tensor<'a>>>) -> Vec<Option<Held<'a>>> {
         let mut values = vec![None; self.graph.values.len()];
         for (id, value) in &self.constants {
             values[id.0] = Some(value.clone());
         }
         for (input, tensor) in self.graph.inputs.iter().zip(inputs) {
-            values[input.value.0] = tensor.map(Value::new);
+            values[input.value.0] = tensor.map(Held::new);
         }
         values
     }
@@ -113,7 +113,7 @@ impl Schedule {
             }
         }
         let lasting = |(id, tensor): (ValueId, &Tensor<'static>)| {
-            (id, Value { host: Some(tensor.clone()), memo: Memo::lasting() })
+            (id, Held { host: Some(tensor.clone()), memo: Memo::lasting() })
         };
         let constants = graph.constants().map(lasting).collect();
         Ok(Schedule {
@@ -227,7 +227,7 @@ fn evaluate(graph: &Graph, node: &Node, facts: &[Fact], context: &Context) -> Re
     let mut values = Vec::new();
     for input in node.inputs.iter_mut().flatten() {
         let fact = graph.fact(*input).clone();
-        values.push(fact.constant.clone().map(Value::new));
+        values.push(fact.constant.clone().map(Held::new));
         *input = alone.define(alone.fresh_name("input"), fact.clone(), Origin::Constant)?;
         inputs.push((*input, fact));
     }

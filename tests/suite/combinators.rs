@@ -1,7 +1,7 @@
 //! Reduce, AssociativeScan and ReduceByIndex.
 
 use fastrand::Rng;
-use strew::{Body, Code, DType, Op, Tensor};
+use strew::{Body, Code, DType, Op, Options, Tensor, Type};
 
 use crate::gradients::check;
 use crate::scatters::random_cut;
@@ -162,6 +162,129 @@ fn gradients_of_long_sequences_agree_with_finite_differences() {
     check(&pair_problem(affine("Reduce"), tensors.clone()));
     check(&pair_problem(affine("AssociativeScan"), tensors.clone()));
     check(&pair_problem(affine("ReduceByIndex").with("axis_size", 2), [hot].into_iter().chain(tensors)));
+}
+
+/// Composes the maps `h -> h A + b` on row vectors of 2.
+fn matrix_affine(op: &str) -> Op {
+    let body = Body::new(&["A1", "b1"], &["A2", "b2"], &["A", "b"])
+        .node("MatMul", &["A1", "A2"], "A")
+        .node("MatMul", &["b1", "A2"], "carried")
+        .node("Add", &["carried", "b2"], "b");
+    Op::new(op).with("operator", body).with("element_ranks", [2, 1])
+}
+
+/// The same on six scalars, written out.
+fn unrolled_affine(op: &str) -> Op {
+    let names = |side: &str| Vec::from_iter((0..6).map(|at| format!("{side}{at}")));
+    let [left, right, result] = ["l", "r", "y"].map(names);
+    let [l, r, y] = [&left, &right, &result].map(|names| Vec::from_iter(names.iter().map(String::as_str)));
+    let mut body = Body::new(&l, &r, &y);
+    for at in 0..6 {
+        let [first, second] = [0, 1].map(|via| format!("term{at}{via}"));
+        body = body.node("Mul", &[l[at / 2 * 2], r[at % 2]], &first);
+        body = body.node("Mul", &[l[at / 2 * 2 + 1], r[2 + at % 2]], &second);
+        let terms = [first.as_str(), &second, r[at]];
+        body = body.node("Sum", &terms[..2 + at / 4], y[at]);
+    }
+    Op::new(op).with("operator", body).with("neutral", [1, 0, 0, 1, 0, 0])
+}
+
+fn with_random_attributes(op: Op, random: &mut Rng) -> Op {
+    match op.name() {
+        "Reduce" => op.with("keepdims", random.bool()),
+        "AssociativeScan" => op.with("exclusive", random.bool()).with("reverse", random.bool()),
+        _ => op.with("axis_size", 3),
+    }
+}
+
+#[test]
+fn a_body_on_arrays_equals_the_one_on_their_scalars() {
+    for_seeds(24, |random| {
+        let name = pick(random, &["Reduce", "AssociativeScan", "ReduceByIndex"]);
+        let len = pick(random, &[0, 1, 7, 300]);
+        let scalars = Vec::from_iter((0..6 * len).map(|_| random.i64(-9..9)));
+        let columns = |columns: std::ops::Range<usize>, shape: &[usize]| {
+            let picked = scalars.chunks(6).flat_map(|row| row[columns.clone()].to_vec());
+            Tensor::new(shape, picked.collect()).unwrap()
+        };
+        let index = (name == "ReduceByIndex").then(|| indices(random, DType::I64, &[len], 0, 3));
+
+        let mut sketch = Sketch::default();
+        let tensors = index.clone().into_iter().chain((0..6).map(|at| columns(at..at + 1, &[len])));
+        let inputs = Vec::from_iter(tensors.map(|tensor| sketch.input(tensor)));
+        let op = with_random_attributes(unrolled_affine(name), &mut random.clone());
+        let outputs: [_; 6] = sketch.nodes(op, &inputs);
+        let expected = sketch.finish(&outputs).run(&reference()).unwrap();
+        let expected = Vec::from_iter(expected.iter().map(|(_, output)| output.as_slice::<i64>().unwrap()));
+
+        let mut op = with_random_attributes(matrix_affine(name), random);
+        let mut tensors = Vec::from_iter(index);
+        tensors.extend([columns(0..4, &[len, 2, 2]), columns(4..6, &[len, 2])]);
+        if random.bool() {
+            op = op.with("neutral_inputs", true);
+            tensors.extend([Tensor::new(&[2, 2], vec![1i64, 0, 0, 1]).unwrap(), integers(&[0, 0])]);
+        } else {
+            op = op.with("neutral", [1, 0, 0, 1, 0, 0]);
+        }
+        let found = pair_problem(op, tensors).run(&random_cut(random)).unwrap();
+        for ((_, found), scalars) in found.iter().zip([&expected[..4], &expected[4..]]) {
+            let interleaved =
+                (0..scalars[0].len()).flat_map(|at| scalars.iter().map(move |scalar| scalar[at]));
+            assert_eq!(found.as_slice::<i64>().unwrap(), Vec::from_iter(interleaved));
+        }
+    });
+}
+
+#[test]
+fn arrays_and_neutral_inputs_have_true_gradients() {
+    for_seeds(9, |random| {
+        let name = pick(random, &["Reduce", "AssociativeScan", "ReduceByIndex"]);
+        let len = pick(random, &[0, 2, 4]);
+        let mut tensors =
+            Vec::from_iter((name == "ReduceByIndex").then(|| indices(random, DType::I64, &[len], 0, 2)));
+        tensors.extend([&[len, 2, 2][..], &[len, 2], &[2, 2], &[2]].map(|shape| smooth(random, shape)));
+        let op = with_random_attributes(matrix_affine(name), random).with("neutral_inputs", true);
+        check(&pair_problem(op, tensors));
+    });
+}
+
+#[test]
+fn a_body_on_arrays_may_move_and_reduce_their_elements() {
+    // The product of the (max, +) semiring, whose right operand is taken apart and put together on the way.
+    let body = Body::new(&["a"], &["b"], &["c"])
+        .constant_array("zero", integers(&[0]))
+        .constant_array("one", integers(&[1]))
+        .constant_array("two", integers(&[2]))
+        .node("Slice", &["b", "zero", "one", "one"], "first")
+        .node(Op::new("Gather").with("axis", 1), &["b", "one"], "second")
+        .node(Op::new("Concat").with("axis", 1), &["first", "second"], "whole")
+        .node("Transpose", &["whole"], "columns")
+        .node("Unsqueeze", &["a", "one"], "rows")
+        .node("Add", &["rows", "columns"], "paths")
+        .node(Op::new("ReduceMax").with("keepdims", false), &["paths", "two"], "c");
+    let op =
+        Op::new("Reduce").with("operator", body).with("element_ranks", [2]).with("neutral", [0, -99, -99, 0]);
+    let steps = Tensor::new(&[2, 2, 2], vec![1i64, 5, 2, 0, 10, 20, 7, 30]).unwrap();
+    let outputs = Problem::of(op, [steps]).run(&Options::default()).unwrap();
+    assert_eq!(outputs.iter().next().unwrap().1, &Tensor::new(&[2, 2], vec![12i64, 35, 12, 30]).unwrap());
+}
+
+#[test]
+fn elements_that_do_not_fit_a_body_are_refused() {
+    let infer = |op: Op, shapes: &[&[usize]]| {
+        op.infer(&Vec::from_iter(shapes.iter().map(|shape| Type::new(DType::F32, shape.iter().copied()))))
+    };
+    let op = matrix_affine("Reduce").with("neutral_inputs", true);
+    assert_fails(infer(op.clone(), &[&[5, 2, 2], &[5, 2]]), Code::Arity, &["4 inputs, not 2"]);
+    assert_fails(infer(op.clone(), &[&[2, 2], &[5, 2], &[2, 2], &[2]]), Code::Shape, &["input 0", "an axis"]);
+    assert_fails(
+        infer(op.clone(), &[&[5, 2, 2], &[5, 2], &[2, 2], &[3]]),
+        Code::Shape,
+        &["input 3", "f32[2]"],
+    );
+    assert_fails(infer(op, &[&[5, 40, 40], &[5, 40], &[40, 40], &[40]]), Code::Limit, &["512"]);
+    let named = Op::new("Reduce").with("operator", "sum").with("element_ranks", [1]);
+    assert_fails(infer(named, &[&[5, 2]]), Code::Attribute, &["need a body"]);
 }
 
 #[test]

@@ -45,6 +45,11 @@ fn an_empty_tensor_with_huge_dimensions_takes_no_time() {
         let outputs = Problem::of(op, [empty()]).run(&Options::default()).unwrap();
         assert!(outputs.iter().all(|(_, output)| output.is_empty()));
     }
+    // The maxima and sums of these rows would not be empty, but nothing needs them.
+    for op in ["Softmax", "LogSoftmax"] {
+        let rows = Tensor::new(&[1 << 40, 0], Vec::<f32>::new()).unwrap();
+        assert!(Problem::of(op, [rows]).run(&Options::default()).is_ok());
+    }
     let scatter =
         Problem::of(ScatterReduce::new(Reduction::Sum).axis(1).axis_size(1), [empty(), integers(&[])]);
     assert_fails(scatter.run(&Options::default()), Code::Limit, &[]);

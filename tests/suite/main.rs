@@ -18,6 +18,7 @@ mod gradients;
 mod graphs;
 mod limits;
 mod lowered;
+mod memory;
 #[cfg(feature = "onnx")]
 mod onnx;
 mod plans;

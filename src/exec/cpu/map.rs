@@ -37,7 +37,7 @@ pub(super) fn map(cpu: &Cpu, source: &Source, registers: &Registers, out: &mut [
     for (row, out) in (0..).step_by(rows_at_once).zip(out.chunks_mut(rows_at_once * columns * size)) {
         let rows = row..row + out.len() / size / columns;
         for (column, out) in (0..).step_by(Workers::GRAIN).zip(out.chunks_mut(Workers::GRAIN * size)) {
-            tasks.push((Rows::Run(rows.clone()), column..columns.min(column + Workers::GRAIN), out));
+            tasks.push((Rows::Range(rows.clone()), column..columns.min(column + Workers::GRAIN), out));
         }
     }
     let prepare = || Evaluator::new(source, row_axes, registers);

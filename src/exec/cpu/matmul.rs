@@ -23,7 +23,7 @@ const ENOUGH_BLOCKS: usize = 32;
 const LEAST_RUN: usize = 2048;
 
 /// Some rows of one product, over a run of the inner dimension.
-struct Block<'a, T> {
+struct Product<'a, T> {
     batch: usize,
     first_row: usize,
     inner: Range<usize>,
@@ -70,7 +70,7 @@ fn multiply<T: LinalgScalar + Pod + Send + Sync>(
     for (inner, product) in pieces(0..k, run_len).zip(products) {
         for (batch, rows) in product.chunks_mut(m * n).enumerate() {
             for (part, out) in rows.chunks_mut(ROWS_AT_ONCE * n).enumerate() {
-                blocks.push(Block { batch, first_row: part * ROWS_AT_ONCE, inner: inner.clone(), out });
+                blocks.push(Product { batch, first_row: part * ROWS_AT_ONCE, inner: inner.clone(), out });
             }
         }
     }

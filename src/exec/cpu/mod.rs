@@ -42,7 +42,7 @@ pub(super) fn run(
         StepKind::Assemble(step) => map::assemble(cpu, step, dtype, registers, outputs[0], in_place)?,
         StepKind::Scatter(step) => indexed::scatter(cpu, step, tiling()?, registers, outputs, in_place)?,
         StepKind::Gather(step) => indexed::gather(cpu, step, tiling()?, registers, outputs[0])?,
-        StepKind::Fold(step) => fold::fold(cpu, step, registers, outputs)?,
+        StepKind::TreeFold(step) => fold::fold(cpu, step, registers, outputs)?,
         StepKind::MatMul(step) => matmul::matmul(cpu, step, registers, outputs[0])?,
         StepKind::Select(step) => select::select(cpu, step, &registers[step.input], outputs[0])?,
         StepKind::Sort(indices) => {

@@ -5,7 +5,7 @@
 
 use super::device::{Device, DeviceId};
 use crate::error::{Result, fault};
-use crate::exec::Value;
+use crate::exec::Held;
 use crate::program::Storage;
 use crate::tensor::{Buffer, DType, Scalar, Tensor};
 
@@ -32,17 +32,17 @@ pub(super) fn word(value: Scalar) -> u32 {
 }
 
 /// A value whose only copy is `buffer`.
-pub(super) fn resident<'a>(device: &Device, buffer: wgpu::Buffer, storage: Storage) -> Result<Value<'a>> {
-    let value = Value { host: None, memo: Default::default() };
+pub(super) fn resident<'a>(device: &Device, buffer: wgpu::Buffer, storage: Storage) -> Result<Held<'a>> {
+    let value = Held { host: None, memo: Default::default() };
     value.memo.get_or(CopyOn(device.id), || Ok(Resident { buffer, storage }))?;
     Ok(value)
 }
 
-pub(super) fn upload(device: &Device, value: &Value) -> Result<wgpu::Buffer> {
+pub(super) fn upload(device: &Device, value: &Held) -> Result<wgpu::Buffer> {
     Ok(copy_on(device, value)?.buffer)
 }
 
-pub(super) fn download(device: &Device, value: &Value) -> Result<Tensor<'static>> {
+pub(super) fn download(device: &Device, value: &Held) -> Result<Tensor<'static>> {
     let Resident { buffer, storage } = copy_on(device, value)?;
     let Storage { dtype, len } = storage;
     let words = device.read(&buffer, words(storage))?;
@@ -60,7 +60,7 @@ pub(super) fn download(device: &Device, value: &Value) -> Result<Tensor<'static>
     }
 }
 
-fn copy_on(device: &Device, value: &Value) -> Result<Resident> {
+fn copy_on(device: &Device, value: &Held) -> Result<Resident> {
     value.memo.get_or(CopyOn(device.id), || {
         let Some(tensor) = &value.host else {
             return Err(fault!(Unsupported, "{} was lost during the run", device.name).with_help("run again"));

@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 use self::context::Context;
 use self::device::Device;
 use crate::error::Result;
-use crate::exec::{Registers, Value};
+use crate::exec::{Held, Registers};
 use crate::program::{Encoding, Reg, Source, Step, StepKind};
 use crate::tensor::Tensor;
 
@@ -68,7 +68,7 @@ impl Gpu {
         step: &Step,
         registers: &Registers,
         transfers: &mut Duration,
-    ) -> Result<Vec<Value<'a>>> {
+    ) -> Result<Vec<Held<'a>>> {
         let device = self.device()?;
         device.guarded(|| {
             let start = Instant::now();
@@ -89,7 +89,7 @@ impl Gpu {
         })
     }
 
-    pub fn download(&self, value: &Value, transfers: &mut Duration) -> Result<Tensor<'static>> {
+    pub fn download(&self, value: &Held, transfers: &mut Duration) -> Result<Tensor<'static>> {
         let start = Instant::now();
         let device = self.device()?;
         let tensor = device.guarded(|| memory::download(&device, value));
@@ -132,7 +132,7 @@ mod tests {
     #[test]
     fn a_lost_device_is_replaced_and_takes_its_copies_with_it() {
         let gpu = Gpu::open().unwrap();
-        let constant = Value::new(vec![1f32, 2.0].into());
+        let constant = Held::new(vec![1f32, 2.0].into());
         let first = gpu.device().unwrap();
         memory::upload(&first, &constant).unwrap();
         first.lose();

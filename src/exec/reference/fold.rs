@@ -1,86 +1,96 @@
-//! Reductions and scans, grouped as [`Fold`] prescribes.
+//! Reductions and scans, grouped as [`TreeFold`] prescribes: in a tree whose nodes have [`TreeFold::CHUNK`] children.
+
+use std::ops::Range;
 
 use super::arithmetic::evaluate;
 use super::element;
+use super::output::Output;
 use crate::error::Result;
 use crate::exec::Registers;
-use crate::program::Fold;
+use crate::program::{Scan, TreeFold};
 use crate::tensor::Scalar;
 
 type Tuple = Vec<Scalar>;
 
-pub(super) fn fold(step: &Fold, registers: &Registers) -> Result<Vec<Vec<Scalar>>> {
+pub(super) fn fold(step: &TreeFold, registers: &Registers, outputs: &mut [Output]) -> Result<()> {
     let results = if step.scan.is_some() { step.len } else { 1 };
-    let mut outputs = vec![vec![Scalar::Int(0); step.outer * results * step.inner]; step.kept.len()];
     for (outer, inner) in (0..step.outer).flat_map(|outer| (0..step.inner).map(move |inner| (outer, inner))) {
-        let tuple = |at: usize| {
-            step.inputs
-                .iter()
-                .map(|input| element(input, registers, (outer * step.len + at) * step.inner + inner))
-                .collect()
-        };
-        let elements: Vec<Tuple> = (0..step.len).map(tuple).collect::<Result<_>>()?;
-        let folded = match step.scan {
-            None => vec![reduce(step, elements)?],
-            Some(scan) => {
-                let (inclusive, exclusive) = running(step, &elements, scan.reverse)?;
-                let or_neutral = |before: Option<Tuple>| before.unwrap_or_else(|| step.neutral.clone());
-                if scan.exclusive { exclusive.into_iter().map(or_neutral).collect() } else { inclusive }
-            }
-        };
-        for (at, tuple) in folded.iter().enumerate() {
+        let sequence = Sequence { step, registers, first: outer * step.len * step.inner + inner };
+        let mut write = |at: usize, tuple: &Tuple| {
             for (output, &operand) in outputs.iter_mut().zip(&step.kept) {
-                output[(outer * results + at) * step.inner + inner] = tuple[operand];
+                output.set((outer * results + at) * step.inner + inner, tuple[operand]);
             }
+        };
+        let seed = step.seeded.then(|| step.neutral.clone());
+        match step.scan {
+            None if step.len == 0 => write(0, &step.neutral),
+            None => write(0, &sequence.after(seed.as_ref(), sequence.total(0..step.len)?, false)?),
+            Some(scan) => sequence.scan(0..step.len, seed, scan, &mut write)?,
         }
     }
-    Ok(outputs)
+    Ok(())
 }
 
-fn combine(step: &Fold, left: &[Scalar], right: &[Scalar]) -> Result<Tuple> {
-    evaluate(&step.body, &[left, right].concat())
+struct Sequence<'a> {
+    step: &'a TreeFold,
+    registers: &'a Registers<'a>,
+    first: usize,
 }
 
-fn totals(step: &Fold, elements: &[Tuple]) -> Result<Vec<Tuple>> {
-    let total = |chunk: &[Tuple]| {
-        chunk[1..].iter().try_fold(chunk[0].clone(), |total, next| combine(step, &total, next))
-    };
-    elements.chunks(Fold::CHUNK).map(total).collect()
-}
-
-fn reduce(step: &Fold, mut elements: Vec<Tuple>) -> Result<Tuple> {
-    while elements.len() > 1 {
-        elements = totals(step, &elements)?;
-    }
-    match elements.pop() {
-        Some(total) if step.seeded => combine(step, &step.neutral, &total),
-        total => Ok(total.unwrap_or_else(|| step.neutral.clone())),
-    }
-}
-
-/// For each element, the fold up to and including it, and the fold before it if there is one.
-fn running(step: &Fold, elements: &[Tuple], reverse: bool) -> Result<(Vec<Tuple>, Vec<Option<Tuple>>)> {
-    let carries = match elements.len() > Fold::CHUNK {
-        true => running(step, &totals(step, elements)?, reverse)?.1,
-        false => vec![step.seeded.then(|| step.neutral.clone())],
-    };
-    let mut inclusive = elements.to_vec();
-    let mut exclusive = vec![None; elements.len()];
-    for (chunk, mut carry) in carries.into_iter().enumerate() {
-        let mut positions: Vec<usize> = (chunk * Fold::CHUNK..elements.len()).take(Fold::CHUNK).collect();
-        if reverse {
-            positions.reverse();
+impl Sequence<'_> {
+    /// The fold of a node's elements.
+    fn total(&self, node: Range<usize>) -> Result<Tuple> {
+        if node.len() == 1 {
+            let position = self.first + node.start * self.step.inner;
+            return self.step.inputs.iter().map(|input| element(input, self.registers, position)).collect();
         }
-        for at in positions {
-            if let Some(carry) = &carry {
-                inclusive[at] = if reverse {
-                    combine(step, &elements[at], carry)?
-                } else {
-                    combine(step, carry, &elements[at])?
-                };
+        let mut total = None;
+        for child in children(node) {
+            total = Some(self.after(total.as_ref(), self.total(child)?, false)?);
+        }
+        Ok(total.unwrap_or_default())
+    }
+
+    /// `carry` is the fold of all that the scan has passed before the node, if there is any.
+    fn scan(
+        &self,
+        node: Range<usize>,
+        mut carry: Option<Tuple>,
+        scan: Scan,
+        write: &mut dyn FnMut(usize, &Tuple),
+    ) -> Result<()> {
+        let is_chunk = node.len() <= TreeFold::CHUNK;
+        let mut children = children(node);
+        if scan.reverse {
+            children.reverse();
+        }
+        for child in children {
+            let through = self.after(carry.as_ref(), self.total(child.clone())?, scan.reverse)?;
+            match (is_chunk, scan.exclusive) {
+                (false, _) => self.scan(child, carry, scan, write)?,
+                (true, false) => write(child.start, &through),
+                (true, true) => write(child.start, carry.as_ref().unwrap_or(&self.step.neutral)),
             }
-            exclusive[at] = carry.replace(inclusive[at].clone());
+            carry = Some(through);
+        }
+        Ok(())
+    }
+
+    /// `carry . next`, or in `reverse` `next . carry`.
+    fn after(&self, carry: Option<&Tuple>, next: Tuple, reverse: bool) -> Result<Tuple> {
+        match carry {
+            None => Ok(next),
+            Some(carry) if reverse => evaluate(&self.step.body, &[&next[..], carry].concat()),
+            Some(carry) => evaluate(&self.step.body, &[&carry[..], &next].concat()),
         }
     }
-    Ok((inclusive, exclusive))
+}
+
+/// Each but the last has as many elements as a power of the chunk.
+fn children(node: Range<usize>) -> Vec<Range<usize>> {
+    let mut len = 1;
+    while len * TreeFold::CHUNK < node.len() {
+        len *= TreeFold::CHUNK;
+    }
+    node.clone().step_by(len).map(|start| start..node.end.min(start + len)).collect()
 }

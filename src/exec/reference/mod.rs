@@ -2,71 +2,58 @@
 
 mod arithmetic;
 mod fold;
+mod output;
 mod scatter;
 
 use self::arithmetic::{binary, evaluate};
+use self::output::Output;
 use super::Registers;
 use crate::error::Result;
-use crate::program::{Assemble, Binary, Gather, MatMul, Read, SKIPPED, Select, Source, Step, StepKind, View};
+use crate::program::{
+    Assemble, Binary, Gather, Indices, MatMul, Read, SKIPPED, Select, Source, Step, StepKind, View,
+};
 use crate::tensor::Scalar::{Float, Int};
-use crate::tensor::{DType, Scalar, Tensor, coordinates};
+use crate::tensor::{DType, Memory, Scalar, Tensor, coordinates};
 use crate::tile::Tiling;
 
 /// `runs` is the plan whose parts of the updates a scatter folds apart.
-pub(super) fn run(step: &Step, runs: Option<&Tiling>, registers: &Registers) -> Result<Vec<Tensor<'static>>> {
-    let dtype = step.outputs[0].1.dtype;
-    let len = step.outputs[0].1.len;
-    // A scalar is far larger than an element.
-    let scalars =
-        step.outputs.iter().map(|(_, storage)| storage.len as u128 * size_of::<Scalar>() as u128).sum();
-    if !matches!(step.kind, StepKind::NonZero { .. }) {
-        crate::limits::check_memory(scalars, crate::machine::memory())?;
+pub(super) fn run(
+    memory: &Memory,
+    step: &Step,
+    runs: Option<&Tiling>,
+    registers: &Registers,
+) -> Result<Vec<Tensor<'static>>> {
+    if let StepKind::NonZero { input, shape } = &step.kind {
+        return Ok(vec![non_zero(memory, &registers[*input], shape)?.finish()]);
     }
-    let slots = |indices: &crate::program::Indices| -> Result<Vec<i128>> {
-        let slot = |at| {
-            Ok(indices.slot(&registers[indices.tensor], at)?.map_or(SKIPPED.into(), |slot| slot as i128))
-        };
-        (0..indices.count).map(slot).collect()
-    };
-    let outputs = match &step.kind {
-        StepKind::Map(source) => {
-            vec![(0..len).map(|at| element(source, registers, at)).collect::<Result<_>>()?]
-        }
-        StepKind::Assemble(step) => vec![assemble(step, registers, len)],
-        StepKind::Slots(indices) => vec![slots(indices)?.into_iter().map(Int).collect()],
-        StepKind::Scatter(step) => scatter::scatter(step, runs, registers)?,
-        StepKind::Gather(step) => vec![gather(step, registers, len)?],
-        StepKind::Fold(step) => fold::fold(step, registers)?,
-        StepKind::MatMul(step) => vec![matmul(step, registers, len)],
-        StepKind::Select(step) => vec![select(step, &registers[step.input])],
-        StepKind::Sort(indices) => {
-            let slots = slots(indices)?;
-            let mut order = Vec::from_iter(0..len);
-            order.sort_by_key(|&at| slots[at]);
-            vec![order.into_iter().map(|at| Int(at as i128)).collect()]
-        }
-        StepKind::NonZero { input, shape } => {
-            let found = || registers[*input].scalars().enumerate().filter(|(_, value)| *value != Int(0));
-            let on_axis = |axis: usize| found().map(move |(at, _)| Int(coordinates(at, shape)[axis] as i128));
-            vec![(0..shape.len()).flat_map(on_axis).collect()]
-        }
-        StepKind::Sizes(_) | StepKind::Call(_) => Vec::new(),
-        StepKind::Range { start, delta } => {
-            let at = |at: usize| {
-                binary(
-                    Binary::Add,
-                    *start,
-                    binary(Binary::Mul, Int(at as i128).cast(dtype), *delta, dtype)?,
-                    dtype,
-                )
-            };
-            vec![(0..len).map(at).collect::<Result<_>>()?]
-        }
-    };
-    let tensor = |(values, output): (Vec<Scalar>, &(_, crate::program::Storage))| {
-        Tensor::from_scalars(output.1.dtype, &[values.len()], values)
-    };
-    outputs.into_iter().zip(&step.outputs).map(tensor).collect()
+    let mut outputs = Vec::new();
+    for (_, storage) in &step.outputs {
+        outputs.push(Output::zeros(memory, storage.dtype, storage.len)?);
+    }
+    let dtype = step.outputs[0].1.dtype;
+    let first = &mut outputs[0];
+    match &step.kind {
+        StepKind::Map(source) => first.fill(|at| element(source, registers, at))?,
+        StepKind::Assemble(step) => assemble(step, registers, first)?,
+        StepKind::Slots(indices) => first.fill(|at| Ok(Int(slot(indices, registers, at)?.into())))?,
+        StepKind::Scatter(step) => scatter::scatter(memory, step, runs, registers, &mut outputs)?,
+        StepKind::Gather(step) => first.fill(|at| gathered(step, registers, at))?,
+        StepKind::TreeFold(step) => fold::fold(step, registers, &mut outputs)?,
+        StepKind::MatMul(step) => first.fill(|at| Ok(product(step, registers, at)))?,
+        StepKind::Select(step) => select(memory, step, &registers[step.input], first)?,
+        StepKind::Sort(indices) => sort(memory, indices, registers, first)?,
+        StepKind::Range { start, delta } => first.fill(|at| {
+            let distance = binary(Binary::Mul, Int(at as i128).cast(dtype), *delta, dtype)?;
+            binary(Binary::Add, *start, distance, dtype)
+        })?,
+        // These have returned above, or are the same under every back end.
+        StepKind::NonZero { .. } | StepKind::Sizes(_) | StepKind::Call(_) => {}
+    }
+    Ok(outputs.into_iter().map(Output::finish).collect())
+}
+
+fn slot(indices: &Indices, registers: &Registers, position: usize) -> Result<u32> {
+    Ok(indices.slot(&registers[indices.tensor], position)?.map_or(SKIPPED, |slot| slot as u32))
 }
 
 fn offset(view: &View, coordinates: &[usize]) -> usize {
@@ -90,60 +77,79 @@ fn element(source: &Source, registers: &Registers, position: usize) -> Result<Sc
     Ok(evaluate(&source.expr, &source.reads.iter().map(read).collect::<Vec<_>>())?[0])
 }
 
-fn assemble(step: &Assemble, registers: &Registers, len: usize) -> Vec<Scalar> {
-    let mut output = step.base.map_or_else(|| vec![Int(0); len], |base| registers[base].scalars().collect());
+fn assemble(step: &Assemble, registers: &Registers, output: &mut Output) -> Result<()> {
+    if let Some(base) = step.base {
+        output.fill(|at| Ok(registers[base].get(at)))?;
+    }
     for (piece, place) in &step.pieces {
         for (position, value) in registers[*piece].scalars().enumerate() {
-            output[offset(place, &coordinates(position, &place.shape))] = value;
+            output.set(offset(place, &coordinates(position, &place.shape)), value);
         }
     }
-    output
+    Ok(())
 }
 
-fn gather(Gather { indexing, table }: &Gather, registers: &Registers, len: usize) -> Result<Vec<Scalar>> {
+fn gathered(Gather { indexing, table }: &Gather, registers: &Registers, position: usize) -> Result<Scalar> {
     let extent = indexing.extent;
-    let element = |position: usize| {
-        let at = coordinates(position, &[extent.groups, extent.updates, extent.columns]);
-        let slot = scatter::slot(indexing, registers, [at[0], at[1], at[2]])?;
-        Ok(slot.map_or(Int(0), |slot| registers[table.0].get(offset(&table.1, &[at[0], slot, at[2]]))))
-    };
-    (0..len).map(element).collect()
+    let at = coordinates(position, &[extent.groups, extent.updates, extent.columns]);
+    let slot = scatter::slot(indexing, registers, [at[0], at[1], at[2]])?;
+    Ok(slot.map_or(Int(0), |slot| registers[table.0].get(offset(&table.1, &[at[0], slot, at[2]]))))
 }
 
 /// Sums in `f64`, so unlike every other step it need not give the bits of the tuned one.
-fn matmul(MatMul { left, right }: &MatMul, registers: &Registers, len: usize) -> Vec<Scalar> {
+fn product(MatMul { left, right }: &MatMul, registers: &Registers, position: usize) -> Scalar {
     let rank = left.1.shape.len();
     let shape = [&left.1.shape[..rank - 1], &right.1.shape[rank - 1..]].concat();
-    let element = |position: usize| {
-        let factor = |(tensor, view): &(_, View), summed_axis: usize, k: usize| {
-            let mut at = coordinates(position, &shape);
-            at[summed_axis] = k;
-            registers[*tensor].get(offset(view, &at)).to_f64()
-        };
-        Float(
-            (0..left.1.shape[rank - 1])
-                .fold(0.0, |sum, k| sum + factor(left, rank - 1, k) * factor(right, rank - 2, k)),
-        )
+    let factor = |(tensor, view): &(_, View), summed_axis: usize, k: usize| {
+        let mut at = coordinates(position, &shape);
+        at[summed_axis] = k;
+        registers[*tensor].get(offset(view, &at)).to_f64()
     };
-    (0..len).map(element).collect()
+    let depth = left.1.shape[rank - 1];
+    Float((0..depth).fold(0.0, |sum, k| sum + factor(left, rank - 1, k) * factor(right, rank - 2, k)))
 }
 
-fn select(step: &Select, input: &Tensor) -> Vec<Scalar> {
-    let mut output = vec![Int(0); step.outer * step.k * step.inner];
-    for (outer, inner) in (0..step.outer).flat_map(|outer| (0..step.inner).map(move |inner| (outer, inner))) {
-        let value = |at: usize| input.get((outer * step.len + at) * step.inner + inner);
-        let beats = |a: Scalar, b: Scalar| match (a.is_nan(), b.is_nan()) {
-            (false, false) if step.largest => {
-                binary(Binary::Less, b, a, DType::Bool).is_ok_and(|less| less == Int(1))
-            }
-            (false, false) => binary(Binary::Less, a, b, DType::Bool).is_ok_and(|less| less == Int(1)),
-            (a_nan, b_nan) => a_nan != b_nan && a_nan == step.nan_best,
-        };
-        let mut order: Vec<usize> = (0..step.len).collect();
-        order.sort_by(|&a, &b| beats(value(b), value(a)).cmp(&beats(value(a), value(b))));
-        for (rank, &at) in order[..step.k].iter().enumerate() {
-            output[(outer * step.k + rank) * step.inner + inner] = Int(at as i128);
+fn sort(memory: &Memory, indices: &Indices, registers: &Registers, output: &mut Output) -> Result<()> {
+    let mut room = memory.scratch::<[u64; 2]>(output.len())?;
+    let order = room.as_mut_slice();
+    for (position, entry) in order.iter_mut().enumerate() {
+        *entry = [slot(indices, registers, position)?.into(), position as u64];
+    }
+    order.sort_unstable();
+    output.fill(|at| Ok(Int(order[at][1].into())))
+}
+
+fn non_zero(memory: &Memory, input: &Tensor, shape: &[usize]) -> Result<Output> {
+    let found = || input.scalars().enumerate().filter(|(_, value)| *value != Int(0));
+    let count = found().count();
+    let mut output = Output::zeros(memory, DType::I64, shape.len() * count)?;
+    for (column, (position, _)) in found().enumerate() {
+        for (axis, &coordinate) in coordinates(position, shape).iter().enumerate() {
+            output.set(axis * count + column, Int(coordinate as i128));
         }
     }
-    output
+    Ok(output)
+}
+
+fn select(memory: &Memory, step: &Select, input: &Tensor, output: &mut Output) -> Result<()> {
+    let is_less =
+        |a: Scalar, b: Scalar| binary(Binary::Less, a, b, DType::Bool).is_ok_and(|less| less == Int(1));
+    let beats = |a: Scalar, b: Scalar| match (a.is_nan(), b.is_nan()) {
+        (false, false) if step.largest => is_less(b, a),
+        (false, false) => is_less(a, b),
+        (a_nan, b_nan) => a_nan != b_nan && a_nan == step.nan_best,
+    };
+    let mut room = memory.scratch::<usize>(step.len)?;
+    let order = room.as_mut_slice();
+    for (outer, inner) in (0..step.outer).flat_map(|outer| (0..step.inner).map(move |inner| (outer, inner))) {
+        let value = |at: usize| input.get((outer * step.len + at) * step.inner + inner);
+        order.iter_mut().enumerate().for_each(|(at, entry)| *entry = at);
+        order.sort_unstable_by(|&a, &b| {
+            beats(value(b), value(a)).cmp(&beats(value(a), value(b))).then(a.cmp(&b))
+        });
+        for (rank, &at) in order[..step.k].iter().enumerate() {
+            output.set((outer * step.k + rank) * step.inner + inner, Int(at as i128));
+        }
+    }
+    Ok(())
 }

@@ -2,11 +2,12 @@
 
 use super::arithmetic::{binary, replaces};
 use super::element;
+use super::output::Output;
 use crate::error::Result;
 use crate::exec::Registers;
 use crate::program::{Binary, IndexLayout, Indexing, Record, Reduction, Scatter, Start};
 use crate::tensor::Scalar::{self, Float, Int};
-use crate::tensor::{DType, coordinates};
+use crate::tensor::{DType, Memory, coordinates};
 use crate::tile::Tiling;
 
 pub(super) fn slot(
@@ -23,81 +24,130 @@ pub(super) fn slot(
     indexing.indices.slot(&registers[indexing.indices.tensor], position)
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
 struct Update {
-    /// Its place along the axis.
-    number: usize,
+    /// The element of the output that it reaches.
+    target: usize,
     /// Its place among all updates.
     position: usize,
-    value: Scalar,
 }
 
 pub(super) fn scatter(
+    memory: &Memory,
     step: &Scatter,
     runs: Option<&Tiling>,
     registers: &Registers,
-) -> Result<Vec<Vec<Scalar>>> {
-    let extent = step.indexing.extent;
+    outputs: &mut [Output],
+) -> Result<()> {
     let dtype = step.updates.dtype().accumulator();
-    let mut reaching: Vec<Vec<Update>> =
-        (0..extent.groups * extent.slots * extent.columns).map(|_| Vec::new()).collect();
-    for position in 0..step.updates.len() {
-        let at = coordinates(position, &[extent.groups, extent.updates, extent.columns]);
-        if let Some(slot) = slot(&step.indexing, registers, [at[0], at[1], at[2]])? {
-            let update =
-                Update { number: at[1], position, value: element(&step.updates, registers, position)? };
-            reaching[(at[0] * extent.slots + slot) * extent.columns + at[2]].push(update);
-        }
-    }
-
-    let mut output = Vec::new();
-    let mut winners = Vec::new();
-    let mut trail = vec![Int(0); if step.record == Record::Trail { step.updates.len() } else { 0 }];
-    for (position, updates) in reaching.iter().enumerate() {
+    let mut room = memory.scratch::<Update>(step.updates.len())?;
+    let mut waiting = sorted_updates(step, registers, room.as_mut_slice())?;
+    let Some((output, side)) = outputs.split_first_mut() else { return Ok(()) };
+    for target in 0..output.len() {
+        let updates;
+        (updates, waiting) =
+            waiting.split_at(waiting.iter().take_while(|update| update.target == target).count());
         let initial = match step.start {
             Start::Fill(value) => value,
-            Start::Tensor(initial) => registers[initial].get(position),
+            Start::Tensor(initial) => registers[initial].get(target),
         };
         let start = match step.reset {
             _ if step.reduction == Reduction::AddMean => Scalar::zero(dtype),
             Some(reset) => combine(reset.by, initial, reset.value, dtype)?,
             None => initial,
         };
-        let total = fold(step, runs, start, updates, &mut trail)?;
-        output.push(if updates.is_empty() { initial } else { finish(step, initial, total, updates.len())? });
-        winners.push(Int(winner(step, start, updates).map_or(-1, |number| number as i128)));
+        let reaching = Reaching { step, registers, updates };
+        let total = reaching.fold(runs, start, side.first_mut().filter(|_| step.record == Record::Trail))?;
+        output.set(
+            target,
+            if updates.is_empty() { initial } else { finish(step, initial, total, updates.len())? },
+        );
+        if let (Record::Winners, [winners]) = (step.record, &mut *side) {
+            winners.set(target, Int(reaching.winner(start)?.map_or(-1, |number| number as i128)));
+        }
     }
-    Ok(vec![output, if step.record == Record::Trail { trail } else { winners }])
+    Ok(())
 }
 
-fn fold(
-    step: &Scatter,
-    runs: Option<&Tiling>,
-    start: Scalar,
-    updates: &[Update],
-    trail: &mut [Scalar],
-) -> Result<Scalar> {
-    let dtype = step.updates.dtype().accumulator();
-    let run_of = |update: &Update| runs.map_or(0, |tiling| Tiling::part_of(&tiling.updates, update.number));
-    let mut total = start;
-    for run in updates.chunk_by(|a, b| run_of(a) == run_of(b)) {
-        if run_of(&run[0]) > 0 {
-            let (reduction, identity) = step.reduction.later_run(dtype);
-            let partial = run
-                .iter()
-                .try_fold(identity, |partial, update| combine(reduction, partial, update.value, dtype))?;
-            total = combine(step.reduction, total, partial, dtype)?;
-            continue;
-        }
-        for update in run {
-            if let Some(before) = trail.get_mut(update.position) {
-                *before = total;
-                total = binary(Binary::AbsorbingMul, total, update.value, dtype)?;
-                continue;
-            }
-            total = combine(step.reduction, total, update.value, dtype)?;
+/// The updates that are not skipped, by target and then in their order.
+fn sorted_updates<'a>(step: &Scatter, registers: &Registers, room: &'a mut [Update]) -> Result<&'a [Update]> {
+    let extent = step.indexing.extent;
+    let mut count = 0;
+    for position in 0..step.updates.len() {
+        let at = coordinates(position, &[extent.groups, extent.updates, extent.columns]);
+        if let Some(slot) = slot(&step.indexing, registers, [at[0], at[1], at[2]])? {
+            room[count] = Update { target: (at[0] * extent.slots + slot) * extent.columns + at[2], position };
+            count += 1;
         }
     }
-    Ok(total)
+    room[..count].sort_unstable();
+    Ok(&room[..count])
+}
+
+/// The updates of one element of the output.
+struct Reaching<'a> {
+    step: &'a Scatter,
+    registers: &'a Registers<'a>,
+    updates: &'a [Update],
+}
+
+impl Reaching<'_> {
+    fn value(&self, update: &Update) -> Result<Scalar> {
+        element(&self.step.updates, self.registers, update.position)
+    }
+
+    /// Its place along the axis.
+    fn number(&self, update: &Update) -> usize {
+        let extent = self.step.indexing.extent;
+        update.position / extent.columns % extent.updates
+    }
+
+    fn fold(&self, runs: Option<&Tiling>, start: Scalar, mut trail: Option<&mut Output>) -> Result<Scalar> {
+        let step = self.step;
+        let dtype = step.updates.dtype().accumulator();
+        let run_of =
+            |update: &Update| runs.map_or(0, |tiling| Tiling::part_of(&tiling.updates, self.number(update)));
+        let mut total = start;
+        for run in self.updates.chunk_by(|a, b| run_of(a) == run_of(b)) {
+            if run_of(&run[0]) > 0 {
+                let (reduction, mut partial) = step.reduction.later_part(dtype);
+                for update in run {
+                    partial = combine(reduction, partial, self.value(update)?, dtype)?;
+                }
+                total = combine(step.reduction, total, partial, dtype)?;
+                continue;
+            }
+            for update in run {
+                total = match &mut trail {
+                    Some(trail) => {
+                        trail.set(update.position, total);
+                        binary(Binary::AbsorbingMul, total, self.value(update)?, dtype)?
+                    }
+                    None => combine(step.reduction, total, self.value(update)?, dtype)?,
+                };
+            }
+        }
+        Ok(total)
+    }
+
+    fn winner(&self, start: Scalar) -> Result<Option<usize>> {
+        let op = match self.step.reduction {
+            Reduction::Max => Binary::Max,
+            Reduction::Min => Binary::Min,
+            _ => return Ok(self.updates.last().map(|last| self.number(last))),
+        };
+        let mut best = self.step.start_takes_part.then_some(start);
+        let mut winner = None;
+        for update in self.updates {
+            let value = self.value(update)?;
+            if best.is_none_or(|best| replaces(op, best, value)) {
+                best = Some(value);
+                winner = Some(self.number(update));
+            }
+        }
+        Ok(winner)
+    }
 }
 
 fn combine(reduction: Reduction, total: Scalar, update: Scalar, dtype: DType) -> Result<Scalar> {
@@ -125,20 +175,4 @@ fn finish(step: &Scatter, initial: Scalar, total: Scalar, count: usize) -> Resul
         Reduction::AddMean => binary(Binary::Add, initial, mean(count), dtype),
         _ => Ok(total),
     }
-}
-
-fn winner(step: &Scatter, start: Scalar, updates: &[Update]) -> Option<usize> {
-    let op = match step.reduction {
-        Reduction::Max => Binary::Max,
-        Reduction::Min => Binary::Min,
-        _ => return updates.last().map(|last| last.number),
-    };
-    let mut best = step.start_takes_part.then_some(start);
-    let mut winner = None;
-    for update in updates {
-        if best.is_none_or(|best| replaces(op, best, update.value)) {
-            (best, winner) = (Some(update.value), Some(update.number));
-        }
-    }
-    winner
 }

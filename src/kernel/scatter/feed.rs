@@ -230,7 +230,7 @@ impl<'a> Feeder<'a> {
         for part in pieces(0..entries.len(), (Self::STAGED / columns.len()).max(1)) {
             let out = room(self.memory, &mut self.staged, part.len() * columns.len() * self.dtype.size())?;
             evaluator.evaluate(&entries.part(part.start..entries.len()), columns.clone(), out)?;
-            let rows = Rows::Run(0..part.len());
+            let rows = Rows::Range(0..part.len());
             let feed = Feed {
                 bytes: Span::from(&*out),
                 stride: columns.len(),

@@ -7,7 +7,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use fearless_simd::Simd;
 
 use super::batch::{Batch, Feed};
-use super::state::{Rule, State};
+use super::state::{FoldRule, State};
 use crate::kernel::arithmetic::{Arithmetic, Widen};
 use crate::kernel::load::Rows;
 use crate::kernel::slots::{BLOCK, Slots};
@@ -23,38 +23,38 @@ const NARROW: usize = 4;
 
 /// `values` has `per_group` for each of the groups.
 pub(super) fn fold<T: Widen<A>, A: Arithmetic + Widen<A>>(
-    rule: &Rule<A>,
+    rule: &FoldRule<A>,
     values: &mut [A],
     per_group: usize,
     batch: &Batch,
     feed: &Feed,
 ) {
-    let call = Call::<T> { width: rule.width, per_group, batch, feed, data: feed.bytes.cast() };
+    let pass = Pass::<T> { width: rule.width, per_group, batch, feed, data: feed.bytes.cast() };
     // The guards are constants, which keep loops that no dtype rule allows from being compiled.
     let is_own_accumulator = const { size_of::<T>() == size_of::<A>() };
     match rule.reduction {
-        _ if !is_own_accumulator && rule.width < 2 * NARROW => call.fold_widened(rule, values),
+        _ if !is_own_accumulator && rule.width < 2 * NARROW => pass.fold_widened(rule, values),
         _ if const { A::FLOAT && size_of::<T>() == size_of::<A>() } && !feed.scales.is_empty() => {
-            call.add_scaled(values)
+            pass.add_scaled(values)
         }
         Reduction::Sum | Reduction::Mean | Reduction::AddMean
             if const { A::FLOAT || !A::SIGNED || size_of::<A>() > 8 } =>
         {
-            call.fold(values, A::add)
+            pass.fold(values, A::add)
         }
         _ if const { size_of::<A>() > 8 } => {}
-        Reduction::Sub if const { A::FLOAT || !A::SIGNED } => call.fold(values, A::sub),
-        Reduction::Mul if const { A::FLOAT || !A::SIGNED } => call.fold(values, A::mul),
-        Reduction::Max => call.fold(values, A::greatest_unordered),
-        Reduction::Min => call.fold(values, A::least_unordered),
-        Reduction::Div if const { A::FLOAT } => call.fold(values, A::div),
-        Reduction::None if const { !A::FLOAT && !A::SIGNED } => call.fold(values, |_, update| update),
+        Reduction::Sub if const { A::FLOAT || !A::SIGNED } => pass.fold(values, A::sub),
+        Reduction::Mul if const { A::FLOAT || !A::SIGNED } => pass.fold(values, A::mul),
+        Reduction::Max => pass.fold(values, A::greatest_unordered),
+        Reduction::Min => pass.fold(values, A::least_unordered),
+        Reduction::Div if const { A::FLOAT } => pass.fold(values, A::div),
+        Reduction::None if const { !A::FLOAT && !A::SIGNED } => pass.fold(values, |_, update| update),
         reduction => unreachable!("{reduction} runs on other types"),
     }
 }
 
 #[derive(Clone, Copy)]
-struct Call<'a, T> {
+struct Pass<'a, T> {
     width: usize,
     per_group: usize,
     batch: &'a Batch<'a>,
@@ -63,14 +63,14 @@ struct Call<'a, T> {
     data: Span<'a, T>,
 }
 
-impl<'a, T: Copy> Call<'a, T> {
-    /// The call for one group alone, and its part of `values`.
+impl<'a, T: Copy> Pass<'a, T> {
+    /// The pass for one group alone, and its part of `values`.
     fn of_group<A>(self, values: &mut [A], group: usize) -> (Self, &mut [A]) {
         let data = self.data.skip((group - self.feed.groups.start) * self.feed.group_stride);
         let values = &mut values[group * self.per_group..];
         // Groups that have indices of their own come as one, with targets that reach into all.
         let len = if self.feed.groups.len() > 1 { self.per_group } else { values.len() };
-        (Call { data, ..self }, &mut values[..len])
+        (Pass { data, ..self }, &mut values[..len])
     }
 
     /// Where a loop over the columns would cost more than they do, there is none.
@@ -89,19 +89,19 @@ impl<'a, T: Copy> Call<'a, T> {
             groups.start += SIDE_BY_SIDE;
         }
         for group in groups {
-            let (call, values) = self.of_group(values, group);
+            let (pass, values) = self.of_group(values, group);
             match self.width {
-                1 if const { size_of::<T>() == size_of::<A>() } => call.fold_narrow::<A, 1>(values, f),
+                1 if const { size_of::<T>() == size_of::<A>() } => pass.fold_narrow::<A, 1>(values, f),
                 2 if const { size_of::<T>() == size_of::<A>() && matches!(size_of::<A>(), 4 | 8) } => {
-                    call.fold_narrow::<A, 2>(values, f)
+                    pass.fold_narrow::<A, 2>(values, f)
                 }
                 3 if const { size_of::<T>() == size_of::<A>() && matches!(size_of::<A>(), 4 | 8) } => {
-                    call.fold_narrow::<A, 3>(values, f)
+                    pass.fold_narrow::<A, 3>(values, f)
                 }
                 4 if const { size_of::<T>() == size_of::<A>() && matches!(size_of::<A>(), 4 | 8) } => {
-                    call.fold_narrow::<A, 4>(values, f)
+                    pass.fold_narrow::<A, 4>(values, f)
                 }
-                _ => call.fold_wide(values, f),
+                _ => pass.fold_wide(values, f),
             }
         }
     }
@@ -112,7 +112,7 @@ impl<'a, T: Copy> Call<'a, T> {
     where
         T: Widen<A>,
     {
-        let Feed { rows: Rows::Run(rows), stride: 1, groups, group_stride, .. } = self.feed else {
+        let Feed { rows: Rows::Range(rows), stride: 1, groups, group_stride, .. } = self.feed else {
             return false;
         };
         let targets = self.batch.targets;
@@ -159,7 +159,7 @@ impl<'a, T: Copy> Call<'a, T> {
             }
         };
         match rows {
-            Rows::Run(rows) if stride == WIDTH => {
+            Rows::Range(rows) if stride == WIDTH => {
                 let updates = data.row(rows.start * WIDTH, targets.len() * WIDTH);
                 for (round, (own, updates)) in
                     rounds.iter().zip(updates.as_chunks::<WIDTH>().0.as_chunks::<ROUND>().0).enumerate()
@@ -200,12 +200,12 @@ impl<'a, T: Copy> Call<'a, T> {
 
     /// Short rows are widened a few hundred elements at once, which is as fast as it is for long ones.
     #[inline(never)]
-    fn fold_widened<A: Arithmetic + Widen<A>>(self, rule: &Rule<A>, values: &mut [A])
+    fn fold_widened<A: Arithmetic + Widen<A>>(self, rule: &FoldRule<A>, values: &mut [A])
     where
         T: Widen<A>,
     {
         const STAGED: usize = 512;
-        let Call { width, feed, .. } = self;
+        let Pass { width, feed, .. } = self;
         let mut gathered = [T::zeroed(); STAGED];
         let mut widened = [A::zeroed(); STAGED];
         for group in feed.groups.clone() {
@@ -213,7 +213,7 @@ impl<'a, T: Copy> Call<'a, T> {
             for part in pieces(0..self.batch.targets.len(), STAGED / width) {
                 let len = part.len() * width;
                 let narrow = match feed.rows.part(part.clone()) {
-                    Rows::Run(rows) if feed.stride == width => data.row(rows.start * width, len),
+                    Rows::Range(rows) if feed.stride == width => data.row(rows.start * width, len),
                     rows => {
                         for (at, out) in gathered[..len].chunks_exact_mut(width).enumerate() {
                             let row = data.row(rows.get(at) * feed.stride, width);
@@ -227,7 +227,7 @@ impl<'a, T: Copy> Call<'a, T> {
                 let staged = Feed {
                     bytes,
                     stride: width,
-                    rows: Rows::Run(0..part.len()),
+                    rows: Rows::Range(0..part.len()),
                     scales: &[],
                     groups: group..group + 1,
                     group_stride: 0,
@@ -243,11 +243,11 @@ impl<'a, T: Copy> Call<'a, T> {
     where
         T: Widen<A>,
     {
-        let (call, values) = self.of_group(values, self.feed.groups.start);
+        let (pass, values) = self.of_group(values, self.feed.groups.start);
         let scales: &[T] = cast_slice(self.feed.scales);
         let per_row = scales.len() / self.batch.targets.len();
         let len = self.width / per_row;
-        vectorized!(simd => call.for_each_row(values, #[inline(always)] |entry, mut row, mut update| {
+        vectorized!(simd => pass.for_each_row(values, #[inline(always)] |entry, mut row, mut update| {
             for scale in &scales[entry * per_row..][..per_row] {
                 let scale = scale.widen();
                 let sums;
@@ -262,7 +262,7 @@ impl<'a, T: Copy> Call<'a, T> {
     /// Visits each entry's row of the values and its update, while those of a later entry are being fetched.
     #[inline(always)]
     fn for_each_row<A: Copy>(self, values: &mut [A], mut visit: impl FnMut(usize, &mut [A], &[T])) {
-        let Call { width, data, batch: &Batch { targets, .. }, feed: &Feed { stride, ref rows, .. }, .. } =
+        let Pass { width, data, batch: &Batch { targets, .. }, feed: &Feed { stride, ref rows, .. }, .. } =
             self;
         let fetches_values = size_of_val(values) > core_cache() / 2;
         let fetches_updates = data.len() * size_of::<T>() > core_cache()
@@ -317,7 +317,7 @@ pub(super) struct Ledger<'a> {
 }
 
 pub(super) fn fold_and_record<T: Widen<A>, A: Arithmetic>(
-    rule: &Rule<A>,
+    rule: &FoldRule<A>,
     state: &mut State<A>,
     per_group: usize,
     batch: &Batch,
@@ -327,27 +327,27 @@ pub(super) fn fold_and_record<T: Widen<A>, A: Arithmetic>(
     if const { size_of::<A>() > 8 } {
         return;
     }
-    let call = Call::<T> { width: rule.width, per_group, batch, feed, data: feed.bytes.cast() };
+    let pass = Pass::<T> { width: rule.width, per_group, batch, feed, data: feed.bytes.cast() };
     for group in feed.groups.clone() {
-        let (call, values) = call.of_group(state.values, group);
+        let (pass, values) = pass.of_group(state.values, group);
         if ledger.trail.is_empty() {
             let mut numbers = [0; 2 * BLOCK];
             let numbers = ledger.numbers(&batch.entries, &mut numbers);
             let winners = &mut state.winners[group * per_group..];
             match rule.reduction {
-                Reduction::Max => call.choose(values, winners, numbers, |update, value, winner| {
-                    Rule::wins(Reduction::Max, update, value, winner)
+                Reduction::Max => pass.choose(values, winners, numbers, |update, value, winner| {
+                    FoldRule::wins(Reduction::Max, update, value, winner)
                 }),
-                Reduction::Min => call.choose(values, winners, numbers, |update, value, winner| {
-                    Rule::wins(Reduction::Min, update, value, winner)
+                Reduction::Min => pass.choose(values, winners, numbers, |update, value, winner| {
+                    FoldRule::wins(Reduction::Min, update, value, winner)
                 }),
                 _ if const { !A::FLOAT && !A::SIGNED } => {
-                    call.choose(values, winners, numbers, |_, _, _| true)
+                    pass.choose(values, winners, numbers, |_, _, _| true)
                 }
                 reduction => unreachable!("{reduction} has no winners"),
             }
         } else if const { A::FLOAT && size_of::<T>() == size_of::<A>() } {
-            call.multiply_with_trail(values, ledger, group);
+            pass.multiply_with_trail(values, ledger, group);
         }
     }
 }
@@ -383,7 +383,7 @@ impl Ledger<'_> {
     }
 }
 
-impl<T: Copy> Call<'_, T> {
+impl<T: Copy> Pass<'_, T> {
     #[inline(never)]
     fn choose<A: Arithmetic>(
         self,
@@ -394,7 +394,7 @@ impl<T: Copy> Call<'_, T> {
     ) where
         T: Widen<A>,
     {
-        let Call { width, batch: &Batch { targets, .. }, .. } = self;
+        let Pass { width, batch: &Batch { targets, .. }, .. } = self;
         if width == 1 {
             for (at, (&target, &number)) in targets.iter().zip(numbers).enumerate() {
                 let update = self.data.get(self.feed.rows.get(at) * self.feed.stride).widen();

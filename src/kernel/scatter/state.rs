@@ -18,7 +18,7 @@ pub(super) const VACANT: u32 = u32::MAX;
 const INITIAL: u32 = u32::MAX - 1;
 
 /// How one tile folds.
-pub(super) struct Rule<A> {
+pub(super) struct FoldRule<A> {
     pub reduction: Reduction,
     /// The elements that one index stands for.
     pub width: usize,
@@ -32,11 +32,11 @@ pub(super) struct Rule<A> {
     has_winners: bool,
 }
 
-impl<A: Arithmetic> Rule<A> {
-    pub fn first_run<T: Number + Widen<A>>(job: &ScatterJob, tile: &Tile, has_winners: bool) -> Rule<A> {
+impl<A: Arithmetic> FoldRule<A> {
+    pub fn first_part<T: Number + Widen<A>>(job: &ScatterJob, tile: &Tile, has_winners: bool) -> FoldRule<A> {
         let folding = job.folding;
         let widen = |value: Scalar| widened::<T, A>(job, value);
-        Rule {
+        FoldRule {
             reduction: folding.reduction,
             width: if job.slots.layout == IndexLayout::PerElement { 1 } else { tile.columns.len() },
             start_takes_part: folding.start_takes_part,
@@ -48,14 +48,14 @@ impl<A: Arithmetic> Rule<A> {
         }
     }
 
-    pub fn later_run<T: Number + Widen<A>>(job: &ScatterJob, tile: &Tile, has_winners: bool) -> Rule<A> {
-        let (reduction, identity) = job.folding.reduction.later_run(job.dtype);
-        Rule {
+    pub fn later_part<T: Number + Widen<A>>(job: &ScatterJob, tile: &Tile, has_winners: bool) -> FoldRule<A> {
+        let (reduction, identity) = job.folding.reduction.later_part(job.dtype);
+        FoldRule {
             reduction: if reduction.averages() { Reduction::Sum } else { reduction },
             start_takes_part: false,
             reset: None,
             fill: Some(widened::<T, A>(job, identity)),
-            ..Rule::first_run::<T>(job, tile, has_winners)
+            ..FoldRule::first_part::<T>(job, tile, has_winners)
         }
     }
 
@@ -132,7 +132,7 @@ pub(super) struct State<'a, A> {
 
 impl<A: Arithmetic> State<'_, A> {
     /// The state of some of its `total` groups. Shared counts are the first group's to keep.
-    pub fn groups(&mut self, groups: Range<usize>, total: usize, rule: &Rule<A>) -> State<'_, A> {
+    pub fn groups(&mut self, groups: Range<usize>, total: usize, rule: &FoldRule<A>) -> State<'_, A> {
         let part = |len: usize| groups.start * (len / total)..groups.end * (len / total);
         let counts = match (rule.shares_counts, groups.start) {
             (true, 0) => 0..self.counts.len(),
@@ -149,7 +149,7 @@ impl<A: Arithmetic> State<'_, A> {
     }
 
     /// Starts every slot from the rule's fill, if it has one.
-    pub fn begin_with_fill(&mut self, rule: &Rule<A>) {
+    pub fn begin_with_fill(&mut self, rule: &FoldRule<A>) {
         if let Some(fill) = rule.fill {
             let start = rule.start(fill);
             vectorized!(self.values.fill(start));
@@ -157,7 +157,7 @@ impl<A: Arithmetic> State<'_, A> {
     }
 
     /// Starts from that, or else from the initial values in `table`.
-    pub fn begin<T: Widen<A>>(&mut self, rule: &Rule<A>, table: &mut Block<T>) {
+    pub fn begin<T: Widen<A>>(&mut self, rule: &FoldRule<A>, table: &mut Block<T>) {
         if rule.fill.is_some() {
             return self.begin_with_fill(rule);
         }
@@ -176,11 +176,11 @@ impl<A: Arithmetic> State<'_, A> {
         }
     }
 
-    pub fn merge(&mut self, later: &State<A>, rule: &Rule<A>) {
+    pub fn merge(&mut self, later: &State<A>, rule: &FoldRule<A>) {
         self.counts.iter_mut().zip(&*later.counts).for_each(|(count, more)| *count += more);
         for (at, (winner, &challenger)) in self.winners.iter_mut().zip(&*later.winners).enumerate() {
             let wins = (challenger != VACANT)
-                & Rule::wins(rule.reduction, later.values[at], self.values[at], *winner);
+                & FoldRule::wins(rule.reduction, later.values[at], self.values[at], *winner);
             *winner = std::hint::select_unpredictable(wins, challenger, *winner);
         }
         vectorized!(for (value, &partial) in self.values.iter_mut().zip(&*later.values) {
@@ -189,7 +189,7 @@ impl<A: Arithmetic> State<'_, A> {
     }
 
     /// Turns the folds into results, where those need no initial value but the fill.
-    pub fn finish(&mut self, rule: &Rule<A>) {
+    pub fn finish(&mut self, rule: &FoldRule<A>) {
         if self.counts.is_empty() {
             return;
         }
@@ -212,7 +212,7 @@ impl<A: Arithmetic> State<'_, A> {
     /// Finishes into `table`, which still holds the initial values unless the rule has a fill.
     pub fn store<T: Widen<A>>(
         &mut self,
-        rule: &Rule<A>,
+        rule: &FoldRule<A>,
         table: &mut Block<T>,
         winners: Option<&mut Block<i64>>,
     ) {
@@ -272,7 +272,7 @@ impl<A: Arithmetic> Partial<A> {
     /// For a block of this shape. Its values are not set yet, and it has none unless it `holds_values`.
     pub fn new(
         cpu: &Cpu,
-        rule: &Rule<A>,
+        rule: &FoldRule<A>,
         [groups, slots, columns]: [usize; 3],
         holds_values: bool,
     ) -> Result<Partial<A>> {

@@ -196,7 +196,7 @@ impl<'a> Stream<'a> {
                     } else {
                         pending.place_all(&stretch, placement)
                     };
-                    visit(&Batch { targets, entries: Rows::Run(first_entry..first_entry + len), upcoming })
+                    visit(&Batch { targets, entries: Rows::Range(first_entry..first_entry + len), upcoming })
                 }
                 None => {
                     pending.keep_own(&stretch, first_entry as u32, placement);

@@ -11,7 +11,7 @@ use super::buckets::Buckets;
 use super::feed::Feeder;
 use super::job::{Beginning, ScatterJob, Side};
 use super::rows::{self, Ledger};
-use super::state::{Partial, Rule, State};
+use super::state::{FoldRule, Partial, State};
 use super::stream::Stream;
 use crate::error::Result;
 use crate::kernel::arithmetic::{Arithmetic, Widen};
@@ -147,7 +147,7 @@ impl Tiles<'_> {
         if owned.table.len() == 0 || (is_in_place && !self.has_winners && is_idle()) {
             return Ok(());
         }
-        let rule = Rule::first_run::<T>(self.job, tile, self.has_winners);
+        let rule = FoldRule::first_part::<T>(self.job, tile, self.has_winners);
         self.with_supply(tile, &mut |supply| {
             for groups in self.spans(tile) {
                 let Owned { mut table, mut winners } =
@@ -193,7 +193,7 @@ impl Tiles<'_> {
         })?;
         let merges = blocks.into_iter().zip(tiles.chunks(runs)).zip(partials.chunks_mut(runs)).collect();
         self.cpu.workers.for_each(merges, |((mut owned, tiles), partials)| {
-            let rule = Rule::first_run::<T>(self.job, &tiles[0], self.has_winners);
+            let rule = FoldRule::first_part::<T>(self.job, &tiles[0], self.has_winners);
             let mut partials = partials.iter_mut().flatten();
             if let Some(first) = partials.next() {
                 let mut state = first.state();
@@ -211,8 +211,8 @@ impl Tiles<'_> {
         table: Option<&mut Block<T>>,
     ) -> Result<Partial<A>> {
         let rule = match table {
-            Some(_) => Rule::first_run::<T>(self.job, tile, self.has_winners),
-            None => Rule::later_run::<T>(self.job, tile, self.has_winners),
+            Some(_) => FoldRule::first_part::<T>(self.job, tile, self.has_winners),
+            None => FoldRule::later_part::<T>(self.job, tile, self.has_winners),
         };
         let mut partial =
             Partial::new(self.cpu, &rule, [tile.groups.len(), tile.slots.len(), tile.columns.len()], true)?;
@@ -289,7 +289,7 @@ impl Tiles<'_> {
         supply: &mut Supply,
         tile: &Tile,
         groups: Range<usize>,
-        rule: &Rule<A>,
+        rule: &FoldRule<A>,
         state: &mut State<A>,
     ) -> Result<()> {
         let slots = self.job.slots;

@@ -62,17 +62,8 @@ impl CheckedBody {
 }
 
 fn check(body: &Body, dtypes: &[DType]) -> Result<CheckedBody> {
-    let Body { left, right, outputs, .. } = body;
-    ensure!(
-        [left.len(), right.len(), outputs.len()] == [dtypes.len(); 3],
-        Arity,
-        "the body has {} left operands, {} right ones and {} outputs, but the node has {} tensors",
-        left.len(),
-        right.len(),
-        outputs.len(),
-        dtypes.len()
-    );
-    let written = assemble(body, dtypes)?;
+    let scalars: Vec<Type> = dtypes.iter().map(|&dtype| Type::new(dtype, Vec::<Dim>::new())).collect();
+    let written = assemble(body, &scalars)?;
     let flat = written.inlined(&|_| true)?;
     let is_foreign = |node: &&Node| {
         node.operator_as::<Elementwise>().is_none() && flat.fact(node.outputs[0]).constant.is_none()
@@ -90,11 +81,22 @@ fn check(body: &Body, dtypes: &[DType]) -> Result<CheckedBody> {
     })
 }
 
-fn assemble(body: &Body, dtypes: &[DType]) -> Result<Graph> {
+/// The body as a graph, for operands of these types.
+pub(super) fn assemble(body: &Body, types: &[Type]) -> Result<Graph> {
+    let Body { left, right, outputs, .. } = body;
+    ensure!(
+        [left.len(), right.len(), outputs.len()] == [types.len(); 3],
+        Arity,
+        "the body has {} left operands, {} right ones and {} outputs, but the node has {} tensors",
+        left.len(),
+        right.len(),
+        outputs.len(),
+        types.len()
+    );
     let mut assembler = Assembler::default();
     for (side, names) in [("left", &body.left), ("right", &body.right)] {
-        for (position, (name, &dtype)) in names.iter().zip(dtypes).enumerate() {
-            let added = assembler.graph.add_input(name, Type::new(dtype, Vec::<Dim>::new()), None);
+        for (position, (name, ty)) in names.iter().zip(types).enumerate() {
+            let added = assembler.graph.add_input(name, ty.clone(), None);
             assembler.defined(name, added.map_err(|error| error.under(position).under(side)));
         }
     }
@@ -103,18 +105,25 @@ fn assemble(body: &Body, dtypes: &[DType]) -> Result<Graph> {
         assembler.defined(name, added.map_err(|error| error.under(name.as_str()).under("constants")));
     }
     assembler.add_nodes(&body.nodes);
-    for (position, (name, &dtype)) in body.outputs.iter().zip(dtypes).enumerate() {
-        if let Err(error) = add_result(&mut assembler, name, dtype) {
+    for (position, (name, ty)) in body.outputs.iter().zip(types).enumerate() {
+        if let Err(error) = add_result(&mut assembler, name, ty) {
             assembler.report(error.under(position).under("outputs"));
         }
     }
     assembler.finish()
 }
 
-fn add_result(assembler: &mut Assembler, name: &str, dtype: DType) -> Result<()> {
+fn add_result(assembler: &mut Assembler, name: &str, ty: &Type) -> Result<()> {
     let Some(value) = assembler.lookup(name)? else { return Ok(()) };
-    let found = assembler.graph.ty(value).dtype;
-    ensure!(found == dtype, Dtype, "result `{name}` is {found}, but its operand is {dtype}");
+    let found = assembler.graph.ty(value);
+    ensure!(
+        found.dtype == ty.dtype,
+        Dtype,
+        "result `{name}` is {}, but its operand is {}",
+        found.dtype,
+        ty.dtype
+    );
+    ensure!(found.shape == ty.shape, Shape, "result `{name}` is {found}, but its operand is {ty}");
     assembler.graph.add_output(value);
     Ok(())
 }

@@ -6,7 +6,7 @@ use super::combiner::{Combine, Combiner, GradientRule, common_shape, dtypes, see
 use crate::error::{Result, ensure, fault, list};
 use crate::ir::{Body, Checks, Fact, Fragment, Op, Operator, Site};
 use crate::ops::Ties;
-use crate::ops::indexed::{Ports, Rule, ScatterReduce};
+use crate::ops::indexed::{Ports, ScatterReduce, ScatterRule};
 use crate::opset::{Attributes, BuiltIn, Wire, Wires};
 use crate::program::{Reduction, Scan};
 use crate::size::Dim;
@@ -39,9 +39,9 @@ impl ReduceByIndex {
         }
     }
 
-    fn rule(&self, reduction: Reduction) -> Rule {
+    fn rule(&self, reduction: Reduction) -> ScatterRule {
         let ties = if self.combiner.is_named() { self.ties } else { Ties::First };
-        Rule { reduction, include_initial: true, skips: self.skips, ties }
+        ScatterRule { reduction, include_initial: true, skips: self.skips, ties }
     }
 
     /// The ScatterReduce that reduces tensor `at`.

@@ -8,7 +8,7 @@ use crate::error::{Result, ensure, fault, list};
 use crate::ir::{Body, Checks, Inputs, Op, Site};
 use crate::ops::reduce::fold_named;
 use crate::opset::{Attributes, BuiltIn, Wire, Wires};
-use crate::program::{Fold, Lowering, Reduction, Scan, Source, StepKind, Symbolic};
+use crate::program::{Lowering, Reduction, Scan, Source, StepKind, Symbolic, TreeFold};
 use crate::size::Dim;
 use crate::tensor::{DType, Scalar};
 
@@ -126,7 +126,7 @@ impl Combiner {
             }
         };
         let from = &inputs[0].shape;
-        let fold = Fold {
+        let fold = TreeFold {
             inputs: inputs.iter().map(|input| lowering.contiguous(input)).collect(),
             outer: Dim::product(&from[..axis]),
             len: from[axis].clone(),
@@ -138,7 +138,7 @@ impl Combiner {
             kept: kept.clone(),
         };
         let outputs: Vec<_> = kept.iter().map(|&at| (dtypes[at], shape)).collect();
-        for (&at, result) in kept.iter().zip(lowering.step_with_outputs(StepKind::Fold(fold), &outputs)) {
+        for (&at, result) in kept.iter().zip(lowering.step_with_outputs(StepKind::TreeFold(fold), &outputs)) {
             results[at] = result;
         }
         Ok(results)

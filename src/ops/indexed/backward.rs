@@ -1,6 +1,6 @@
 //! The gradient of every scatter, as scatters, gathers and elementwise ops, all of which have gradients too.
 
-use super::{Access, Gather, Initial, Rule, Scatter, Ties};
+use super::{Access, Gather, Initial, Scatter, ScatterRule, Ties};
 use crate::opset::{BuiltIn, Wire};
 use crate::program::Reduction;
 use crate::tensor::{DType, Scalar};
@@ -8,7 +8,7 @@ use crate::tensor::{DType, Scalar};
 /// A scatter seen from its gradient. Of the forward values, only those that the rule reads need be there.
 pub(crate) struct Backward<'a> {
     pub access: Access,
-    pub rule: Rule,
+    pub rule: ScatterRule,
     pub g: Wire<'a>,
     pub indices: Wire<'a>,
     pub index_rank: usize,

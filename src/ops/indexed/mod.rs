@@ -20,7 +20,7 @@ pub(crate) use access::{Access, Addressing, Form};
 pub(crate) use backward::Backward;
 pub(crate) use gather::Gather;
 pub(crate) use onnx::{OnnxGather, OnnxGatherGrad, OnnxScatter, OnnxScatterGrad};
-pub(crate) use rule::Rule;
+pub(crate) use rule::ScatterRule;
 pub(crate) use scatter::{Initial, Scatter};
 pub(crate) use scatter_reduce::{Ports, ScatterReduce, ScatterReduceGrad};
 pub(crate) use sort::SortIndices;

@@ -1,7 +1,7 @@
 //! ONNX's scatters and gathers, and their grad ops.
 
 use super::rule::Forward;
-use super::{Access, Addressing, Backward, Gather, Initial, Rule, Scatter};
+use super::{Access, Addressing, Backward, Gather, Initial, Scatter, ScatterRule};
 use crate::error::Result;
 use crate::ir::Operand::Input;
 use crate::ir::{Checks, Fact, Fragment, Operator, Site, normalize_axis};
@@ -12,20 +12,20 @@ use crate::program::{IndexRange, Reduction};
 #[derive(Debug, PartialEq)]
 pub(crate) struct OnnxScatter {
     axis: Option<i64>,
-    pub rule: Rule,
+    pub rule: ScatterRule,
 }
 
 impl OnnxScatter {
     pub fn oldest(attributes: &Attributes) -> Result<OnnxScatter> {
-        Ok(OnnxScatter { axis: Some(attributes.required("axis")?), rule: Rule::OVERWRITE })
+        Ok(OnnxScatter { axis: Some(attributes.required("axis")?), rule: ScatterRule::OVERWRITE })
     }
 
     pub fn elements(attributes: &Attributes) -> Result<OnnxScatter> {
-        Ok(OnnxScatter { axis: Some(attributes.required("axis")?), rule: Rule::new(attributes)? })
+        Ok(OnnxScatter { axis: Some(attributes.required("axis")?), rule: ScatterRule::new(attributes)? })
     }
 
     pub fn tuples(attributes: &Attributes) -> Result<OnnxScatter> {
-        Ok(OnnxScatter { axis: None, rule: Rule::new(attributes)? })
+        Ok(OnnxScatter { axis: None, rule: ScatterRule::new(attributes)? })
     }
 
     fn access(&self, site: &Site) -> Result<Access> {

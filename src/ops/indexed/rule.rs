@@ -6,20 +6,20 @@ use crate::opset::{Attributes, Wire};
 use crate::program::{Reduction, Ties};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Rule {
+pub(crate) struct ScatterRule {
     pub reduction: Reduction,
     pub include_initial: bool,
     pub skips: bool,
     pub ties: Ties,
 }
 
-impl Rule {
+impl ScatterRule {
     /// That of Scatter, the oldest op, which has none of the attributes.
-    pub const OVERWRITE: Rule =
-        Rule { reduction: Reduction::None, include_initial: true, skips: false, ties: Ties::Split };
+    pub const OVERWRITE: ScatterRule =
+        ScatterRule { reduction: Reduction::None, include_initial: true, skips: false, ties: Ties::Split };
 
-    pub fn new(attributes: &Attributes) -> Result<Rule> {
-        Ok(Rule {
+    pub fn new(attributes: &Attributes) -> Result<ScatterRule> {
+        Ok(ScatterRule {
             reduction: attributes.parsed("reduction")?,
             include_initial: attributes.required("include_initial")?,
             skips: attributes.is("out_of_range", "skip"),

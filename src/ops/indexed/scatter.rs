@@ -1,6 +1,6 @@
 //! IndexedScatter: the one scatter, which passes rewrite and back ends run.
 
-use super::{Access, Backward, Form, Rule, Ties};
+use super::{Access, Backward, Form, ScatterRule, Ties};
 use crate::error::{Result, ensure, fault};
 use crate::ir::{Checks, Fact, Fragment, Inputs, Op, Operator, Site};
 use crate::opset::{Attributes, BuiltIn, Wire, Wires};
@@ -46,7 +46,7 @@ impl Scatter {
     }
 
     /// A scatter that follows `rule`, for elements of `dtype`.
-    pub fn following(rule: Rule, access: Access, initial: Initial, dtype: DType) -> Scatter {
+    pub fn following(rule: ScatterRule, access: Access, initial: Initial, dtype: DType) -> Scatter {
         let scatter = Scatter { ties: rule.ties, ..Scatter::new(access, rule.reduction, initial) };
         if rule.include_initial { scatter } else { scatter.without_initial(dtype) }
     }
@@ -232,7 +232,7 @@ impl Operator for Scatter {
             Initial::Fill(value) => Some(w.scalar(value, g.dtype).expand_like(g)),
             Initial::Absent => None,
         };
-        let rule = Rule {
+        let rule = ScatterRule {
             reduction: self.reduction,
             include_initial: self.reset.is_none(),
             skips: self.access.range.skips,

@@ -3,7 +3,7 @@
 use super::access::{expand_index, index_axes};
 use super::popart::PopartCheck;
 use super::rule::Forward;
-use super::{Access, Addressing, Backward, Initial, Rule, Scatter};
+use super::{Access, Addressing, Backward, Initial, Scatter, ScatterRule};
 use crate::error::{Result, ensure, fault, list};
 use crate::ir::Operand::Input;
 use crate::ir::{
@@ -16,7 +16,7 @@ use crate::tensor::{DType, Scalar};
 
 #[derive(Debug, PartialEq)]
 pub(crate) struct ScatterReduce {
-    rule: Rule,
+    rule: ScatterRule,
     axis: i64,
     axis_size: Option<Dim>,
     group_size: usize,
@@ -46,7 +46,7 @@ pub(crate) struct Ports {
 impl ScatterReduce {
     pub fn new(attributes: &Attributes) -> Result<ScatterReduce> {
         Ok(ScatterReduce {
-            rule: Rule::new(attributes)?,
+            rule: ScatterRule::new(attributes)?,
             axis: attributes.required("axis")?,
             axis_size: attributes.optional("axis_size"),
             group_size: attributes.required("group_size")?,
@@ -57,7 +57,7 @@ impl ScatterReduce {
     }
 
     /// Adds the grad op of the ScatterReduce `op`.
-    pub fn add_gradient(w: Wires, op: &Op, rule: Rule, ports: &Ports) {
+    pub fn add_gradient(w: Wires, op: &Op, rule: ScatterRule, ports: &Ports) {
         let forward = Forward {
             updates: w.input(ports.data),
             indices: w.input(ports.indices),

@@ -1,7 +1,7 @@
 //! Slice and its gradient, each the other's gradient.
 
 use crate::error::{Result, ensure, list};
-use crate::ir::{Checks, Fact, Fragment, Inputs, Operator, Site, Streams, normalize_axes};
+use crate::ir::{Checks, Fact, Fragment, Inputs, Operator, Site, Streams, known, normalize_axes};
 use crate::opset::{BuiltIn, Wires};
 use crate::program::{Assemble, Lowering, Source, StepKind, Symbolic, View};
 use crate::size::Dim;
@@ -110,6 +110,20 @@ pub(crate) struct Slice;
 impl Slice {
     pub fn changes_nothing(site: &Site) -> bool {
         keeps_everything(site, site.shape(0), 1)
+    }
+
+    /// Where in the input each element of the output lies, for a small input of fixed shape.
+    pub fn positions(site: &Site) -> Result<Vec<usize>> {
+        let mut positions = vec![0];
+        for (cut, size) in cuts(site, &mut Checks::default(), site.shape(0), 1)?.iter().zip(site.shape(0)) {
+            let start = known(cut.start.integer())?;
+            let len = known(cut.len.integer())?;
+            let size = known(size.size())?;
+            let within =
+                |outer: usize| (0..len).map(move |at| outer * size + (start + at * cut.step) as usize);
+            positions = positions.into_iter().flat_map(within).collect();
+        }
+        Ok(positions)
     }
 
     /// The known elements that a cut keeps of a short vector.

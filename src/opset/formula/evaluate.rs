@@ -23,7 +23,7 @@ pub(super) enum Meaning {
     Absent,
 }
 
-pub(super) struct Evaluator<'a> {
+pub(super) struct Interpreter<'a> {
     site: &'a Site<'a>,
     fragment: &'a Fragment,
     names: HashMap<&'a str, Meaning>,
@@ -31,9 +31,9 @@ pub(super) struct Evaluator<'a> {
     pub checks: Checks,
 }
 
-impl<'a> Evaluator<'a> {
-    pub fn new(site: &'a Site<'a>, fragment: &'a Fragment) -> Evaluator<'a> {
-        Evaluator {
+impl<'a> Interpreter<'a> {
+    pub fn new(site: &'a Site<'a>, fragment: &'a Fragment) -> Interpreter<'a> {
+        Interpreter {
             site,
             fragment,
             names: HashMap::from([("none", Meaning::Absent)]),

@@ -8,7 +8,7 @@ mod syntax;
 use std::sync::Arc;
 
 pub(crate) use self::derived::{Derived, RustFormula, infer_results};
-use self::evaluate::{Evaluator, Meaning, misuse};
+use self::evaluate::{Interpreter, Meaning, misuse};
 use self::syntax::Statement;
 use super::definition::Port;
 use super::{Attributes, OpDefinition};
@@ -64,11 +64,11 @@ impl FormulaOp {
         FormulaOp { formula, attributes }
     }
 
-    /// An evaluator that knows the node's inputs and attributes.
-    fn evaluator<'a>(&'a self, site: &'a Site, f: &'a Fragment) -> Evaluator<'a> {
-        let mut evaluator = Evaluator::new(site, f);
+    /// An interpreter that knows the node's inputs and attributes.
+    fn interpreter<'a>(&'a self, site: &'a Site, f: &'a Fragment) -> Interpreter<'a> {
+        let mut interpreter = Interpreter::new(site, f);
         for name in &self.formula.attributes {
-            evaluator
+            interpreter
                 .define(name, self.attributes.get(name).cloned().map_or(Meaning::Absent, Meaning::Fixed));
         }
         let input = |position: usize| match site.optional(position) {
@@ -80,22 +80,22 @@ impl FormulaOp {
                 true => Meaning::Several((position..site.inputs.len()).map(input).collect()),
                 false => input(position),
             };
-            evaluator.define(&names.value, meaning);
+            interpreter.define(&names.value, meaning);
         }
-        evaluator
+        interpreter
     }
 
     /// Gives `f` the outputs that the formula defines here, and returns what is known of them.
     fn apply(&self, site: &Site, f: &Fragment, checks: &mut Checks) -> Result<Vec<Fact>> {
-        let mut evaluator = self.evaluator(site, f);
-        evaluator.run(&self.formula.statements)?;
+        let mut interpreter = self.interpreter(site, f);
+        interpreter.run(&self.formula.statements)?;
         let mut facts = Vec::new();
         for (position, names) in self.formula.outputs.iter().enumerate() {
-            let Some((operand, fact)) = evaluator.tensor(&names.value) else { break };
+            let Some((operand, fact)) = interpreter.tensor(&names.value) else { break };
             f.result(position, operand);
             facts.push(fact.clone());
         }
-        checks.include(evaluator.checks);
+        checks.include(interpreter.checks);
         if facts.is_empty() { Err(misuse("it defines no output".into())) } else { Ok(facts) }
     }
 }
@@ -114,15 +114,15 @@ impl Operator for FormulaOp {
     }
 
     fn gradient(&self, site: &Site, f: &Fragment) -> Result<()> {
-        let mut evaluator = self.evaluator(site, f);
+        let mut interpreter = self.interpreter(site, f);
         for (position, (names, &fact)) in self.formula.outputs.iter().zip(&site.outputs).enumerate() {
             let typed = Fact::from(fact.ty.clone());
-            evaluator.define(&names.value, Meaning::Tensor(Operand::Output(position), typed.clone()));
-            evaluator.define(&names.gradient, Meaning::Tensor(Operand::OutputGrad(position), typed));
+            interpreter.define(&names.value, Meaning::Tensor(Operand::Output(position), typed.clone()));
+            interpreter.define(&names.gradient, Meaning::Tensor(Operand::OutputGrad(position), typed));
         }
-        evaluator.run(&self.formula.gradient)?;
+        interpreter.run(&self.formula.gradient)?;
         for (position, names) in self.formula.inputs.iter().enumerate() {
-            if let Some((operand, _)) = evaluator.tensor(&names.gradient) {
+            if let Some((operand, _)) = interpreter.tensor(&names.gradient) {
                 ensure!(
                     site.has(position),
                     Graph,

@@ -1,14 +1,14 @@
-//! Cuts sequences into chunks, and groups the chunks into tasks and batches.
+//! Cuts sequences into chunks, and groups the chunks into tasks and bundles.
 
 use std::ops::Range;
 
 use crate::error::Result;
 use crate::kernel::pieces;
 use crate::machine::vectorized;
-use crate::program::Fold;
+use crate::program::TreeFold;
 use crate::workers::Workers;
 
-const CHUNK: usize = Fold::CHUNK;
+const CHUNK: usize = TreeFold::CHUNK;
 
 /// A tensor `[outer, len, inner]`, whose sequences lie along the middle axis.
 #[derive(Clone, Copy)]
@@ -20,23 +20,23 @@ pub(super) struct Layout {
 
 /// Places in a tensor: from each start, `steps` pieces of `width` neighbours, `stride` apart.
 #[derive(Default)]
-pub(super) struct Runs {
+pub(super) struct Strips {
     pub starts: Vec<usize>,
     pub steps: usize,
     pub width: usize,
     pub stride: usize,
 }
 
-/// Chunks of equal length that are folded side by side. Each is a run of `width` lanes.
+/// Chunks of equal length that are folded side by side. Each is a strip of `width` lanes.
 #[derive(Default)]
-pub(super) struct Batch {
-    pub elements: Runs,
-    pub totals: Runs,
-    /// The runs that are the `marked` chunk of their sequence.
+pub(super) struct Bundle {
+    pub elements: Strips,
+    pub totals: Strips,
+    /// The strips that are the `marked` chunk of their sequence.
     pub marked: Vec<usize>,
 }
 
-impl Runs {
+impl Strips {
     pub fn lanes(&self) -> usize {
         self.starts.len() * self.width
     }
@@ -52,7 +52,7 @@ impl Runs {
     }
 }
 
-impl Batch {
+impl Bundle {
     fn clear(&mut self) {
         self.elements.starts.clear();
         self.totals.starts.clear();
@@ -86,24 +86,24 @@ impl Layout {
         pieces(0..count, at_once)
     }
 
-    /// Groups some chunks into batches of at most `lanes` lanes.
-    pub fn for_each_batch(
+    /// Groups some chunks into bundles of at most `lanes` lanes.
+    pub fn for_each_bundle(
         self,
         chunks: Range<usize>,
         lanes: usize,
         marked: Option<usize>,
-        mut visit: impl FnMut(&Batch) -> Result<()>,
+        mut visit: impl FnMut(&Bundle) -> Result<()>,
     ) -> Result<()> {
         let count = self.chunks();
         let last_len = (self.len - 1) % CHUNK + 1;
-        let mut batches = [Batch::default(), Batch::default()];
+        let mut bundles = [Bundle::default(), Bundle::default()];
         for column in (0..self.inner).step_by(lanes) {
             let width = lanes.min(self.inner - column);
-            let most_runs = lanes / width;
-            for (batch, steps) in batches.iter_mut().zip([CHUNK, last_len]) {
-                batch.clear();
-                for (runs, steps) in [(&mut batch.elements, steps), (&mut batch.totals, 1)] {
-                    (runs.steps, runs.width, runs.stride) = (steps, width, self.inner);
+            let most_strips = lanes / width;
+            for (bundle, steps) in bundles.iter_mut().zip([CHUNK, last_len]) {
+                bundle.clear();
+                for (strips, steps) in [(&mut bundle.elements, steps), (&mut bundle.totals, 1)] {
+                    (strips.steps, strips.width, strips.stride) = (steps, width, self.inner);
                 }
             }
             let mut chunk = chunks.start;
@@ -111,27 +111,27 @@ impl Layout {
             let mut start = self.start(chunks.start);
             while chunk < chunks.end {
                 let is_short = place + 1 == count && last_len != CHUNK;
-                let batch = &mut batches[usize::from(is_short)];
+                let bundle = &mut bundles[usize::from(is_short)];
                 // The chunks from here on that are equally long, and so evenly spaced.
                 let alike =
                     if count == 1 || last_len == CHUNK { usize::MAX } else { (count - 1 - place).max(1) };
-                let runs = batch.elements.starts.len();
-                let spacing = batch.elements.steps * self.inner;
-                let taken = alike.min(chunks.end - chunk).min(most_runs - runs);
-                batch.elements.extend(start + column, spacing, taken);
-                batch.totals.extend(chunk * self.inner + column, self.inner, taken);
+                let strips = bundle.elements.starts.len();
+                let spacing = bundle.elements.steps * self.inner;
+                let taken = alike.min(chunks.end - chunk).min(most_strips - strips);
+                bundle.elements.extend(start + column, spacing, taken);
+                bundle.totals.extend(chunk * self.inner + column, self.inner, taken);
                 if let Some(marked) = marked {
-                    batch
+                    bundle
                         .marked
-                        .extend((runs + (marked + count - place) % count..runs + taken).step_by(count));
+                        .extend((strips + (marked + count - place) % count..strips + taken).step_by(count));
                 }
                 (chunk, place, start) = (chunk + taken, (place + taken) % count, start + taken * spacing);
-                if runs + taken == most_runs {
-                    visit(batch)?;
-                    batch.clear();
+                if strips + taken == most_strips {
+                    visit(bundle)?;
+                    bundle.clear();
                 }
             }
-            batches.iter().filter(|batch| batch.elements.lanes() > 0).try_for_each(&mut visit)?;
+            bundles.iter().filter(|bundle| bundle.elements.lanes() > 0).try_for_each(&mut visit)?;
         }
         Ok(())
     }

@@ -1,11 +1,11 @@
 //! Reductions and scans. Every chunk of every sequence is a lane, so a single long axis is as parallel and
-//! as vectorised as many short ones. [`Fold`] fixes the grouping, and nothing here can change it.
+//! as vectorised as many short ones. [`TreeFold`] fixes the grouping, and nothing here can change it.
 
 mod layout;
 mod plain;
 mod plane;
 
-use self::layout::{Batch, Layout};
+use self::layout::{Bundle, Layout};
 use self::plain::{Level, Part};
 use self::plane::{FIRST_ELEMENT, Plane};
 use crate::error::Result;
@@ -14,7 +14,7 @@ use crate::kernel::Cpu;
 use crate::kernel::evaluate::Evaluator;
 use crate::kernel::lanes::fill;
 use crate::kernel::load::Rows;
-use crate::program::{Fold, Scan, Source};
+use crate::program::{Scan, Source, TreeFold};
 use crate::tensor::{Buffer, DType};
 use crate::workers::Workers;
 
@@ -25,7 +25,7 @@ const LANES: usize = 1024;
 type Inputs<'a> = [&'a [u8]];
 type Outputs<'a> = Vec<&'a mut [u8]>;
 
-pub(super) fn fold(cpu: &Cpu, step: &Fold, registers: &Registers, kept: Outputs) -> Result<()> {
+pub(super) fn fold(cpu: &Cpu, step: &TreeFold, registers: &Registers, kept: Outputs) -> Result<()> {
     let mut outputs: Outputs = step.inputs.iter().map(|_| Default::default()).collect();
     step.kept.iter().zip(kept).for_each(|(&operand, output)| outputs[operand] = output);
     let folder = Folder { cpu, step, dtypes: step.inputs.iter().map(|input| input.dtype()).collect() };
@@ -50,7 +50,7 @@ pub(super) fn fold(cpu: &Cpu, step: &Fold, registers: &Registers, kept: Outputs)
 
 struct Folder<'a> {
     cpu: &'a Cpu,
-    step: &'a Fold,
+    step: &'a TreeFold,
     dtypes: Vec<DType>,
 }
 
@@ -85,7 +85,7 @@ impl Folder<'_> {
             |(evaluator, rows), (first, out): (usize, &mut [u8])| {
                 let outer = out.len() / dtype.size();
                 let rows = &mut rows.as_mut_slice()[..out.len() * len];
-                evaluator.evaluate(&Rows::Run(first..first + outer), 0..len, rows)?;
+                evaluator.evaluate(&Rows::Range(first..first + outer), 0..len, rows)?;
                 self.reduce(Layout { outer, len, inner: 1 }, &[rows], vec![out])
             },
         )
@@ -118,10 +118,10 @@ impl Folder<'_> {
             );
         }
         let first_chunk = (!self.step.seeded).then(|| if scan.reverse { layout.chunks() - 1 } else { 0 });
-        let work = |plane: &mut Plane, batch: &Batch, outputs: &mut Outputs, base: usize| {
-            let steps = batch.elements.steps;
-            let width = batch.elements.width;
-            let lanes = batch.elements.lanes();
+        let work = |plane: &mut Plane, bundle: &Bundle, outputs: &mut Outputs, base: usize| {
+            let steps = bundle.elements.steps;
+            let width = bundle.elements.width;
+            let lanes = bundle.elements.lanes();
             // For each element, the rows of itself, of the total with it, and of the total before it.
             let rows = |at: usize| {
                 [0, 1, 2].map(|back| {
@@ -129,21 +129,21 @@ impl Folder<'_> {
                 })
             };
             let order = (0..steps).map(|turn| rows(if scan.reverse { steps - 1 - turn } else { turn }));
-            plane.load(FIRST_ELEMENT, inputs, &batch.elements);
+            plane.load(FIRST_ELEMENT, inputs, &bundle.elements);
             for (turn, [element, total, carry]) in order.enumerate() {
                 match (turn, &carries[..]) {
                     (0, []) => plane.set_neutral(carry, lanes),
-                    (0, _) => plane.load(carry, &carries, &batch.totals),
+                    (0, _) => plane.load(carry, &carries, &bundle.totals),
                     _ => {}
                 }
                 let (left, right) = if scan.reverse { (element, carry) } else { (carry, element) };
                 plane.combine(left, right, lanes)?;
                 // A sequence's first element has nothing before it, not even the neutral element.
-                for &run in if turn == 0 { &batch.marked[..] } else { &[] } {
-                    plane.copy(element, total, run * width..(run + 1) * width);
+                for &strip in if turn == 0 { &bundle.marked[..] } else { &[] } {
+                    plane.copy(element, total, strip * width..(strip + 1) * width);
                 }
             }
-            plane.store(rows(0)[1 + usize::from(scan.exclusive)], outputs, &batch.elements, base);
+            plane.store(rows(0)[1 + usize::from(scan.exclusive)], outputs, &bundle.elements, base);
             Ok(())
         };
         self.for_each_task(layout, first_chunk, outputs, |chunk| layout.start(chunk), work)
@@ -167,10 +167,10 @@ impl Folder<'_> {
                 kind,
             );
         }
-        let work = |plane: &mut Plane, batch: &Batch, outputs: &mut Outputs, base: usize| {
-            let steps = batch.elements.steps;
-            let lanes = batch.elements.lanes();
-            plane.load(FIRST_ELEMENT, inputs, &batch.elements);
+        let work = |plane: &mut Plane, bundle: &Bundle, outputs: &mut Outputs, base: usize| {
+            let steps = bundle.elements.steps;
+            let lanes = bundle.elements.lanes();
+            plane.load(FIRST_ELEMENT, inputs, &bundle.elements);
             match seeded {
                 true => plane.set_neutral(0, lanes),
                 false => plane.copy(FIRST_ELEMENT, 1, 0..lanes),
@@ -178,7 +178,7 @@ impl Folder<'_> {
             for turn in usize::from(!seeded)..steps {
                 plane.combine(turn, FIRST_ELEMENT + turn, lanes)?;
             }
-            plane.store(steps, outputs, &batch.totals, base);
+            plane.store(steps, outputs, &bundle.totals, base);
             Ok(())
         };
         self.for_each_task(layout, None, outputs, |chunk| chunk * layout.inner, work)
@@ -191,7 +191,7 @@ impl Folder<'_> {
         marked: Option<usize>,
         mut outputs: Outputs,
         base: impl Fn(usize) -> usize + Sync,
-        work: impl Fn(&mut Plane, &Batch, &mut Outputs, usize) -> Result<()> + Sync,
+        work: impl Fn(&mut Plane, &Bundle, &mut Outputs, usize) -> Result<()> + Sync,
     ) -> Result<()> {
         let mut tasks = Vec::new();
         for chunks in layout.tasks() {
@@ -206,7 +206,7 @@ impl Folder<'_> {
         let prepare = || Plane::new(self.step, &self.dtypes, lanes);
         self.cpu.workers.for_each_with(tasks, prepare, |plane, (chunks, mut outputs)| {
             let base = base(chunks.start);
-            layout.for_each_batch(chunks, lanes, marked, |batch| work(plane, batch, &mut outputs, base))
+            layout.for_each_bundle(chunks, lanes, marked, |bundle| work(plane, bundle, &mut outputs, base))
         })
     }
 

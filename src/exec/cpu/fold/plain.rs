@@ -5,16 +5,16 @@ use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::layout::Layout;
 use crate::kernel::arithmetic::Arithmetic;
-use crate::program::{Binary, Fold, Instruction, Scan};
+use crate::program::{Binary, Instruction, Scan, TreeFold};
 use crate::tensor::{DType, Number};
 
-const CHUNK: usize = Fold::CHUNK;
+const CHUNK: usize = TreeFold::CHUNK;
 /// From here on, the rows of a sequence fill the interpreter's vectors well enough.
 const WIDEST: usize = 8;
 
 /// One task's share of a level of the tree: some chunks, and their outputs alone.
 pub(super) struct Part<'a> {
-    pub step: &'a Fold,
+    pub step: &'a TreeFold,
     pub layout: Layout,
     pub chunks: std::ops::Range<usize>,
     pub input: &'a [u8],
@@ -34,7 +34,7 @@ pub(super) enum Level<'a> {
 }
 
 /// The compiled loop for this fold, if there is one.
-pub(super) fn find(step: &Fold) -> Option<fn(Part)> {
+pub(super) fn find(step: &TreeFold) -> Option<fn(Part)> {
     let [(Instruction::Input(0), dtype), (Instruction::Input(1), _), (Instruction::Binary(op, 0, 1), _)] =
         step.body.instructions[..]
     else {

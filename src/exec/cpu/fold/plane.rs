@@ -1,4 +1,4 @@
-//! A batch of chunks, transposed: a row holds one tuple of every lane, so the body runs from row to row.
+//! A bundle of chunks, transposed: a row holds one tuple of every lane, so the body strips from row to row.
 
 use std::ops::Range;
 
@@ -6,20 +6,20 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use fearless_simd::prelude::*;
 use fearless_simd::u32x4;
 
-use super::layout::Runs;
+use super::layout::Strips;
 use crate::error::Result;
 use crate::kernel::lanes::{Lanes, fill, register_starts};
 use crate::machine::{Span, vectorized};
-use crate::program::Fold;
+use crate::program::TreeFold;
 use crate::tensor::{Buffer, DType, with_word};
 
 /// The row of a chunk's first element. Running totals follow two rows behind the elements and overwrite
 /// those that are done, so there are two spare rows at either end.
 pub(super) const FIRST_ELEMENT: usize = 2;
-const ROWS: usize = Fold::CHUNK + 2 * FIRST_ELEMENT;
+const ROWS: usize = TreeFold::CHUNK + 2 * FIRST_ELEMENT;
 
 pub(super) struct Plane<'a> {
-    step: &'a Fold,
+    step: &'a TreeFold,
     dtypes: &'a [DType],
     body: Lanes<'a>,
     memory: Buffer,
@@ -28,7 +28,7 @@ pub(super) struct Plane<'a> {
 }
 
 impl<'a> Plane<'a> {
-    pub fn new(step: &'a Fold, dtypes: &'a [DType], lanes: usize) -> Result<Plane<'a>> {
+    pub fn new(step: &'a TreeFold, dtypes: &'a [DType], lanes: usize) -> Result<Plane<'a>> {
         let starts = register_starts(dtypes.iter().copied(), lanes);
         let memory = Buffer::zeroed(DType::U64, ROWS * starts[dtypes.len()] / 8)?;
         Ok(Plane { step, dtypes, body: Lanes::new(&step.body, lanes)?, memory, starts })
@@ -66,24 +66,24 @@ impl<'a> Plane<'a> {
         self.body.run(lanes, &input, result, starts)
     }
 
-    /// Fills a row for each step of `runs`, from `row` on.
-    pub fn load(&mut self, row: usize, inputs: &[&[u8]], runs: &Runs) {
+    /// Fills a row for each step of `strips`, from `row` on.
+    pub fn load(&mut self, row: usize, inputs: &[&[u8]], strips: &Strips) {
         for (at, (&dtype, input)) in self.dtypes.iter().zip(inputs).enumerate() {
             let start = self.start(row, at);
             let row_len = self.row_bytes() / dtype.size();
             let rows = &mut self.memory.as_mut_slice::<u8>()[start..];
-            with_word!(dtype, W => load::<W>(cast_slice(input), runs, cast_slice_mut(rows), row_len));
+            with_word!(dtype, W => load::<W>(cast_slice(input), strips, cast_slice_mut(rows), row_len));
         }
     }
 
     /// The mirror of [`Plane::load`], into outputs that begin at element `base`. An empty one is left out.
-    pub fn store(&self, row: usize, outputs: &mut [&mut [u8]], runs: &Runs, base: usize) {
+    pub fn store(&self, row: usize, outputs: &mut [&mut [u8]], strips: &Strips, base: usize) {
         for (at, (&dtype, out)) in
             self.dtypes.iter().zip(outputs).enumerate().filter(|(_, (_, out))| !out.is_empty())
         {
             let rows = &self.memory.as_slice::<u8>()[self.start(row, at)..];
             let row_len = self.row_bytes() / dtype.size();
-            with_word!(dtype, W => store::<W>(cast_slice(rows), row_len, runs, base, cast_slice_mut(out)));
+            with_word!(dtype, W => store::<W>(cast_slice(rows), row_len, strips, base, cast_slice_mut(out)));
         }
     }
 
@@ -102,86 +102,86 @@ type Quad = [u32; 4];
 /// processor drops requests that come in a burst.
 const AHEAD: usize = 2048;
 
-/// The runs that can be moved in squares of 4 x 4 words: whole chunks of neighbours, four at a time.
-fn in_squares<W>(runs: &Runs) -> &[[usize; 4]] {
-    if size_of::<W>() == 4 && runs.stride == 1 && runs.steps == Fold::CHUNK {
-        runs.starts.as_chunks().0
+/// The strips that can be moved in squares of 4 x 4 words: whole chunks of neighbours, four at a time.
+fn in_squares<W>(strips: &Strips) -> &[[usize; 4]] {
+    if size_of::<W>() == 4 && strips.stride == 1 && strips.steps == TreeFold::CHUNK {
+        strips.starts.as_chunks().0
     } else {
         &[]
     }
 }
 
-fn load<W: Pod>(input: &[W], runs: &Runs, rows: &mut [W], row_len: usize) {
-    if let Some(piece) = runs.as_one_piece() {
+fn load<W: Pod>(input: &[W], strips: &Strips, rows: &mut [W], row_len: usize) {
+    if let Some(piece) = strips.as_one_piece() {
         return rows[..piece.len()].copy_from_slice(&input[piece]);
     }
-    let squares = in_squares::<W>(runs);
+    let squares = in_squares::<W>(strips);
     if !squares.is_empty() {
         let input = cast_slice::<_, u32>(input);
         let mut rows = cast_slice_mut::<_, Quad>(rows).chunks_mut(row_len / 4);
-        let rows: [&mut [Quad]; Fold::CHUNK] =
+        let rows: [&mut [Quad]; TreeFold::CHUNK] =
             std::array::from_fn(|_| &mut rows.next().unwrap_or_default()[..squares.len()]);
         vectorized!(simd => for (column, starts) in squares.iter().enumerate() {
             starts.iter().for_each(|start| Span::from(input).prefetch(start + AHEAD));
-            let chunk = |lane: usize| input[starts[lane]..][..Fold::CHUNK].as_chunks::<4>().0;
+            let chunk = |lane: usize| input[starts[lane]..][..TreeFold::CHUNK].as_chunks::<4>().0;
             let a = chunk(0);
             let b = chunk(1);
             let c = chunk(2);
             let d = chunk(3);
-            for quad in 0..Fold::CHUNK / 4 {
+            for quad in 0..TreeFold::CHUNK / 4 {
                 let square = transpose(simd, [a[quad], b[quad], c[quad], d[quad]]);
                 (0..4).for_each(|step| rows[4 * quad + step][column] = square[step]);
             }
         });
     }
     let done = 4 * squares.len();
-    let width = runs.width;
-    let steps = if done == runs.starts.len() { 0 } else { runs.steps };
+    let width = strips.width;
+    let steps = if done == strips.starts.len() { 0 } else { strips.steps };
     for (step, row) in rows.chunks_mut(row_len).take(steps).enumerate() {
-        let input = &input[step * runs.stride..];
-        let starts = &runs.starts[done..];
+        let input = &input[step * strips.stride..];
+        let starts = &strips.starts[done..];
         match width {
             1 => row[done..].iter_mut().zip(starts).for_each(|(lane, &start)| *lane = input[start]),
             _ => row
                 .chunks_exact_mut(width)
                 .zip(starts)
-                .for_each(|(run, &start)| run.copy_from_slice(&input[start..][..width])),
+                .for_each(|(strip, &start)| strip.copy_from_slice(&input[start..][..width])),
         }
     }
 }
 
-fn store<W: Pod>(rows: &[W], row_len: usize, runs: &Runs, base: usize, out: &mut [W]) {
-    if let Some(piece) = runs.as_one_piece() {
+fn store<W: Pod>(rows: &[W], row_len: usize, strips: &Strips, base: usize, out: &mut [W]) {
+    if let Some(piece) = strips.as_one_piece() {
         return out[piece.start - base..piece.end - base].copy_from_slice(&rows[..piece.len()]);
     }
-    let squares = in_squares::<W>(runs);
+    let squares = in_squares::<W>(strips);
     if !squares.is_empty() {
         let out = cast_slice_mut::<_, u32>(out);
         let rows = cast_slice::<_, Quad>(rows);
-        let rows: [&[Quad]; Fold::CHUNK] =
+        let rows: [&[Quad]; TreeFold::CHUNK] =
             std::array::from_fn(|step| &rows[step * row_len / 4..][..squares.len()]);
         vectorized!(simd => for (column, starts) in squares.iter().enumerate() {
             starts.iter().for_each(|start| Span::from(&*out).prefetch(start - base + AHEAD));
-            let mut chunks = [[[0; 4]; Fold::CHUNK / 4]; 4];
-            for quad in 0..Fold::CHUNK / 4 {
+            let mut chunks = [[[0; 4]; TreeFold::CHUNK / 4]; 4];
+            for quad in 0..TreeFold::CHUNK / 4 {
                 let row = |step: usize| rows[4 * quad + step][column];
                 let square = transpose(simd, [row(0), row(1), row(2), row(3)]);
                 (0..4).for_each(|lane| chunks[lane][quad] = square[lane]);
             }
-            (0..4).for_each(|lane| out[starts[lane] - base..][..Fold::CHUNK].copy_from_slice(chunks[lane].as_flattened()));
+            (0..4).for_each(|lane| out[starts[lane] - base..][..TreeFold::CHUNK].copy_from_slice(chunks[lane].as_flattened()));
         });
     }
     let done = 4 * squares.len();
-    let width = runs.width;
-    let steps = if done == runs.starts.len() { 0 } else { runs.steps };
+    let width = strips.width;
+    let steps = if done == strips.starts.len() { 0 } else { strips.steps };
     for (step, row) in rows.chunks(row_len).take(steps).enumerate() {
-        let starts = runs.starts[done..].iter().map(|start| start - base + step * runs.stride);
+        let starts = strips.starts[done..].iter().map(|start| start - base + step * strips.stride);
         match width {
             1 => row[done..].iter().zip(starts).for_each(|(&lane, start)| out[start] = lane),
             _ => row
                 .chunks_exact(width)
                 .zip(starts)
-                .for_each(|(run, start)| out[start..][..width].copy_from_slice(run)),
+                .for_each(|(strip, start)| out[start..][..width].copy_from_slice(strip)),
         }
     }
 }

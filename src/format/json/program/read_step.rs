@@ -8,8 +8,8 @@ use crate::format::json::target::positive;
 use crate::format::json::value::{Json, Object};
 use crate::limits;
 use crate::program::{
-    Assemble, Expr, Extent, Fold, Gather, IndexLayout, Indexing, MatMul, Record, Reduction, Reset, Scan,
-    Scatter, Select, Source, Start, StepKind,
+    Assemble, Expr, Extent, Gather, IndexLayout, Indexing, MatMul, Record, Reduction, Reset, Scan, Scatter,
+    Select, Source, Start, StepKind, TreeFold,
 };
 use crate::tensor::DType;
 
@@ -182,7 +182,7 @@ impl StepReader<'_> {
             neutral.list()?.zip(&dtypes).map(|(element, &dtype)| read_scalar(element, dtype)).collect()
         })?;
         let kept = fields.optional("kept", |kept| kept.items(Json::size))?;
-        Ok(StepKind::Fold(Fold {
+        Ok(StepKind::TreeFold(TreeFold {
             outer,
             len,
             inner,

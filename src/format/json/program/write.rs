@@ -11,7 +11,7 @@ use crate::format::json::lines::Lines;
 use crate::format::json::write::{graph_to_value, write_inputs};
 use crate::lowered::{Action, Entry, Listing, Output, Unplanned, Values};
 use crate::program::{
-    Assemble, Fold, Indexing, Indices, Record, Reg, Scatter, Select, Source, Start, Step, StepKind, View,
+    Assemble, Indexing, Indices, Record, Reg, Scatter, Select, Source, Start, Step, StepKind, TreeFold, View,
 };
 use crate::tile::{GivenTile, PlannedExtent, Target};
 
@@ -121,7 +121,7 @@ impl Writer<'_> {
                 extend(&mut written, self.indexing(&gather.indexing));
                 written
             }
-            StepKind::Fold(fold) => self.fold(fold),
+            StepKind::TreeFold(fold) => self.fold(fold),
             StepKind::MatMul(matmul) => {
                 json!({"left": self.view(&matmul.left), "right": self.view(&matmul.right)})
             }
@@ -192,7 +192,7 @@ impl Writer<'_> {
         })
     }
 
-    fn fold(&self, fold: &Fold) -> Value {
+    fn fold(&self, fold: &TreeFold) -> Value {
         let count = fold.inputs.len();
         let body = write_code(&fold.body, |position| {
             let side = if position < count { "left" } else { "right" };

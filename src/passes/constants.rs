@@ -10,13 +10,13 @@ use crate::opset::BuiltIn;
 use crate::size::Dim;
 use crate::tensor::{DType, Tensor};
 
-/// Inference has already found every element, as it does for arithmetic on shapes.
+/// Inference has already found every element, as it does for arithmetic on shapes, or there is none.
 pub(super) fn known_outputs(rewriter: &mut Rewriter, candidate: &Candidate) -> Replacement {
     let Candidate { node, outputs } = candidate;
     if node.checks.may_fail() {
         return Ok(None);
     }
-    if let Some(tensors) = outputs.iter().map(Fact::tensor).collect::<Option<Vec<_>>>() {
+    if let Some(tensors) = outputs.iter().map(known_or_empty).collect::<Option<Vec<_>>>() {
         return constants(rewriter, candidate, tensors);
     }
     let [fact] = &outputs[..] else { return Ok(None) };
@@ -28,6 +28,13 @@ pub(super) fn known_outputs(rewriter: &mut Rewriter, candidate: &Candidate) -> R
             Rewrite::to(vec![rewriter.add(&node.name, op, [])?])
         }
         _ => Ok(None),
+    }
+}
+
+fn known_or_empty(fact: &Fact) -> Option<Tensor<'static>> {
+    match fact.ty.sizes().filter(|sizes| sizes.contains(&0)) {
+        Some(sizes) => Tensor::from_scalars(fact.ty.dtype, &sizes, []).ok(),
+        None => fact.tensor(),
     }
 }
 

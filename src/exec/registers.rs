@@ -7,16 +7,17 @@ use crate::machine::Span;
 use crate::program::{Reg, Storage};
 use crate::tensor::{Memo, Tensor};
 
+/// What a register holds.
 #[derive(Clone)]
-pub(crate) struct Value<'a> {
+pub(crate) struct Held<'a> {
     /// `None` while the only copy is on a GPU, which the memo then holds.
     pub host: Option<Tensor<'a>>,
     pub memo: Arc<Memo>,
 }
 
-impl<'a> Value<'a> {
-    pub fn new(tensor: Tensor<'a>) -> Value<'a> {
-        Value { memo: tensor.memo().cloned().unwrap_or_default(), host: Some(tensor) }
+impl<'a> Held<'a> {
+    pub fn new(tensor: Tensor<'a>) -> Held<'a> {
+        Held { memo: tensor.memo().cloned().unwrap_or_default(), host: Some(tensor) }
     }
 
     pub fn tensor(&self) -> &Tensor<'a> {
@@ -27,11 +28,11 @@ impl<'a> Value<'a> {
 /// The registers of some steps. A tensor's own shape means nothing here.
 pub(crate) struct Registers<'a> {
     pub storage: Arc<[Storage]>,
-    pub values: Vec<Option<Value<'a>>>,
+    pub values: Vec<Option<Held<'a>>>,
 }
 
 impl<'a> Registers<'a> {
-    pub fn value(&self, register: Reg) -> &Value<'a> {
+    pub fn value(&self, register: Reg) -> &Held<'a> {
         self.values[register.0].as_ref().expect("a register is written before it is read")
     }
 }
