@@ -26,12 +26,6 @@ pub(crate) trait Arithmetic: Pod + PartialOrd + Send + Sync {
     /// Integers round toward negative infinity.
     fn mean(self, count: u32) -> Self;
 
-    /// Without a branch.
-    #[inline(always)]
-    fn select(condition: bool, then: Self, otherwise: Self) -> Self {
-        std::hint::select_unpredictable(condition, then, otherwise)
-    }
-
     /// As `greatest`, in fewer instructions, since it need not keep the first of several NaNs.
     #[inline(always)]
     fn greatest_unordered(self, other: Self) -> Self {

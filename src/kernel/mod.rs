@@ -3,6 +3,7 @@
 
 pub(crate) mod arithmetic;
 mod blocks;
+mod divisor;
 mod elementary;
 pub(crate) mod evaluate;
 pub(crate) mod extremum;

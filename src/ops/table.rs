@@ -11,7 +11,7 @@ use super::indexed::{
     Access, Gather, OnnxGather, OnnxGatherGrad, OnnxScatter, OnnxScatterGrad, Scatter, ScatterReduce,
     ScatterReduceGrad, SortIndices, TensorScatter,
 };
-use super::layout::{Concat, Expand, Pad, Reshape, Slice, SliceGrad, Split, Tile, Transpose};
+use super::layout::{Concat, Expand, Pad, Reshape, Slice, SliceAssign, SliceGrad, Split, Tile, Transpose};
 use super::matmul::MatMul;
 use super::product::{OtherFactors, OtherFactorsGrad, ProductOfOthers};
 use super::reduce::{ReduceAxes, SumToShape};
@@ -67,9 +67,9 @@ primitives! {
     GatherNDGrad: |a| OnnxGatherGrad(OnnxGather::Tuples(a.required("batch_dims")?)),
     SortIndices: |a| SortIndices { skips: a.is("out_of_range", "skip") },
 
-    Reduce: |a| Lifted::or(a, Reduce::new(a)?)?,
-    AssociativeScan: |a| Lifted::or(a, AssociativeScan::new(a)?)?,
-    ReduceByIndex: |a| Lifted::or(a, ReduceByIndex::new(a)?)?,
+    Reduce: |a| Lifted::or(BuiltIn::Reduce, a, Reduce::new(a)?)?,
+    AssociativeScan: |a| Lifted::or(BuiltIn::AssociativeScan, a, AssociativeScan::new(a)?)?,
+    ReduceByIndex: |a| Lifted::or(BuiltIn::ReduceByIndex, a, ReduceByIndex::new(a)?)?,
     CumSum: |a| Cumulative::new(Reduction::Sum, a)?,
     CumProd: |a| Cumulative::new(Reduction::Mul, a)?,
     ProductOfOthers: |a| ProductOfOthers { axis: a.required("axis")? },
@@ -129,6 +129,7 @@ primitives! {
     Expand: |_| Expand,
     Tile: |_| Tile,
     Slice: |_| Slice,
+    SliceAssign: |_| SliceAssign,
     SliceGrad: |_| SliceGrad,
     Concat: |a| Concat { axis: a.required("axis")? },
     Split: |a| Split { axis: a.required("axis")?, count: a.optional("num_outputs") },

@@ -10,6 +10,7 @@ mod fuse;
 mod no_ops;
 mod rewriter;
 mod scatter_idioms;
+mod slice_assignment;
 
 pub(crate) use fuse::fuse;
 pub(crate) use rewriter::{LateCheck, Log, Settings, Specialized};
@@ -27,6 +28,7 @@ const RULES: &[Rule] = &[
     Rule::new("no-op", no_ops::identity),
     Rule::new("constant-folding", constants::constant_inputs),
     Rule::new("expand-to-vector-index", scatter_idioms::expanded_index),
+    Rule::new("grid-to-slice", slice_assignment::grid_of_coordinates),
     Rule::new("constant-fill", scatter_idioms::constant_fill),
     Rule::new("reset-then-reduce", scatter_idioms::reset_then_reduce),
     Rule::new("transposes-around-scatter", scatter_idioms::transposes_around_scatter),

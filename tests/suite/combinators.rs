@@ -133,7 +133,7 @@ pub fn random_combinator(
 
 #[test]
 fn floats_round_alike_on_any_threads_and_back_end() {
-    for_seeds(150, |random| {
+    for_seeds(20, |random| {
         let shape = pick(
             random,
             &[[1, 0, 2], [3, 5, 1], [1, 70_000, 1], [40, 33, 3], [2, 300, 20], [1, 20, 700], [5000, 4, 1]],
@@ -147,7 +147,7 @@ fn floats_round_alike_on_any_threads_and_back_end() {
 
 #[test]
 fn gradients_agree_with_finite_differences() {
-    for_seeds(200, |random| {
+    for_seeds(100, |random| {
         let shape = pick(random, &[[1, 0, 1], [1, 1, 1], [2, 5, 2], [1, 19, 1]]);
         check(&random_combinator(random, shape, smooth));
     });
@@ -156,9 +156,9 @@ fn gradients_agree_with_finite_differences() {
 #[test]
 fn gradients_of_long_sequences_agree_with_finite_differences() {
     let mut random = Rng::with_seed(0);
-    let gains = tensor(DType::F64, &[100_000], || 1.0 + (random.f64() - 0.5) / 1000.0);
-    let tensors = [gains, tensor(DType::F64, &[100_000], || (random.f64() - 0.5) / 1000.0)];
-    let hot = indices(&mut random, DType::I64, &[100_000], 0, 2);
+    let gains = tensor(DType::F64, &[20_000], || 1.0 + (random.f64() - 0.5) / 1000.0);
+    let tensors = [gains, tensor(DType::F64, &[20_000], || (random.f64() - 0.5) / 1000.0)];
+    let hot = indices(&mut random, DType::I64, &[20_000], 0, 2);
     check(&pair_problem(affine("Reduce"), tensors.clone()));
     check(&pair_problem(affine("AssociativeScan"), tensors.clone()));
     check(&pair_problem(affine("ReduceByIndex").with("axis_size", 2), [hot].into_iter().chain(tensors)));

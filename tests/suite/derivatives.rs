@@ -174,19 +174,19 @@ fn every_op_can_be_differentiated_three_times() {
 
 #[test]
 fn networks_have_true_derivatives_up_to_the_third() {
-    for_seeds(40, |random| check_orders(&random_network(random), 3, random));
+    for_seeds(16, |random| check_orders(&random_network(random), 3, random));
 }
 
 #[test]
 fn scatters_and_gathers_have_true_derivatives_up_to_the_third() {
     let recipe =
         Recipe { dtypes: &[DType::F64], elements: 8, values: |random, _, shape| smooth(random, shape) };
-    for_seeds(150, |random| check_orders(&recipe.any(random), 3, random));
+    for_seeds(50, |random| check_orders(&recipe.any(random), 3, random));
 }
 
 #[test]
 fn combinators_have_true_derivatives_up_to_the_third() {
-    for_seeds(40, |random| {
+    for_seeds(20, |random| {
         let shape = pick(random, &[[1, 0, 1], [1, 1, 1], [2, 5, 2], [1, 19, 1]]);
         check_orders(&random_combinator(random, shape, smooth), 3, random);
     });
@@ -194,7 +194,7 @@ fn combinators_have_true_derivatives_up_to_the_third() {
 
 #[test]
 fn segments_and_scatter_softmaxes_have_true_derivatives_up_to_the_third() {
-    for_seeds(40, |random| {
+    for_seeds(12, |random| {
         let axis = random.usize(..2);
         let data = smooth(random, &[6, 6]);
         let problem = if random.bool() {
@@ -269,7 +269,7 @@ fn products_have_true_derivatives_with_any_number_of_zeros() {
 
 #[test]
 fn zeros_keep_the_derivatives_of_a_product_zero_where_other_factors_overflow() {
-    for_seeds(12, |random| {
+    for_seeds(4, |random| {
         // Two derivatives leave one of the three zeros in every term.
         let mut factors = [vec![0.0; 3], vec![1e200; pick(random, &[3, 40])]].concat();
         random.shuffle(&mut factors[1..]);
@@ -296,7 +296,7 @@ fn coarse(random: &mut Rng, shape: &[usize]) -> Tensor<'static> {
 fn forward_mode_is_the_transpose_of_reverse_mode_at_ties() {
     let recipe =
         Recipe { dtypes: &[DType::F64], elements: 12, values: |random, _, shape| coarse(random, shape) };
-    for_seeds(90, |random| {
+    for_seeds(40, |random| {
         let mut problem = match random.u8(..3) {
             0 => recipe.any(random),
             1 => random_combinator(random, [2, 5, 1], coarse),

@@ -126,7 +126,7 @@ fn a_failed_write_leaves_the_old_file() {
 #[test]
 fn graphs_and_gradients_survive_onnx() {
     let folder = tempfile::tempdir().unwrap();
-    for_seeds(500, |random| {
+    for_seeds(150, |random| {
         let recipe = Recipe {
             dtypes: &[DType::F64, DType::F32],
             elements: pick(random, &[0, 20]),

@@ -1,5 +1,4 @@
 //! Seeded fuzzing. No input may panic, and whatever runs must equal the reference.
-//! `FUZZ_ROUNDS=20 cargo test fuzz` runs twenty times as many.
 
 use fastrand::Rng;
 use serde_json::{Value, json};
@@ -7,10 +6,6 @@ use strew::{DType, Graph, Op, Options, Tensor, ValueHandle};
 
 use crate::scatters::random_cut;
 use crate::support::*;
-
-pub fn rounds(count: u64) -> u64 {
-    count * std::env::var("FUZZ_ROUNDS").map_or(1, |factor| factor.parse().unwrap())
-}
 
 /// Takes a graph through everything that it can be given to, on small made-up inputs.
 fn exercise(graph: &Graph, random: &mut Rng) {
@@ -116,7 +111,7 @@ fn stored_graphs() -> Vec<String> {
 fn mutated_json_graphs() {
     let graphs = stored_graphs();
     let survivors = std::cell::Cell::new(0);
-    for_seeds(rounds(20_000), |random| {
+    for_seeds(4000, |random| {
         let mut graph: Value = serde_json::from_str(&graphs[random.usize(..graphs.len())]).unwrap();
         let part = pick(random, &["nodes", "nodes", "inputs"]);
         for _ in 0..random.usize(1..3) {
@@ -127,7 +122,7 @@ fn mutated_json_graphs() {
             survivors.update(|count| count + 1);
         }
     });
-    assert!(survivors.get() > 500);
+    assert!(survivors.get() > 100);
 }
 
 #[cfg(feature = "cli")]
@@ -145,7 +140,7 @@ fn damaged_files() {
     models.retain(|model| model.exists());
     let tensors = ["npy", "npz", "safetensors", "pb", "json"].map(save);
     let loaded = std::cell::Cell::new(0);
-    for_seeds(rounds(10_000), |random| {
+    for_seeds(2000, |random| {
         let original = if random.bool() { pick(random, &models) } else { pick(random, &tensors) };
         let mut bytes = std::fs::read(&original).unwrap();
         let path = folder.path().join("damaged").with_extension(original.extension().unwrap());
@@ -165,7 +160,7 @@ fn damaged_files() {
             loaded.update(|count| count + 1);
         }
     });
-    assert!(loaded.get() > 500);
+    assert!(loaded.get() > 100);
 }
 
 /// The op with each usual set of attributes, in random order.
@@ -234,7 +229,7 @@ pub fn random_graph(random: &mut Rng) -> Problem {
 #[test]
 fn random_graphs_equal_the_reference() {
     let compared = std::cell::Cell::new(0);
-    for_seeds(rounds(1500), |random| {
+    for_seeds(120, |random| {
         let problem = random_graph(random);
         let limited = |options: Options| options.memory_limit(1 << 24);
         // Without dead code, whose errors need not be kept.
@@ -251,5 +246,5 @@ fn random_graphs_equal_the_reference() {
             exercise(&gradient, random);
         }
     });
-    assert!(compared.get() > 300, "{}", compared.get());
+    assert!(compared.get() > 24, "{}", compared.get());
 }

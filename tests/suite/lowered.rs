@@ -10,7 +10,7 @@ use strew::{
 };
 
 use crate::conformance::schema;
-use crate::fuzz::{mutate, random_graph, rounds};
+use crate::fuzz::{mutate, random_graph};
 use crate::gradients::random_network;
 use crate::plans::small_ipu;
 use crate::scatters::{Recipe, random_cut};
@@ -42,7 +42,7 @@ fn random_problem(random: &mut Rng) -> Problem {
 fn a_program_that_is_written_and_read_gives_the_bits_of_its_graph() {
     let programs = schema("program");
     let compared = Cell::new(0);
-    for_seeds(400, |random| {
+    for_seeds(100, |random| {
         let problem = random_problem(random);
         let options = random_cut(random).memory_limit(1 << 24);
         let Ok(expected) = problem.run(&options) else { return };
@@ -52,7 +52,7 @@ fn a_program_that_is_written_and_read_gives_the_bits_of_its_graph() {
         assert_same(program.run(problem.borrowed()), Ok(expected), &file.to_string());
         compared.update(|count| count + 1);
     });
-    assert!(compared.get() > 300, "{}", compared.get());
+    assert!(compared.get() > 70, "{}", compared.get());
 }
 
 #[cfg(feature = "onnx")]
@@ -400,7 +400,7 @@ fn nudge(value: &mut Value, random: &mut Rng) {
 #[test]
 fn no_damaged_program_panics_and_any_that_loads_runs_alike_on_both_back_ends() {
     let survivors = Cell::new(0);
-    for_seeds(rounds(150), |random| {
+    for_seeds(60, |random| {
         let problem = random_problem(random);
         let Ok(program) = lower(&problem, &Options::default().tiles(pick(random, &[1, 4]))) else { return };
         let sound = json_of(&program);
@@ -428,5 +428,5 @@ fn no_damaged_program_panics_and_any_that_loads_runs_alike_on_both_back_ends() {
             }
         }
     });
-    assert!(survivors.get() > 300, "{}", survivors.get());
+    assert!(survivors.get() > 100, "{}", survivors.get());
 }

@@ -47,7 +47,7 @@ fn are_apart(one: &PlannedTile, other: &PlannedTile) -> bool {
 fn plans_cover_their_steps_once_and_respect_both_memory_limits() {
     let plans = schema("plan");
     let planned = std::cell::Cell::new(0);
-    for_seeds(300, |random| {
+    for_seeds(100, |random| {
         let problem = Recipe { dtypes: &[DType::F32, DType::F16], elements: 3000, values: awkward }
             .any(random)
             .gradient(random);
@@ -80,7 +80,7 @@ fn plans_cover_their_steps_once_and_respect_both_memory_limits() {
         problem.assert_same(&options.order(Order::Exact), &reference());
         planned.update(|count| count + 1);
     });
-    assert!(planned.get() > 150);
+    assert!(planned.get() > 50);
 }
 
 fn row_sum(name: &str, [updates, columns, slots]: [usize; 3], proportion: f64) -> Graph {

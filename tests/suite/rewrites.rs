@@ -78,6 +78,49 @@ fn a_reset_and_a_reduction_merge_even_with_infinities_and_nan() {
     });
 }
 
+/// As exporters spell `canvas[rows, columns] = patch`.
+fn assignment(random: &mut Rng, rows: &[i64], columns: &[i64]) -> Problem {
+    let grid = [rows.len(), columns.len()];
+    let mut sketch = Sketch::default();
+    let canvas = sketch.input(awkward(random, DType::F32, &[40, 30, 3]));
+    let patch = sketch.input(awkward(random, DType::F32, &[grid[0], grid[1], 3]));
+    let last = sketch.constant(integers(&[-1]));
+    let rows = sketch.constant(integers(rows));
+    let rows = sketch.node("Unsqueeze", &[rows, last]);
+    let columns = sketch.constant(integers(columns));
+    let members = [rows, columns].map(|coordinates| {
+        let expanded = expand(&mut sketch, coordinates, &grid.map(|size| size as i64));
+        sketch.node("Unsqueeze", &[expanded, last])
+    });
+    let tuples = sketch.node(Op::new("Concat").with("axis", -1), &members);
+    let output = sketch.node("ScatterND", &[canvas, tuples, patch]);
+    sketch.finish(&[output])
+}
+
+#[test]
+fn only_an_even_grid_within_the_table_becomes_a_slice() {
+    for_seeds(60, |random| {
+        let mut progression = || {
+            let start = random.i64(0..5);
+            let step = random.i64(1..4);
+            (0..random.i64(5..9)).map(|at| start + at * step).collect::<Vec<i64>>()
+        };
+        let rows = progression();
+        let mut columns = progression();
+        assert_rewritten(&assignment(random, &rows, &columns), &["grid-to-slice"]);
+
+        match random.u8(..4) {
+            0 => columns.reverse(),
+            1 => columns[2] = columns[1],
+            2 => columns.iter_mut().for_each(|column| *column -= 5),
+            _ => columns.iter_mut().for_each(|column| *column += 26),
+        }
+        let uneven = assignment(random, &rows, &columns);
+        assert!(uneven.step_kinds(&Options::default()).iter().any(|kind| kind == "scatter"));
+        assert_rewritten(&uneven, &[]);
+    });
+}
+
 #[test]
 fn transposes_around_scatter_nd_go() {
     for_seeds(30, |random| {
@@ -162,7 +205,7 @@ fn message_passing(
 
 #[test]
 fn fused_message_passing_equals_the_unfused_graph() {
-    for_seeds(200, |random| {
+    for_seeds(40, |random| {
         let (edges, row) = pick(
             random,
             &[

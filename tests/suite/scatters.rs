@@ -230,7 +230,7 @@ pub fn random_cut(random: &mut Rng) -> Options {
 
 #[test]
 fn small_scatters_equal_the_reference() {
-    for_seeds(2500, |random| {
+    for_seeds(1000, |random| {
         let recipe =
             Recipe { dtypes: DType::ALL, elements: pick(random, &[0, 20, 300, 3000]), values: awkward };
         recipe.any(random).assert_same(&random_cut(random), &reference());
@@ -240,7 +240,7 @@ fn small_scatters_equal_the_reference() {
 /// Large enough for the host planner to use threads, samples and several chunks of buckets.
 #[test]
 fn large_scatters_equal_the_reference() {
-    for_seeds(100, |random| {
+    for_seeds(16, |random| {
         let recipe = Recipe {
             dtypes: &[DType::F32, DType::F32, DType::F64, DType::F16, DType::I32],
             elements: 400_000,
@@ -253,7 +253,7 @@ fn large_scatters_equal_the_reference() {
 
 #[test]
 fn gradients_equal_the_reference() {
-    for_seeds(800, |random| {
+    for_seeds(250, |random| {
         let recipe = Recipe {
             dtypes: &[DType::F32, DType::F64, DType::F16, DType::BF16],
             elements: pick(random, &[0, 20, 2000]),

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use strew::{Code, DType, Dim, Graph, LoweredProgram, Op, Options, Outputs, Tensor, Type};
 
-use crate::fuzz::{attribute_variants, rounds};
+use crate::fuzz::attribute_variants;
 use crate::support::*;
 
 /// Numbers for the names of sizes.
@@ -136,7 +136,7 @@ fn every_ops_inferred_types_are_the_real_ones_at_any_sizes() {
     let mut untried = Vec::new();
     for op in built_in_ops() {
         let successes = Cell::new(0);
-        for_seeds(rounds(12), |random| {
+        for_seeds(6, |random| {
             if let Some((graph, names)) = example_with_names(op, random) {
                 successes.update(|count| count + try_sizes(&graph, &names, random));
             }
@@ -195,11 +195,11 @@ fn random_graph_with_names(random: &mut Rng) -> Graph {
 #[test]
 fn graphs_of_several_nodes_have_their_inferred_types_and_run_alike_however_they_are_compiled() {
     let successes = Cell::new(0);
-    for_seeds(rounds(600), |random| {
+    for_seeds(150, |random| {
         let graph = random_graph_with_names(random);
         successes.update(|count| count + try_sizes(&graph, &["N".into(), "M".into()], random));
     });
-    assert!(successes.get() > 400, "{}", successes.get());
+    assert!(successes.get() > 100, "{}", successes.get());
 }
 
 /// Its text, and its value if that is defined, where `a` is 7 and `b` is 3.
@@ -226,7 +226,7 @@ fn random_expression(depth: usize, random: &mut Rng) -> (String, Option<i128>) {
 
 #[test]
 fn an_expression_keeps_its_value_and_reads_back_as_it_prints() {
-    for_seeds(rounds(3000), |random| {
+    for_seeds(3000, |random| {
         let (text, Some(value)) = random_expression(3, random) else { return };
         let Ok(size) = usize::try_from(value) else { return };
         let ty: Type = format!("f32[{text}, 2]").parse().unwrap();

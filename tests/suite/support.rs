@@ -9,9 +9,10 @@ use serde_json::Value;
 use strew::half::{bf16, f16};
 use strew::{Code, DType, Graph, GraphBuilder, Op, Options, Outputs, Result, Tensor, Type, ValueHandle};
 
-/// Calls `test` with each seed, and says which one failed.
+/// Calls `test` with each seed, and says which one failed. `FUZZ_ROUNDS=20` runs twenty times as many.
 pub fn for_seeds(count: u64, test: impl Fn(&mut Rng)) {
-    for seed in 0..count {
+    let rounds = std::env::var("FUZZ_ROUNDS").map_or(1, |factor| factor.parse().unwrap());
+    for seed in 0..count * rounds {
         let mut random = Rng::with_seed(seed);
         let outcome = catch_unwind(AssertUnwindSafe(|| test(&mut random)));
         assert!(outcome.is_ok(), "failed with seed {seed}");

@@ -1,6 +1,6 @@
-//! Steps that write each element once, in order: elementwise work, strided copies and ranges.
+//! Steps that write each element once, in order: elementwise work, strided reads and ranges.
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::cast_slice_mut;
 
 use crate::error::Result;
 use crate::exec::Registers;
@@ -8,9 +8,9 @@ use crate::kernel::Cpu;
 use crate::kernel::arithmetic::{Arithmetic, with_arithmetic};
 use crate::kernel::evaluate::Evaluator;
 use crate::kernel::lanes::{Lanes, fill};
-use crate::kernel::load::{Rows, locate};
-use crate::program::{Assemble, Instruction, Source};
-use crate::tensor::{DType, Number, Scalar, with_word};
+use crate::kernel::load::Rows;
+use crate::program::{Instruction, Source};
+use crate::tensor::{DType, Number, Scalar};
 use crate::workers::Workers;
 
 pub(super) fn map(cpu: &Cpu, source: &Source, registers: &Registers, out: &mut [u8]) -> Result<()> {
@@ -43,45 +43,6 @@ pub(super) fn map(cpu: &Cpu, source: &Source, registers: &Registers, out: &mut [
     let prepare = || Evaluator::new(source, row_axes, registers);
     cpu.workers.for_each_with(tasks, prepare, |evaluator, (rows, columns, out)| {
         evaluator.evaluate(&rows, columns, out)
-    })
-}
-
-pub(super) fn assemble(
-    cpu: &Cpu,
-    step: &Assemble,
-    dtype: DType,
-    registers: &Registers,
-    out: &mut [u8],
-    in_place: bool,
-) -> Result<()> {
-    if let Some(base) = step.base.filter(|_| !in_place) {
-        copy(cpu, registers[base].bytes(), out)?;
-    }
-    for (piece, place) in step.pieces.iter().filter(|(_, place)| place.len() > 0) {
-        let piece = registers[*piece].bytes();
-        if place.is_contiguous() {
-            copy(cpu, piece, &mut out[place.offset * dtype.size()..][..piece.len()])?;
-            continue;
-        }
-        let mut axes = place.merged(0..place.shape.len());
-        let (len, stride) = axes.pop().unwrap_or((1, 1));
-        with_word!(dtype, W => for (row, run) in cast_slice::<_, W>(piece).chunks_exact(len).enumerate() {
-            let out = cast_slice_mut::<_, W>(out);
-            let start = place.offset.wrapping_add_signed(locate(row, &axes).1);
-            match stride {
-                1 => out[start..][..len].copy_from_slice(run),
-                _ => (0..).zip(run).for_each(|(at, &word)| out[start.wrapping_add_signed(at * stride)] = word),
-            }
-        });
-    }
-    Ok(())
-}
-
-fn copy(cpu: &Cpu, from: &[u8], to: &mut [u8]) -> Result<()> {
-    const BYTES: usize = 16 * Workers::GRAIN;
-    cpu.workers.for_each(from.chunks(BYTES).zip(to.chunks_mut(BYTES)).collect(), |(from, to)| {
-        to.copy_from_slice(from);
-        Ok(())
     })
 }
 

@@ -1,5 +1,6 @@
 //! The tuned executor: tiles on threads, and loops that the compiler vectorises for the SIMD found at run time.
 
+mod assemble;
 mod fold;
 mod indexed;
 mod map;
@@ -39,7 +40,7 @@ pub(super) fn run(
     let tiling = || tiling.ok_or_else(|| fault!(Unsupported, "a {} needs a plan", step.kind.name()));
     match &step.kind {
         StepKind::Map(source) => map::map(cpu, source, registers, outputs[0])?,
-        StepKind::Assemble(step) => map::assemble(cpu, step, dtype, registers, outputs[0], in_place)?,
+        StepKind::Assemble(step) => assemble::assemble(cpu, step, dtype, registers, outputs[0], in_place)?,
         StepKind::Scatter(step) => indexed::scatter(cpu, step, tiling()?, registers, outputs, in_place)?,
         StepKind::Gather(step) => indexed::gather(cpu, step, tiling()?, registers, outputs[0])?,
         StepKind::TreeFold(step) => fold::fold(cpu, step, registers, outputs)?,

@@ -5,6 +5,7 @@ mod batch;
 mod buckets;
 mod feed;
 mod job;
+mod record;
 mod rows;
 mod state;
 mod stream;

@@ -1,19 +1,18 @@
 //! The inner loops of every scatter: `values[target] = f(values[target], update)`, a row at a time.
 
-use std::hint::select_unpredictable;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::ops::Range;
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::cast_slice;
 use fearless_simd::Simd;
 
 use super::batch::{Batch, Feed};
-use super::state::{FoldRule, State};
+use super::state::FoldRule;
 use crate::kernel::arithmetic::{Arithmetic, Widen};
 use crate::kernel::load::Rows;
-use crate::kernel::slots::{BLOCK, Slots};
+use crate::kernel::slots::BLOCK;
 use crate::kernel::{in_pieces, piece, piece_mut, pieces};
 use crate::machine::{Span, core_cache, rows_ahead, vectorized};
-use crate::program::{IndexLayout, Reduction};
+use crate::program::Reduction;
 
 /// Groups of single elements that share their indices are folded this many at once. A slot that comes twice in
 /// a row makes its second update wait for the first, and meanwhile the other groups go on.
@@ -54,18 +53,18 @@ pub(super) fn fold<T: Widen<A>, A: Arithmetic + Widen<A>>(
 }
 
 #[derive(Clone, Copy)]
-struct Pass<'a, T> {
-    width: usize,
-    per_group: usize,
-    batch: &'a Batch<'a>,
-    feed: &'a Feed<'a>,
+pub(super) struct Pass<'a, T> {
+    pub width: usize,
+    pub per_group: usize,
+    pub batch: &'a Batch<'a>,
+    pub feed: &'a Feed<'a>,
     /// The updates of the first group.
-    data: Span<'a, T>,
+    pub data: Span<'a, T>,
 }
 
 impl<'a, T: Copy> Pass<'a, T> {
     /// The pass for one group alone, and its part of `values`.
-    fn of_group<A>(self, values: &mut [A], group: usize) -> (Self, &mut [A]) {
+    pub fn of_group<A>(self, values: &mut [A], group: usize) -> (Self, &mut [A]) {
         let data = self.data.skip((group - self.feed.groups.start) * self.feed.group_stride);
         let values = &mut values[group * self.per_group..];
         // Groups that have indices of their own come as one, with targets that reach into all.
@@ -209,19 +208,10 @@ impl<'a, T: Copy> Pass<'a, T> {
         let mut gathered = [T::zeroed(); STAGED];
         let mut widened = [A::zeroed(); STAGED];
         for group in feed.groups.clone() {
-            let data = self.of_group(values, group).0.data;
+            let pass = self.of_group(values, group).0;
             for part in pieces(0..self.batch.targets.len(), STAGED / width) {
                 let len = part.len() * width;
-                let narrow = match feed.rows.part(part.clone()) {
-                    Rows::Range(rows) if feed.stride == width => data.row(rows.start * width, len),
-                    rows => {
-                        for (at, out) in gathered[..len].chunks_exact_mut(width).enumerate() {
-                            let row = data.row(rows.get(at) * feed.stride, width);
-                            in_pieces!(width, |at, N| *piece_mut::<_, N>(out, at) = *piece(row, at));
-                        }
-                        &gathered[..len]
-                    }
-                };
+                let narrow = pass.dense_updates(part.clone(), &mut gathered);
                 T::widen_all(narrow, &mut widened[..len]);
                 let bytes = cast_slice::<A, u8>(&widened[..len]).into();
                 let staged = Feed {
@@ -235,6 +225,30 @@ impl<'a, T: Copy> Pass<'a, T> {
                 fold::<A, A>(rule, values, self.per_group, &self.batch.part(part), &staged);
             }
         }
+    }
+
+    /// The updates of some entries, one after another: where they lie, or else copied into `room`.
+    pub fn dense_updates<'r>(self, entries: Range<usize>, room: &'r mut [T]) -> &'r [T]
+    where
+        'a: 'r,
+    {
+        let Pass { width, data, feed: &Feed { stride, ref rows, .. }, .. } = self;
+        let room = &mut room[..entries.len() * width];
+        match rows.part(entries) {
+            Rows::Range(rows) if stride == width => return data.row(rows.start * width, room.len()),
+            Rows::List { base, rows } if width == 1 => {
+                for (out, &row) in room.iter_mut().zip(rows) {
+                    *out = data.get((base + row as usize) * stride);
+                }
+            }
+            rows => {
+                for (at, out) in room.chunks_exact_mut(width).enumerate() {
+                    let row = data.row(rows.get(at) * stride, width);
+                    in_pieces!(width, |at, N| *piece_mut::<_, N>(out, at) = *piece(row, at));
+                }
+            }
+        }
+        room
     }
 
     /// Scaled updates come a group at a time.
@@ -261,7 +275,7 @@ impl<'a, T: Copy> Pass<'a, T> {
 
     /// Visits each entry's row of the values and its update, while those of a later entry are being fetched.
     #[inline(always)]
-    fn for_each_row<A: Copy>(self, values: &mut [A], mut visit: impl FnMut(usize, &mut [A], &[T])) {
+    pub fn for_each_row<A: Copy>(self, values: &mut [A], mut visit: impl FnMut(usize, &mut [A], &[T])) {
         let Pass { width, data, batch: &Batch { targets, .. }, feed: &Feed { stride, ref rows, .. }, .. } =
             self;
         let fetches_values = size_of_val(values) > core_cache() / 2;
@@ -296,7 +310,12 @@ impl<'a, T: Copy> Pass<'a, T> {
 }
 
 #[inline(always)]
-fn fold_row<T: Widen<A>, A: Arithmetic>(simd: impl Simd, row: &mut [A], update: &[T], f: impl Fn(A, A) -> A) {
+pub(super) fn fold_row<T: Widen<A>, A: Arithmetic>(
+    simd: impl Simd,
+    row: &mut [A],
+    update: &[T],
+    f: impl Fn(A, A) -> A,
+) {
     let update = &update[..row.len()];
     in_pieces!(row.len(), |at, N| {
         let values = piece_mut::<_, N>(row, at);
@@ -305,162 +324,4 @@ fn fold_row<T: Widen<A>, A: Arithmetic>(simd: impl Simd, row: &mut [A], update: 
         (0..N).for_each(|lane| folded[lane] = f(folded[lane], updates[lane]));
         *values = folded;
     });
-}
-
-/// What a second output needs to know of a batch's place in the whole.
-pub(super) struct Ledger<'a> {
-    pub slots: Slots<'a>,
-    pub first_group: usize,
-    pub first_column: usize,
-    /// As 32-bit words. It is empty if the second output is the winners.
-    pub trail: &'a [AtomicU32],
-}
-
-pub(super) fn fold_and_record<T: Widen<A>, A: Arithmetic>(
-    rule: &FoldRule<A>,
-    state: &mut State<A>,
-    per_group: usize,
-    batch: &Batch,
-    feed: &Feed,
-    ledger: &Ledger,
-) {
-    if const { size_of::<A>() > 8 } {
-        return;
-    }
-    let pass = Pass::<T> { width: rule.width, per_group, batch, feed, data: feed.bytes.cast() };
-    for group in feed.groups.clone() {
-        let (pass, values) = pass.of_group(state.values, group);
-        if ledger.trail.is_empty() {
-            let mut numbers = [0; 2 * BLOCK];
-            let numbers = ledger.numbers(&batch.entries, &mut numbers);
-            let winners = &mut state.winners[group * per_group..];
-            match rule.reduction {
-                Reduction::Max => pass.choose(values, winners, numbers, |update, value, winner| {
-                    FoldRule::wins(Reduction::Max, update, value, winner)
-                }),
-                Reduction::Min => pass.choose(values, winners, numbers, |update, value, winner| {
-                    FoldRule::wins(Reduction::Min, update, value, winner)
-                }),
-                _ if const { !A::FLOAT && !A::SIGNED } => {
-                    pass.choose(values, winners, numbers, |_, _, _| true)
-                }
-                reduction => unreachable!("{reduction} has no winners"),
-            }
-        } else if const { A::FLOAT && size_of::<T>() == size_of::<A>() } {
-            pass.multiply_with_trail(values, ledger, group);
-        }
-    }
-}
-
-impl Ledger<'_> {
-    /// The place of each entry along the axis.
-    fn numbers<'n>(&self, entries: &Rows, room: &'n mut [u32]) -> &'n [u32] {
-        let numbers = &mut room[..entries.len()];
-        let per_update = self.slots.per_update();
-        let per_group = self.slots.extent.updates * per_update;
-        // Entries come in order, so counting along spares all but one division.
-        let first = entries.get(0);
-        let mut group_start = first - first % per_group;
-        let mut number = (first - group_start) / per_update;
-        let mut row_end = group_start + (number + 1) * per_update;
-        for (at, out) in numbers.iter_mut().enumerate() {
-            let entry = entries.get(at);
-            if entry >= group_start + per_group {
-                group_start = entry - entry % per_group;
-                number = 0;
-                row_end = group_start + per_update;
-            }
-            if per_update == 1 {
-                number = entry - group_start;
-            }
-            while per_update > 1 && entry >= row_end {
-                number += 1;
-                row_end += per_update;
-            }
-            *out = number as u32;
-        }
-        numbers
-    }
-}
-
-impl<T: Copy> Pass<'_, T> {
-    #[inline(never)]
-    fn choose<A: Arithmetic>(
-        self,
-        values: &mut [A],
-        winners: &mut [u32],
-        numbers: &[u32],
-        wins: impl Fn(A, A, u32) -> bool,
-    ) where
-        T: Widen<A>,
-    {
-        let Pass { width, batch: &Batch { targets, .. }, .. } = self;
-        if width == 1 {
-            for (at, (&target, &number)) in targets.iter().zip(numbers).enumerate() {
-                let update = self.data.get(self.feed.rows.get(at) * self.feed.stride).widen();
-                let value = &mut values[target as usize];
-                let winner = &mut winners[target as usize];
-                let is_better = wins(update, *value, *winner);
-                *value = A::select(is_better, update, *value);
-                *winner = select_unpredictable(is_better, number, *winner);
-            }
-            return;
-        }
-        let ahead = if size_of_val(values) > core_cache() / 4 {
-            rows_ahead(width * size_of::<A>())
-        } else {
-            targets.len()
-        };
-        vectorized!(simd => self.for_each_row(values, #[inline(always)] |entry, row, update| {
-            if let Some(&later) = targets.get(entry + ahead) {
-                Span::from(&*winners).prefetch_row(later as usize * width, width);
-            }
-            let winners = &mut winners[targets[entry] as usize * width..][..width];
-            let number = numbers[entry];
-            in_pieces!(width, |at, N| {
-                let updates = T::widen_vector(simd, *piece::<_, N>(update, at));
-                let mut values = *piece::<_, N>(row, at);
-                let mut held = *piece::<_, N>(winners, at);
-                for lane in 0..N {
-                    let is_better = wins(updates[lane], values[lane], held[lane]);
-                    values[lane] = A::select(is_better, updates[lane], values[lane]);
-                    held[lane] = select_unpredictable(is_better, number, held[lane]);
-                }
-                *piece_mut(row, at) = values;
-                *piece_mut(winners, at) = held;
-            });
-        }));
-    }
-
-    #[inline(never)]
-    fn multiply_with_trail<A: Arithmetic>(self, values: &mut [A], ledger: &Ledger, group: usize)
-    where
-        T: Widen<A>,
-    {
-        let extent = ledger.slots.extent;
-        let words = size_of::<A>() / size_of::<u32>();
-        let is_per_element = ledger.slots.layout == IndexLayout::PerElement;
-        let row_len = if is_per_element { 1 } else { extent.columns };
-        let first = (ledger.first_group + group) * extent.updates * extent.columns
-            + if is_per_element { 0 } else { ledger.first_column };
-        let trail = &ledger.trail[first * words..];
-        let record = |entry: usize, row: &mut [A]| {
-            let row: &[u32] = cast_slice_mut(row);
-            let before = &trail[self.batch.entries.get(entry) * row_len * words..][..row.len()];
-            before.iter().zip(row).for_each(|(out, &word)| out.store(word, Ordering::Relaxed));
-        };
-        if self.width == 1 {
-            for (entry, &target) in self.batch.targets.iter().enumerate() {
-                let value = &mut values[target as usize];
-                record(entry, std::slice::from_mut(value));
-                *value =
-                    value.absorbing_mul(self.data.get(self.feed.rows.get(entry) * self.feed.stride).widen());
-            }
-            return;
-        }
-        vectorized!(simd => self.for_each_row(values, #[inline(always)] |entry, row, update| {
-            record(entry, row);
-            fold_row(simd, row, update, A::absorbing_mul);
-        }));
-    }
 }

@@ -178,11 +178,13 @@ impl<A: Arithmetic> State<'_, A> {
 
     pub fn merge(&mut self, later: &State<A>, rule: &FoldRule<A>) {
         self.counts.iter_mut().zip(&*later.counts).for_each(|(count, more)| *count += more);
-        for (at, (winner, &challenger)) in self.winners.iter_mut().zip(&*later.winners).enumerate() {
-            let wins = (challenger != VACANT)
-                & FoldRule::wins(rule.reduction, later.values[at], self.values[at], *winner);
+        let values = self.values.iter().zip(&*later.values);
+        vectorized!(for ((winner, &challenger), (&value, &partial)) in
+            self.winners.iter_mut().zip(&*later.winners).zip(values)
+        {
+            let wins = (challenger != VACANT) & FoldRule::wins(rule.reduction, partial, value, *winner);
             *winner = std::hint::select_unpredictable(wins, challenger, *winner);
-        }
+        });
         vectorized!(for (value, &partial) in self.values.iter_mut().zip(&*later.values) {
             *value = combine(rule.reduction, *value, partial);
         });

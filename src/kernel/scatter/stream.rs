@@ -8,6 +8,7 @@ use fearless_simd::u32x16;
 use super::batch::{Batch, Upcoming};
 use super::buckets::Buckets;
 use crate::error::Result;
+use crate::kernel::divisor::Divisor;
 use crate::kernel::load::Rows;
 use crate::kernel::pieces;
 use crate::kernel::slots::Slots;
@@ -211,6 +212,7 @@ impl<'a> Stream<'a> {
         let pending = &mut self.pending;
         let per_update = slots.per_update();
         let own = slots.of_columns(&tile.columns);
+        let columns = Divisor::new(per_update);
         let groups = if slots.layout == IndexLayout::Shared { 1 } else { tile.groups.len() };
         for group in 0..groups {
             let first_index = slots.first_of(tile.groups.start + group);
@@ -220,7 +222,7 @@ impl<'a> Stream<'a> {
             for (chunk_start, routed) in buckets.routed_to(tile, positions) {
                 for &[slot, position] in routed {
                     let position = chunk_start + position as usize - first_index;
-                    let column = if per_update == 1 { 0 } else { position % per_update - own.start };
+                    let column = columns.remainder(position as u32) as usize - own.start;
                     let row = group * tile.slots.len() + slot as usize - tile.slots.start;
                     pending.targets[pending.len] = (row * own.len() + column) as u32;
                     pending.entries[pending.len] = (first_entry + position) as u32;

@@ -10,7 +10,8 @@ use half::{bf16, f16};
 use super::buckets::Buckets;
 use super::feed::Feeder;
 use super::job::{Beginning, ScatterJob, Side};
-use super::rows::{self, Ledger};
+use super::record::{self, Ledger};
+use super::rows;
 use super::state::{FoldRule, Partial, State};
 use super::stream::Stream;
 use crate::error::Result;
@@ -120,6 +121,10 @@ impl Tiles<'_> {
                 Owned { table: Block::Dense(table, shape), winners },
             );
         };
+        let tiles = tiling.tiles();
+        let partial = if tiling.parts().updates > 1 { size_of::<Partial<A>>() } else { 0 };
+        let per_tile = size_of::<Tile>() + 2 * size_of::<Owned<T>>() + partial;
+        let _lists = self.cpu.memory.charge(tiles.len() as u128 * per_tile as u128)?;
         let cuts = [&tiling.groups[..], &tiling.slots, &tiling.columns];
         let mut winners =
             if self.has_winners { blocks::split(winners, cuts) } else { Vec::new() }.into_iter();
@@ -127,7 +132,6 @@ impl Tiles<'_> {
             .into_iter()
             .map(|table| Owned { table, winners: winners.next() })
             .collect();
-        let tiles = tiling.tiles();
         match tiling.parts().updates {
             1 => self.cpu.workers.for_each(tiles.iter().zip(blocks).collect(), |(tile, owned)| {
                 self.run_whole::<T, A>(tile, owned)
@@ -305,7 +309,7 @@ impl Tiles<'_> {
                         first_column: tile.columns.start,
                         trail: self.trail,
                     };
-                    rows::fold_and_record::<T, A>(rule, state, per_group, batch, feed, &ledger);
+                    record::fold_and_record::<T, A>(rule, state, per_group, batch, feed, &ledger);
                 } else {
                     rows::fold::<T, A>(rule, state.values, per_group, batch, feed);
                 }

@@ -13,6 +13,7 @@ use crate::tensor::{DType, Scalar};
 
 #[derive(Debug, PartialEq)]
 pub(crate) struct Lifted {
+    combinator: BuiltIn,
     body: Arc<Body>,
     /// For each operand, how many of its trailing axes make up one element.
     element_ranks: Vec<usize>,
@@ -21,7 +22,11 @@ pub(crate) struct Lifted {
 
 impl Lifted {
     /// The rules of a combinator with these attributes: `plain`, unless they ask for more.
-    pub fn or(attributes: &Attributes, plain: impl Operator) -> Result<Arc<dyn Operator>> {
+    pub fn or(
+        combinator: BuiltIn,
+        attributes: &Attributes,
+        plain: impl Operator,
+    ) -> Result<Arc<dyn Operator>> {
         let element_ranks: Option<Vec<usize>> = attributes.optional("element_ranks");
         let has_neutral_inputs: bool = attributes.required("neutral_inputs")?;
         if element_ranks.is_none() && !has_neutral_inputs {
@@ -45,12 +50,12 @@ impl Lifted {
                 fault!(Attribute, "`element_ranks` is {ranks}, but the body has {count} left operands");
             return Err(error.in_attribute("element_ranks"));
         }
-        Ok(Arc::new(Derived(Lifted { body, element_ranks, has_neutral_inputs })))
+        Ok(Arc::new(Derived(Lifted { combinator, body, element_ranks, has_neutral_inputs })))
     }
 
     fn positions(&self, site: &Site) -> Result<Positions> {
         let count = self.element_ranks.len();
-        let is_by_index = BuiltIn::of(site.op) == Some(BuiltIn::ReduceByIndex);
+        let is_by_index = self.combinator == BuiltIn::ReduceByIndex;
         let first = usize::from(is_by_index);
         let least = first + count * (1 + usize::from(self.has_neutral_inputs));
         let given = site.inputs.len();
@@ -98,7 +103,7 @@ impl RustFormula for Lifted {
         let types = self.element_types(w.site, positions.elements)?;
         let mut body =
             scalarize(&self.body, &types).map_err(|error| error.inside_body().in_attribute("operator"))?;
-        let mut op = w.site.op.clone();
+        let mut op = self.combinator.with_attributes_of(w.site.op);
         op.attributes.shift_remove("element_ranks");
         op.attributes.shift_remove("neutral_inputs");
 

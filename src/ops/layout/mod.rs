@@ -9,5 +9,5 @@ mod view;
 pub(crate) use concat::{Concat, Split};
 pub(crate) use pad::Pad;
 pub(crate) use reshape::Reshape;
-pub(crate) use slice::{Slice, SliceGrad};
+pub(crate) use slice::{Slice, SliceAssign, SliceGrad};
 pub(crate) use view::{Expand, Tile, Transpose};

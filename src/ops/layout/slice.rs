@@ -1,4 +1,4 @@
-//! Slice and its gradient, each the other's gradient.
+//! Reading a slice, and writing one: over zeros, which is the gradient, or over data.
 
 use crate::error::{Result, ensure, list};
 use crate::ir::{Checks, Fact, Fragment, Inputs, Operator, Site, Streams, known, normalize_axes};
@@ -170,15 +170,7 @@ impl SliceGrad {
 impl Operator for SliceGrad {
     fn infer(&self, site: &Site, checks: &mut Checks) -> Result<Vec<Fact>> {
         let shape = checks.sizes_in(site, 1)?;
-        let sliced = lengths(&cuts(site, checks, &shape, 2)?);
-        let fits = checks.unify_shapes(site.shape(0), &sliced).is_some();
-        ensure!(
-            fits,
-            Shape,
-            "the gradient has shape {}, but the slice has {}",
-            list(site.shape(0)),
-            list(&sliced)
-        );
+        check_piece(site, checks, "the gradient has", site.shape(0), &shape)?;
         Ok(vec![Fact::new(site.dtype(0), shape)])
     }
 
@@ -191,10 +183,52 @@ impl Operator for SliceGrad {
 
     fn lower(&self, site: &Site, lowering: &mut Lowering, inputs: &Inputs) -> Result<Vec<Symbolic>> {
         let dtype = site.dtype(0);
-        let shape = site.output_shape(0);
-        let place = apply(&cuts(site, &mut Checks::default(), shape, 2)?, View::row_major(shape));
-        let base = Some(lowering.store(&Source::fill(Scalar::zero(dtype), dtype, shape)));
-        let pieces = vec![(lowering.store(&inputs[0]), place)];
-        Ok(vec![lowering.step(StepKind::Assemble(Assemble { base, pieces }), dtype, shape)])
+        let zeros = Source::fill(Scalar::zero(dtype), dtype, site.output_shape(0));
+        write_over(site, lowering, &zeros, &inputs[0])
     }
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct SliceAssign;
+
+impl Operator for SliceAssign {
+    fn infer(&self, site: &Site, checks: &mut Checks) -> Result<Vec<Fact>> {
+        check_piece(site, checks, "the updates have", site.shape(1), site.shape(0))?;
+        Ok(vec![Fact::new(site.dtype(0), site.shape(0))])
+    }
+
+    fn gradient(&self, site: &Site, f: &Fragment) -> Result<()> {
+        let w = Wires::new(site, f);
+        let g = w.output_grad(0);
+        let to_updates = w.node(BuiltIn::Slice, [Some(g)].into_iter().chain(w.inputs_from(2)), g.dtype);
+        let cleared = [Some(g), Some(to_updates.filled(0.0))].into_iter().chain(w.inputs_from(2));
+        w.give(0, w.node(BuiltIn::SliceAssign, cleared, g.dtype));
+        w.give(1, to_updates);
+        Ok(())
+    }
+
+    fn lower(&self, site: &Site, lowering: &mut Lowering, inputs: &Inputs) -> Result<Vec<Symbolic>> {
+        write_over(site, lowering, &inputs[0], &inputs[1])
+    }
+}
+
+/// A piece must have the shape of the slice of `whole` that it is written over.
+fn check_piece(site: &Site, checks: &mut Checks, subject: &str, piece: &[Dim], whole: &[Dim]) -> Result<()> {
+    let sliced = lengths(&cuts(site, checks, whole, 2)?);
+    let fits = checks.unify_shapes(piece, &sliced).is_some();
+    ensure!(fits, Shape, "{subject} shape {}, but the slice has {}", list(piece), list(&sliced));
+    Ok(())
+}
+
+fn write_over(
+    site: &Site,
+    lowering: &mut Lowering,
+    base: &Symbolic,
+    piece: &Symbolic,
+) -> Result<Vec<Symbolic>> {
+    let shape = site.output_shape(0);
+    let place = apply(&cuts(site, &mut Checks::default(), shape, 2)?, View::row_major(shape));
+    let base = Some(lowering.store(base));
+    let pieces = vec![(lowering.store(piece), place)];
+    Ok(vec![lowering.step(StepKind::Assemble(Assemble { base, pieces }), site.dtype(0), shape)])
 }

@@ -255,16 +255,17 @@ fn layout<'a>(w: Wires<'a>, node: &Node, op: BuiltIn, opset: Opset) -> Result<Op
             let order = node.operator_as::<self::Transpose>().map(|op| op.order(rank)).transpose()?;
             x.transpose(order.unwrap_or_default())
         }
-        SliceGrad => {
-            // Slices the positions of the elements, and writes to those.
-            let shape = w.input(1);
-            let zeros = x.like(0.0).expand(shape);
-            let positions = zeros.count().iota().reshape(shape);
-            let kept = w.node(Slice, [Some(positions)].into_iter().chain(w.inputs_from(2)), DType::I64);
-            zeros.flatten().apply(ScatterElements, [kept.flatten(), x.flatten()]).reshape(shape)
-        }
+        SliceGrad => write_slice(w, x.like(0.0).expand(w.input(1)), x),
+        SliceAssign => write_slice(w, x, w.input(1)),
         _ => return Ok(None),
     }))
+}
+
+/// Slices the positions of the elements, and writes to those.
+fn write_slice<'a>(w: Wires<'a>, base: Wire<'a>, piece: Wire<'a>) -> Wire<'a> {
+    let positions = base.count().iota().reshape(base.shape());
+    let kept = w.node(BuiltIn::Slice, [Some(positions)].into_iter().chain(w.inputs_from(2)), DType::I64);
+    base.flatten().apply(BuiltIn::ScatterElements, [kept.flatten(), piece.flatten()]).reshape(base.shape())
 }
 
 fn has_negatives(list: &Attribute) -> bool {
