@@ -38,9 +38,13 @@ pub(crate) fn check_rank(rank: usize) -> Result<()> {
 /// of any of the dimensions can overflow.
 pub(crate) fn element_count(shape: &[usize]) -> Result<usize> {
     check_rank(shape.len())?;
-    let bound = shape.iter().try_fold(1usize, |count, &size| count.checked_mul(size.max(1)));
+    let mut is_empty = false;
+    let bound = shape.iter().try_fold(1usize, |count, &size| {
+        is_empty |= size == 0;
+        count.checked_mul(size.max(1))
+    });
     match bound {
-        Some(..=ELEMENTS) => Ok(shape.iter().product()),
+        Some(count @ ..=ELEMENTS) => Ok(if is_empty { 0 } else { count }),
         _ => Err(fault!(
             Limit,
             "shape {} has more than 2^63 - 1 elements, with a size of 0 counted as 1",

@@ -16,9 +16,21 @@ pub(crate) const CACHE_LINE: usize = 64;
 /// Runs a block compiled for the widest SIMD that this processor has. Whatever it calls must be
 /// `#[inline(always)]` to be compiled so too.
 macro_rules! vectorized {
-    ($simd:ident => $work:expr) => {
-        fearless_simd::dispatch!($crate::machine::simd_level(), $simd => $work)
-    };
+    ($simd:ident => $work:expr) => {{
+        // A copy for SSE 4.2 would take as long to compile as any other, for the few processors without AVX2.
+        #[cfg(target_arch = "x86_64")]
+        let result = match $crate::machine::simd_level() {
+            fearless_simd::Level::Avx512($simd) => fearless_simd::Simd::vectorize($simd, #[inline(always)] || $work),
+            fearless_simd::Level::Avx2($simd) => fearless_simd::Simd::vectorize($simd, #[inline(always)] || $work),
+            level => {
+                let $simd = level.as_sse2().expect("x86-64 has SSE2");
+                fearless_simd::Simd::vectorize($simd, #[inline(always)] || $work)
+            }
+        };
+        #[cfg(not(target_arch = "x86_64"))]
+        let result = fearless_simd::dispatch!($crate::machine::simd_level(), $simd => $work);
+        result
+    }};
     ($work:expr) => {
         $crate::machine::vectorized!(_simd => $work)
     };

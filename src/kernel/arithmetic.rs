@@ -26,17 +26,18 @@ pub(crate) trait Arithmetic: Pod + PartialOrd + Send + Sync {
     /// Integers round toward negative infinity.
     fn mean(self, count: u32) -> Self;
 
-    /// As `greatest`, in fewer instructions, since it need not keep the first of several NaNs.
+    /// As `greatest`, in fewer instructions, since it need not keep the first of several NaNs. Doubling leaves
+    /// a NaN one, and keeps the compiler from joining both choices into a branch or a slow masked store.
     #[inline(always)]
     fn greatest_unordered(self, other: Self) -> Self {
         let greater = if other > self { other } else { self };
-        if other.is_nan() { other } else { greater }
+        if other.is_nan() { other.add(other) } else { greater }
     }
 
     #[inline(always)]
     fn least_unordered(self, other: Self) -> Self {
         let less = if other < self { other } else { self };
-        if other.is_nan() { other } else { less }
+        if other.is_nan() { other.add(other) } else { less }
     }
 
     #[inline(always)]

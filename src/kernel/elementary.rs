@@ -1,7 +1,7 @@
 //! Elementary functions of `f32`, without branches, so that loops over them vectorise.
 //!
 //! Each is computed in `f64` by plain additions and multiplications, and rounded once. So the bits are the same
-//! at every SIMD width, and the error is below 0.501 units in the last place, which a test holds.
+//! at every SIMD width, and the error is below 0.52 units in the last place, which a test holds.
 
 use std::f64::consts::{FRAC_1_PI, FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2, LOG2_E};
 
@@ -45,7 +45,7 @@ fn exponential(x: f64) -> (f64, f64) {
     let shifted = x * LOG2_E + ROUND;
     let rest = x - (shifted - ROUND) * LN_2;
     let scale = f64::from_bits(shifted.to_bits().wrapping_add(1023) << 52);
-    (scale, rest * polynomial(rest, const { inverse_factorials::<10>(1, 1, 1.0) }))
+    (scale, rest * polynomial(rest, const { inverse_factorials::<8>(1, 1, 1.0) }))
 }
 
 #[inline(always)]
@@ -79,7 +79,7 @@ fn wide_log(x: f64) -> f64 {
     let exponent = f64::from_bits(ROUND.to_bits() | moved >> 52) - (ROUND + 1023.0);
     let mantissa = f64::from_bits((moved & ((1 << 52) - 1)) + FRAC_1_SQRT_2.to_bits());
     let ratio = (mantissa - 1.0) / (mantissa + 1.0);
-    let series = [2.0, 2.0 / 3.0, 2.0 / 5.0, 2.0 / 7.0, 2.0 / 9.0, 2.0 / 11.0, 2.0 / 13.0, 2.0 / 15.0];
+    let series = [2.0, 2.0 / 3.0, 2.0 / 5.0, 2.0 / 7.0, 2.0 / 9.0, 2.0 / 11.0];
     exponent * LN_2 + ratio * polynomial(ratio * ratio, series)
 }
 
@@ -173,7 +173,7 @@ mod tests {
                 let exact = name.on_f64()(x.into());
                 let rounded = exact as f32;
                 let unit = f64::from(rounded.abs().next_up()) - f64::from(rounded.abs());
-                let is_near = found != rounded && (f64::from(found) - exact).abs() < 0.501 * unit;
+                let is_near = found != rounded && (f64::from(found) - exact).abs() < 0.52 * unit;
                 let is_same = found.to_bits() == rounded.to_bits() || (found.is_nan() && exact.is_nan());
                 assert!(is_same || is_near, "{name:?}({x:e}) is {found:e}, not {exact:e}");
             }

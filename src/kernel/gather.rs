@@ -7,7 +7,7 @@ use super::slots::Slots;
 use super::walk::{Stretch, Walker};
 use super::{Cpu, piece, piece_mut, pieces};
 use crate::error::Result;
-use crate::machine::{Span, core_cache, rows_ahead, vectorized};
+use crate::machine::{CACHE_LINE, Span, core_cache, rows_ahead, vectorized};
 use crate::program::{Extent, IndexLayout, SKIPPED};
 use crate::tensor::{DType, with_word};
 use crate::tile::{Tile, Tiling};
@@ -122,6 +122,12 @@ impl Filler<'_> {
         // The walker's offsets are of use only where the table steps forward, and by 1 along its columns.
         let is_plain = group_stride >= 0 && slot_stride >= 0 && (column_stride == 1 || width == 1);
         let is_far = self.walker.slots.extent.slots * per_index * size_of::<W>() > core_cache() / 2;
+        // Fetching a small table in order is faster than missing most of its lines at random.
+        let table_bytes = self.walker.slots.extent.slots * slot_stride.unsigned_abs() * size_of::<W>();
+        let fetches_tables = per_index == 1
+            && bytes.len() > core_cache()
+            && self.walker.slots.extent.groups > 1
+            && table_bytes <= (core_cache() / 2).min(tile.updates.len() * width * CACHE_LINE);
         self.walker.for_each_stretch(tile, group_stride.max(0) as usize, &mut |stretch| {
             for group in stretch.groups.start..stretch.groups.start + repeats {
                 let first =
@@ -134,6 +140,10 @@ impl Filler<'_> {
                 if !is_plain {
                     copy_strided(self.table, start, &stretch, per_index, out);
                     continue;
+                }
+                if fetches_tables && stretch.updates.start == 0 && stretch.columns.start == 0 {
+                    let table = bytes.skip(start * size_of::<W>());
+                    (0..table_bytes).step_by(CACHE_LINE).for_each(|at| table.prefetch(at));
                 }
                 let places =
                     Places { slots: stretch.slots, offsets: stretch.offsets, stride: slot_stride as usize };

@@ -52,6 +52,8 @@ impl<'a> Span<'a, u8> {
 }
 
 impl<'a, T: Copy> Span<'a, T> {
+    pub const EMPTY: Self = Span { start: std::ptr::dangling(), len: 0, memory: PhantomData };
+
     #[inline(always)]
     pub fn len(self) -> usize {
         self.len
@@ -98,7 +100,12 @@ impl<'a, T: Copy> Span<'a, T> {
     pub fn prefetch_row(self, first: usize, len: usize) {
         const MOST_LINES: usize = 8;
         let line = (super::CACHE_LINE / size_of::<T>()).max(1);
-        for at in 0..len.div_ceil(line).min(MOST_LINES) {
+        // A loop of fixed length is unrolled, and a short row leaves it at the first test.
+        for at in 0..MOST_LINES {
+            if at * line >= len {
+                // A row that starts within a line may reach into one more.
+                return self.prefetch(first.wrapping_add(len).wrapping_sub(1));
+            }
             self.prefetch(first.wrapping_add(at * line));
         }
     }

@@ -83,7 +83,7 @@ impl Memory {
     }
 }
 
-const INLINE_BYTES: usize = 256;
+const INLINE_BYTES: usize = 96;
 
 pub(crate) struct Scratch<T> {
     inline: [u128; INLINE_BYTES / 16],

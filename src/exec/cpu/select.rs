@@ -1,6 +1,8 @@
 //! The positions of the best elements. Each element becomes an unsigned key that is the lower the better it is,
 //! so one search and one sort serve every dtype and order.
 
+use std::ops::Range;
+
 use bytemuck::cast_slice_mut;
 
 use crate::error::Result;
@@ -12,6 +14,8 @@ use crate::workers::Workers;
 
 /// The keys that are looked at together, for whether any of them is good enough.
 const BLOCK: usize = 64;
+/// Fewer keys are sorted faster by comparing them.
+const LEAST_FOR_DIGITS: usize = 256;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
@@ -27,7 +31,7 @@ pub(super) fn select(cpu: &Cpu, step: &Select, input: &Tensor, out: &mut [u8]) -
     let inputs = input.bytes().chunks(at_once * len * inner * size);
     let tasks = inputs.zip(cast_slice_mut::<_, i64>(out).chunks_mut(at_once * k * inner)).collect();
     let keys: KeyMaker = with_number!(input.dtype(), T => make_keys::<T>);
-    let room = if is_few(step) { 2 * k + BLOCK } else { 2 * len };
+    let room = if is_few(step) { 2 * k + BLOCK } else { (3 * len).div_ceil(2) };
     cpu.workers.for_each_with(
         tasks,
         || cpu.memory.scratch::<Ranked>(room),
@@ -37,13 +41,13 @@ pub(super) fn select(cpu: &Cpu, step: &Select, input: &Tensor, out: &mut [u8]) -
                     let sequence = |first: usize, out: &mut [u64]| {
                         keys(step, &input[(first * inner + lane) * size..], out)
                     };
-                    let best = if is_few(step) {
-                        few_best(step, &sequence, room.as_mut_slice())
+                    let out = out[lane..].iter_mut().step_by(inner);
+                    if is_few(step) {
+                        let best = few_best(step, &sequence, room.as_mut_slice());
+                        out.zip(best).for_each(|(out, ranked)| *out = ranked.position as i64);
                     } else {
-                        all_sorted(len, &sequence, room.as_mut_slice())
-                    };
-                    for (out, ranked) in out[lane..].iter_mut().step_by(inner).zip(best) {
-                        *out = ranked.position as i64;
+                        let sorted = all_sorted(len, &sequence, cast_slice_mut(room.as_mut_slice()));
+                        out.zip(sorted).for_each(|(out, position)| *out = position as i64);
                     }
                 }
             }
@@ -54,7 +58,7 @@ pub(super) fn select(cpu: &Cpu, step: &Select, input: &Tensor, out: &mut [u8]) -
 
 /// Whether keeping the best so far beats sorting everything.
 fn is_few(step: &Select) -> bool {
-    step.k <= step.len / 8 || step.len <= BLOCK
+    step.k <= step.len / 8 || step.len <= LEAST_FOR_DIGITS
 }
 
 /// Fills its output with the keys of the elements that lie `inner` apart from the first on.
@@ -70,9 +74,9 @@ fn make_keys<T: Number>(step: &Select, input: &[u8], keys: &mut [u64]) {
         Scalar::Int(value) => (value as u64).wrapping_sub(T::DTYPE.integer_range().0 as u64) ^ flip,
         Scalar::Float(value) if value.is_nan() => of_nan,
         Scalar::Float(value) => {
-            // Adding 0 makes both zeros one. Negative numbers are ordered the other way round.
-            let bits = (value + 0.0).to_bits();
-            bits ^ ((bits as i64 >> 63) as u64 | 1 << 63) ^ flip
+            // Both zeros get one key, and low bits that are 0 in all the floats stay equal in the keys.
+            let bits = value.to_bits();
+            (if value.is_sign_negative() { bits.wrapping_neg() } else { bits | 1 << 63 }) ^ flip
         }
     };
     match step.inner {
@@ -111,39 +115,49 @@ fn few_best<'a>(step: &Select, sequence: Sequence, room: &'a mut [Ranked]) -> &'
     &room[..k]
 }
 
-/// A radix sort from the lowest digit, which is stable, over the bits in which the keys differ.
-fn all_sorted<'a>(len: usize, sequence: Sequence, room: &'a mut [Ranked]) -> &'a [Ranked] {
-    const LEAST_FOR_DIGITS: usize = 1 << 10;
-    const DIGIT_BITS: u32 = 8;
-    let (mut from, mut to) = room.split_at_mut(len);
-    let mut keys = [0; BLOCK];
-    for (first, block) in (0..).step_by(BLOCK).zip(from.chunks_mut(BLOCK)) {
-        sequence(first, &mut keys[..block.len()]);
-        for ((position, ranked), &key) in (first as u64..).zip(block).zip(&keys) {
-            *ranked = Ranked { key, position };
+/// The positions in order. Each shares a word with as many bits of its key as fit, from the lowest in which the
+/// keys differ. Sorting those words is stable, so any further bits can follow in the same way.
+fn all_sorted<'a>(
+    len: usize,
+    sequence: Sequence,
+    room: &'a mut [u64],
+) -> impl Iterator<Item = u64> + use<'a> {
+    let (keys, room) = room.split_at_mut(len);
+    let (mut words, room) = room.split_at_mut(len);
+    let mut spare = &mut room[..len];
+    sequence(0, keys);
+    let least = vectorized!(keys.iter().fold(u64::MAX, |least, &key| least.min(key)));
+    let differing = vectorized!(keys.iter().fold(0, |bits, &key| bits | (key - least)));
+    let end = u64::BITS - differing.leading_zeros();
+    let position_bits = len.next_power_of_two().ilog2();
+    let position_mask = (1 << position_bits) - 1;
+
+    words.iter_mut().zip(0..).for_each(|(word, position)| *word = position);
+    for shift in (differing.trailing_zeros()..end).step_by((u64::BITS - position_bits) as usize) {
+        for word in &mut *words {
+            let position = *word & position_mask;
+            *word = (keys[position as usize] - least) >> shift << position_bits | position;
         }
+        sort_by_bits(&mut words, &mut spare, position_bits..(position_bits + end - shift).min(u64::BITS));
     }
-    if len < LEAST_FOR_DIGITS {
-        from.sort_unstable();
-        return from;
-    }
-    let least = from.iter().map(|ranked| ranked.key).min().unwrap_or(0);
-    let differing = from.iter().fold(0, |bits, ranked| bits | (ranked.key - least));
-    for shift in
-        (differing.trailing_zeros()..u64::BITS - differing.leading_zeros()).step_by(DIGIT_BITS as usize)
-    {
-        let digit = |ranked: &Ranked| ((ranked.key - least) >> shift) as usize % (1 << DIGIT_BITS);
+    words.iter().map(move |word| word & position_mask)
+}
+
+/// A radix sort from the lowest digit. The result is in `words`, which may have changed places with `spare`.
+fn sort_by_bits<'a>(words: &mut &'a mut [u64], spare: &mut &'a mut [u64], bits: Range<u32>) {
+    const DIGIT_BITS: u32 = 8;
+    for shift in bits.step_by(DIGIT_BITS as usize) {
+        let digit = |word: u64| (word >> shift) as usize % (1 << DIGIT_BITS);
         let mut next = [0; 1 << DIGIT_BITS];
-        from.iter().for_each(|ranked| next[digit(ranked)] += 1);
+        words.iter().for_each(|&word| next[digit(word)] += 1);
         let mut start = 0;
         for count in &mut next {
             start += std::mem::replace(count, start);
         }
-        for ranked in &*from {
-            to[next[digit(ranked)]] = *ranked;
-            next[digit(ranked)] += 1;
+        for &word in &**words {
+            spare[next[digit(word)]] = word;
+            next[digit(word)] += 1;
         }
-        std::mem::swap(&mut from, &mut to);
+        std::mem::swap(words, spare);
     }
-    from
 }

@@ -3,7 +3,11 @@
 use std::ops::Range;
 
 use crate::kernel::load::Rows;
+use crate::kernel::slots::BLOCK;
 use crate::machine::Span;
+
+/// Entries wait until they make a block, and one more block may come at once.
+pub(super) const MOST_ENTRIES: usize = 2 * BLOCK;
 
 /// Some entries of one tile, in order.
 #[derive(Clone)]
@@ -25,7 +29,14 @@ pub(super) struct Upcoming<'a> {
 
 impl Upcoming<'_> {
     pub fn nothing() -> Self {
-        Upcoming { bytes: Span::from(&[][..]), per_entry: 0 }
+        Upcoming { bytes: Span::EMPTY, per_entry: 0 }
+    }
+
+    #[inline(always)]
+    pub fn fetch(self, entry: usize) {
+        if entry * self.per_entry < self.bytes.len() {
+            self.bytes.prefetch(entry * self.per_entry);
+        }
     }
 }
 

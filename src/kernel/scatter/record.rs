@@ -1,9 +1,9 @@
 //! The inner loops of a scatter with a second output: its winners, or the trail of a product.
 
-use std::hint::select_unpredictable;
+use std::hint::{black_box, select_unpredictable};
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use bytemuck::cast_slice_mut;
+use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::batch::{Batch, Feed};
 use super::rows::{Pass, fold_row};
@@ -11,7 +11,7 @@ use super::state::{FoldRule, State};
 use crate::kernel::arithmetic::{Arithmetic, Widen};
 use crate::kernel::divisor::Divisor;
 use crate::kernel::load::Rows;
-use crate::kernel::slots::{BLOCK, Slots};
+use crate::kernel::slots::Slots;
 use crate::kernel::{in_pieces, piece, piece_mut, pieces};
 use crate::machine::{Span, core_cache, rows_ahead, vectorized};
 use crate::program::{IndexLayout, Reduction};
@@ -19,6 +19,7 @@ use crate::program::{IndexLayout, Reduction};
 /// What a second output needs to know of a batch's place in the whole.
 pub(super) struct Ledger<'a> {
     pub slots: Slots<'a>,
+    pub numbering: Numbering,
     pub first_group: usize,
     pub first_column: usize,
     /// As 32-bit words. It is empty if the second output is the winners.
@@ -46,66 +47,67 @@ pub(super) fn fold_and_record<T: Widen<A>, A: Arithmetic>(
         }
         return;
     }
-    let mut numbers = [0; 2 * BLOCK];
-    let numbers = ledger.numbers(&batch.entries, &mut numbers);
     for group in feed.groups.clone() {
         let (pass, values) = pass.of_group(state.values, group);
         let winners = &mut state.winners[group * per_group..][..values.len()];
+        let numbering = ledger.numbering;
         match rule.reduction {
-            Reduction::Max => {
-                pass.choose(values, winners, numbers, A::greatest_unordered, |update, value, winner| {
-                    FoldRule::wins(Reduction::Max, update, value, winner)
-                })
-            }
-            Reduction::Min => {
-                pass.choose(values, winners, numbers, A::least_unordered, |update, value, winner| {
-                    FoldRule::wins(Reduction::Min, update, value, winner)
-                })
-            }
-            _ if const { !A::FLOAT && !A::SIGNED } => {
-                pass.choose(values, winners, numbers, |_, update| update, |_, _, _| true)
-            }
+            Reduction::Max => pass.choose(values, winners, numbering, |update, value, winner| {
+                FoldRule::wins(Reduction::Max, update, value, winner)
+            }),
+            Reduction::Min => pass.choose(values, winners, numbering, |update, value, winner| {
+                FoldRule::wins(Reduction::Min, update, value, winner)
+            }),
+            _ if const { !A::FLOAT && !A::SIGNED } => pass.choose(values, winners, numbering, |_, _, _| true),
             reduction => unreachable!("{reduction} has no winners"),
         }
     }
 }
 
-impl Ledger<'_> {
-    /// The place of each entry along the axis.
-    fn numbers<'n>(&self, entries: &Rows, room: &'n mut [u32]) -> &'n [u32] {
-        let numbers = &mut room[..entries.len()];
-        let per_update = Divisor::new(self.slots.per_update());
-        let per_group = Divisor::new(self.slots.extent.updates * self.slots.per_update());
-        match *entries {
-            Rows::Range(ref entries) => {
-                vectorized!(for (out, entry) in numbers.iter_mut().zip(entries.clone()) {
-                    *out = per_update.quotient(per_group.remainder(entry as u32));
-                })
+/// Gives each entry its place along the axis.
+#[derive(Clone, Copy)]
+pub(super) struct Numbering {
+    per_group: Divisor,
+    per_update: Divisor,
+}
+
+impl Numbering {
+    pub fn new(slots: &Slots) -> Numbering {
+        let per_group = Divisor::new((slots.extent.updates * slots.per_update()).max(1));
+        Numbering { per_group, per_update: Divisor::new(slots.per_update()) }
+    }
+
+    #[inline(always)]
+    fn of(self, entry: usize) -> u32 {
+        self.per_update.quotient(self.per_group.remainder(entry as u32))
+    }
+
+    #[inline(never)]
+    fn of_all(self, entries: Rows, numbers: &mut [u32]) {
+        vectorized!(match entries {
+            Rows::Range(entries) =>
+                numbers.iter_mut().zip(entries).for_each(|(out, entry)| *out = self.of(entry)),
+            Rows::List { base, rows } => {
+                numbers.iter_mut().zip(rows).for_each(|(out, &entry)| *out = self.of(base + entry as usize))
             }
-            Rows::List { base, rows } => vectorized!(for (out, &entry) in numbers.iter_mut().zip(rows) {
-                *out = per_update.quotient(per_group.remainder(base as u32 + entry));
-            }),
-        }
-        numbers
+        });
     }
 }
 
 impl<T: Copy> Pass<'_, T> {
-    /// `f` keeps the value that `wins`, in fewer instructions than a choice by its verdict.
     #[inline(always)]
     fn choose<A: Arithmetic>(
         self,
         values: &mut [A],
         winners: &mut [u32],
-        numbers: &[u32],
-        f: impl Fn(A, A) -> A,
-        wins: impl Fn(A, A, u32) -> bool,
+        numbering: Numbering,
+        wins: impl Fn(A, A, u32) -> bool + Copy,
     ) where
         T: Widen<A>,
     {
         match self.width {
-            1 => self.choose_elements(values, winners, numbers, f, wins),
-            _ => self.choose_rows(values, winners, numbers, f, wins),
+            1 => self.choose_elements(values, winners, numbering, wins),
+            _ => self.choose_rows(values, winners, numbering, wins),
         }
     }
 
@@ -114,30 +116,38 @@ impl<T: Copy> Pass<'_, T> {
         self,
         values: &mut [A],
         winners: &mut [u32],
-        numbers: &[u32],
-        f: impl Fn(A, A) -> A,
+        numbering: Numbering,
         wins: impl Fn(A, A, u32) -> bool,
     ) where
         T: Widen<A>,
     {
-        const STAGED: usize = 256;
+        const STAGED: usize = 128;
         let winners = &mut winners[..values.len()];
-        let is_far = size_of_val(values) > core_cache() / 2;
-        let targets = self.batch.targets;
+        let is_far = size_of_val(values) + size_of_val(winners) > core_cache();
+        let Batch { targets, ref entries, .. } = *self.batch;
         let mut gathered = [T::zeroed(); STAGED];
-        let mut updates = [A::zeroed(); STAGED];
+        let mut widened = [A::zeroed(); STAGED];
+        let mut numbers = [0; STAGED];
         for part in pieces(0..targets.len(), STAGED) {
-            let updates = &mut updates[..part.len()];
-            T::widen_all(self.dense_updates(part.clone(), &mut gathered), updates);
-            for ((at, &update), &number) in part.clone().zip(&*updates).zip(&numbers[part]) {
-                if is_far && let Some(&later) = targets.get(at + rows_ahead(size_of::<A>())) {
-                    Span::from(&*values).prefetch(later as usize);
-                    Span::from(&*winners).prefetch(later as usize);
-                }
-                let value = &mut values[targets[at] as usize];
-                let winner = &mut winners[targets[at] as usize];
-                *winner = select_unpredictable(wins(update, *value, *winner), number, *winner);
-                *value = f(*value, update);
+            for &later in targets[part.end..].iter().take(if is_far { STAGED } else { 0 }) {
+                Span::from(&*values).prefetch(later as usize);
+                Span::from(&*winners).prefetch(later as usize);
+            }
+            numbering.of_all(entries.part(part.clone()), &mut numbers);
+            let narrow = self.dense_updates(part.clone(), &mut gathered);
+            let updates: &[A] = if size_of::<T>() == size_of::<A>() {
+                cast_slice(narrow)
+            } else {
+                T::widen_all(narrow, &mut widened[..part.len()]);
+                &widened
+            };
+            for ((&target, update), &number) in targets[part].iter().zip(updates).zip(&numbers) {
+                let value = &mut values[target as usize];
+                let winner = &mut winners[target as usize];
+                let is_better = wins(*update, *value, *winner);
+                *winner = select_unpredictable(is_better, number, *winner);
+                // A choice of two floats would become a branch, which one of their addresses does not.
+                *value = *black_box(select_unpredictable(is_better, update, &*value));
             }
         }
     }
@@ -147,37 +157,38 @@ impl<T: Copy> Pass<'_, T> {
         self,
         values: &mut [A],
         winners: &mut [u32],
-        numbers: &[u32],
-        f: impl Fn(A, A) -> A,
-        wins: impl Fn(A, A, u32) -> bool,
+        numbering: Numbering,
+        wins: impl Fn(A, A, u32) -> bool + Copy,
     ) where
         T: Widen<A>,
     {
-        let Pass { width, batch: &Batch { targets, .. }, .. } = self;
-        let ahead = if size_of_val(values) > core_cache() / 4 {
-            rows_ahead(width * size_of::<A>())
-        } else {
-            targets.len()
-        };
-        vectorized!(simd => self.for_each_row(values, #[inline(always)] |entry, row, update| {
-            if let Some(&later) = targets.get(entry + ahead) {
-                Span::from(&*winners).prefetch_row(later as usize * width, width);
-            }
-            let winners = &mut winners[targets[entry] as usize * width..][..width];
-            let number = numbers[entry];
-            in_pieces!(width, |at, N| {
-                let updates = T::widen_vector(simd, *piece::<_, N>(update, at));
-                let mut values = *piece::<_, N>(row, at);
-                let mut held = *piece::<_, N>(winners, at);
-                for lane in 0..N {
-                    let is_better = wins(updates[lane], values[lane], held[lane]);
-                    values[lane] = f(values[lane], updates[lane]);
-                    held[lane] = select_unpredictable(is_better, number, held[lane]);
+        let Pass { width, batch: &Batch { targets, ref entries, .. }, .. } = self;
+        let ahead = rows_ahead(width * size_of::<A>());
+        let is_far = size_of_val(values) + size_of_val(winners) > core_cache() / 2;
+        vectorized!(simd => {
+            let winners = &mut *winners;
+            self.for_each_row(values, #[inline(always)] move |entry, row, update| {
+                if is_far && let Some(&later) = targets.get(entry + ahead) {
+                    Span::from(&*winners).prefetch_row(later as usize * width, width);
                 }
-                *piece_mut(row, at) = values;
-                *piece_mut(winners, at) = held;
-            });
-        }));
+                let winners = &mut winners[targets[entry] as usize * width..][..width];
+                let number = numbering.of(entries.get(entry));
+                in_pieces!(width, |at, N| {
+                    let updates = T::widen_vector(simd, *piece::<_, N>(update, at));
+                    let mut values = *piece::<_, N>(row, at);
+                    let mut held = *piece::<_, N>(winners, at);
+                    for lane in 0..N {
+                        let is_better = wins(updates[lane], values[lane], held[lane]);
+                        values[lane] = select_unpredictable(is_better, updates[lane], values[lane]);
+                        held[lane] = select_unpredictable(is_better, number, held[lane]);
+                    }
+                    // Or the compiler would store under a mask, which some processors do very slowly.
+                    black_box(());
+                    *piece_mut(row, at) = values;
+                    *piece_mut(winners, at) = held;
+                });
+            })
+        });
     }
 
     #[inline(never)]

@@ -5,13 +5,13 @@ use std::ops::Range;
 use bytemuck::cast_slice;
 use fearless_simd::Simd;
 
-use super::batch::{Batch, Feed};
+use super::batch::{Batch, Feed, MOST_ENTRIES};
 use super::state::FoldRule;
 use crate::kernel::arithmetic::{Arithmetic, Widen};
 use crate::kernel::load::Rows;
 use crate::kernel::slots::BLOCK;
 use crate::kernel::{in_pieces, piece, piece_mut, pieces};
-use crate::machine::{Span, core_cache, rows_ahead, vectorized};
+use crate::machine::{CACHE_LINE, Span, core_cache, rows_ahead, vectorized};
 use crate::program::Reduction;
 
 /// Groups of single elements that share their indices are folded this many at once. A slot that comes twice in
@@ -152,9 +152,15 @@ impl<'a, T: Copy> Pass<'a, T> {
             *row = std::array::from_fn(|at| f(row[at], update[at].widen()))
         };
         let fetch = |values: &[[A; WIDTH]], round: usize| {
-            upcoming.bytes.prefetch(round * ROUND * upcoming.per_entry);
+            upcoming.fetch(round * ROUND);
             if let Some(later) = rounds.get(round + rounds_ahead) {
                 later.iter().for_each(|&target| Span::from(values).prefetch(target as usize));
+            }
+        };
+        let fetch_updates = |first: usize, len: usize| {
+            // A prefetch beyond the mapped memory walks the page tables every time.
+            if first < data.len() {
+                (0..len).step_by(CACHE_LINE / size_of::<T>()).for_each(|at| data.prefetch(first + at));
             }
         };
         match rows {
@@ -164,7 +170,7 @@ impl<'a, T: Copy> Pass<'a, T> {
                     rounds.iter().zip(updates.as_chunks::<WIDTH>().0.as_chunks::<ROUND>().0).enumerate()
                 {
                     fetch(values, round);
-                    Span::from(updates.as_flattened()).prefetch_row(BLOCK * WIDTH, ROUND * WIDTH);
+                    fetch_updates((rows.start + round * ROUND + BLOCK) * WIDTH, ROUND * WIDTH);
                     for at in 0..ROUND {
                         fold_row(&mut values[own[at] as usize], &updates[at]);
                     }
@@ -174,10 +180,8 @@ impl<'a, T: Copy> Pass<'a, T> {
                 for (round, own) in rounds.iter().enumerate() {
                     let starts: [usize; ROUND] = rows.get_many(round * ROUND);
                     fetch(values, round);
-                    upcoming
-                        .bytes
-                        .prefetch(round * ROUND * upcoming.per_entry + ROUND * upcoming.per_entry / 2);
-                    data.prefetch_row((starts[0] + 2 * BLOCK) * stride, 2 * ROUND * WIDTH);
+                    upcoming.fetch(round * ROUND + ROUND / 2);
+                    fetch_updates((starts[0] + 2 * BLOCK) * stride, 2 * ROUND * WIDTH);
                     for at in 0..ROUND {
                         fold_row(&mut values[own[at] as usize], data.row(starts[at] * stride, WIDTH));
                     }
@@ -194,7 +198,7 @@ impl<'a, T: Copy> Pass<'a, T> {
     where
         T: Widen<A>,
     {
-        vectorized!(simd => self.for_each_row(values, #[inline(always)] |_, row, update| fold_row(simd, row, update, f)));
+        vectorized!(simd => self.for_each_row(values, #[inline(always)] move |_, row, update| fold_row(simd, row, update, f)));
     }
 
     /// Short rows are widened a few hundred elements at once, which is as fast as it is for long ones.
@@ -261,7 +265,7 @@ impl<'a, T: Copy> Pass<'a, T> {
         let scales: &[T] = cast_slice(self.feed.scales);
         let per_row = scales.len() / self.batch.targets.len();
         let len = self.width / per_row;
-        vectorized!(simd => pass.for_each_row(values, #[inline(always)] |entry, mut row, mut update| {
+        vectorized!(simd => pass.for_each_row(values, #[inline(always)] move |entry, mut row, mut update| {
             for scale in &scales[entry * per_row..][..per_row] {
                 let scale = scale.widen();
                 let sums;
@@ -276,34 +280,42 @@ impl<'a, T: Copy> Pass<'a, T> {
     /// Visits each entry's row of the values and its update, while those of a later entry are being fetched.
     #[inline(always)]
     pub fn for_each_row<A: Copy>(self, values: &mut [A], mut visit: impl FnMut(usize, &mut [A], &[T])) {
-        let Pass { width, data, batch: &Batch { targets, .. }, feed: &Feed { stride, ref rows, .. }, .. } =
-            self;
-        let fetches_values = size_of_val(values) > core_cache() / 2;
-        let fetches_updates = data.len() * size_of::<T>() > core_cache()
-            && (fetches_values || matches!(rows, Rows::List { .. }));
-        let ahead = if fetches_values || fetches_updates {
-            rows_ahead(width * size_of::<A>()).min(targets.len())
-        } else {
-            0
+        /// Makes a range of rows a list, so that the loop need not tell them apart.
+        static COUNTING: [u32; MOST_ENTRIES] = {
+            let mut numbers = [0; MOST_ENTRIES];
+            let mut at = 0;
+            while at < MOST_ENTRIES {
+                numbers[at] = at as u32;
+                at += 1;
+            }
+            numbers
         };
-        let fetch = |values: &[A], at: usize| {
-            if fetches_values {
+        let Pass { width, batch: &Batch { targets, .. }, feed: &Feed { stride, .. }, .. } = self;
+        let (first, rows, is_scattered) = match self.feed.rows {
+            Rows::Range(ref rows) => (rows.start, &COUNTING[..targets.len()], false),
+            Rows::List { base, rows } => (base, &rows[..targets.len()], true),
+        };
+        let data = self.data.skip(first * stride);
+        let are_values_far = size_of_val(values) > core_cache() / 2;
+        let are_updates_far = self.data.len() * size_of::<T>() > core_cache();
+        let fetches = are_values_far || (are_updates_far && is_scattered);
+        let ahead = if fetches { rows_ahead(width * size_of::<A>()).min(targets.len()) } else { 0 };
+        let fetch = move |values: &[A], at: usize| {
+            if are_values_far {
                 Span::from(values).prefetch_row(targets[at] as usize * width, width);
             }
-            if fetches_updates {
-                data.prefetch_row(rows.get(at) * stride, width);
-            }
+            data.prefetch_row(rows[at] as usize * stride, width);
         };
         (0..ahead).for_each(|at| fetch(values, at));
-        let fetching = if ahead == 0 { 0 } else { targets.len() - ahead };
-        for (at, &target) in targets.iter().enumerate() {
+        let fetching = if fetches { targets.len() - ahead } else { 0 };
+        for (at, (&target, &row)) in targets.iter().zip(rows).enumerate() {
             if at < fetching {
                 fetch(values, at + ahead);
             }
             visit(
                 at,
                 &mut values[target as usize * width..][..width],
-                data.row(rows.get(at) * stride, width),
+                data.row(row as usize * stride, width),
             );
         }
     }

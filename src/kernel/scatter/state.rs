@@ -1,5 +1,6 @@
 //! What a tile accumulates, and how that begins, merges and ends.
 
+use std::hint::select_unpredictable;
 use std::ops::Range;
 
 use super::job::{Beginning, ScatterJob};
@@ -34,7 +35,11 @@ pub(super) struct FoldRule<A> {
 
 impl<A: Arithmetic> FoldRule<A> {
     pub fn first_part<T: Number + Widen<A>>(job: &ScatterJob, tile: &Tile, has_winners: bool) -> FoldRule<A> {
-        let folding = job.folding;
+        let mut folding = job.folding;
+        if has_winners {
+            // The first update of a slot wins whatever the slot holds, so nothing need be reset or counted.
+            folding.reset = None;
+        }
         let widen = |value: Scalar| widened::<T, A>(job, value);
         FoldRule {
             reduction: folding.reduction,
@@ -62,6 +67,10 @@ impl<A: Arithmetic> FoldRule<A> {
     /// Whether an output of `T` can be the accumulator: no initial value in it is needed after the fold.
     pub fn may_use_output<T>(&self) -> bool {
         size_of::<T>() == size_of::<A>() && (self.fill.is_some() || !self.replaces_initial())
+    }
+
+    pub fn keeps_more_than_values(&self) -> bool {
+        self.counts || self.has_winners
     }
 
     /// Whether an update takes the place of a slot's value and its winner.
@@ -178,15 +187,18 @@ impl<A: Arithmetic> State<'_, A> {
 
     pub fn merge(&mut self, later: &State<A>, rule: &FoldRule<A>) {
         self.counts.iter_mut().zip(&*later.counts).for_each(|(count, more)| *count += more);
-        let values = self.values.iter().zip(&*later.values);
-        vectorized!(for ((winner, &challenger), (&value, &partial)) in
-            self.winners.iter_mut().zip(&*later.winners).zip(values)
+        if self.winners.is_empty() {
+            return vectorized!(for (value, &partial) in self.values.iter_mut().zip(&*later.values) {
+                *value = combine(rule.reduction, *value, partial);
+            });
+        }
+        let challengers = later.values.iter().zip(&*later.winners);
+        vectorized!(for ((value, winner), (&partial, &challenger)) in
+            self.values.iter_mut().zip(&mut *self.winners).zip(challengers)
         {
-            let wins = (challenger != VACANT) & FoldRule::wins(rule.reduction, partial, value, *winner);
-            *winner = std::hint::select_unpredictable(wins, challenger, *winner);
-        });
-        vectorized!(for (value, &partial) in self.values.iter_mut().zip(&*later.values) {
-            *value = combine(rule.reduction, *value, partial);
+            let wins = (challenger != VACANT) & FoldRule::wins(rule.reduction, partial, *value, *winner);
+            *value = select_unpredictable(wins, partial, *value);
+            *winner = select_unpredictable(wins, challenger, *winner);
         });
     }
 

@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use fearless_simd::prelude::*;
-use fearless_simd::u32x16;
 
 use super::batch::{Batch, Upcoming};
 use super::buckets::Buckets;
@@ -45,33 +44,38 @@ struct Placement {
 impl Pending<'_> {
     /// Keeps the slots that are the tile's, without a branch that could be mispredicted.
     fn keep_own(&mut self, stretch: &Stretch, first_entry: u32, placement: Placement) {
-        const LANES: usize = 16;
+        vectorized!(simd => self.keep_own_with(simd, stretch, first_entry, placement));
+    }
+
+    #[inline(always)]
+    fn keep_own_with<S: Simd>(&mut self, simd: S, stretch: &Stretch, first_entry: u32, placement: Placement) {
+        let lanes = S::u32s::LEN;
         let Placement { first, count, scale, base } = placement;
-        let Pending { targets, entries, len } = self;
-        vectorized!(simd => {
-            let (rounds, rest) = stretch.slots.as_chunks::<LANES>();
-            let mut numbers = u32x16::simd_from(simd, std::array::from_fn(|lane| first_entry + lane as u32));
-            let mut end = *len;
-            for (round, &slots) in rounds.iter().enumerate() {
-                let local = u32x16::simd_from(simd, slots) - first;
-                let is_own = local.simd_lt(count);
-                let mut placed = local * scale + base;
-                if let Some(offsets) = stretch.offsets {
-                    placed += u32x16::from_slice(simd, &offsets[round * LANES..][..LANES]);
-                }
-                placed.compress(is_own).store_slice(&mut targets[end..][..LANES]);
-                numbers.compress(is_own).store_slice(&mut entries[end..][..LANES]);
-                end += is_own.to_bitmask().count_ones() as usize;
-                numbers += LANES as u32;
+        let Stretch { slots, offsets, .. } = *stretch;
+        let targets = &mut *self.targets;
+        let entries = &mut *self.entries;
+        let mut numbers = S::u32s::from_fn(simd, |lane| first_entry + lane as u32);
+        let mut end = self.len;
+        for (round, slots) in slots.chunks_exact(lanes).enumerate() {
+            let local = S::u32s::from_slice(simd, slots) - first;
+            let is_own = local.simd_lt(count);
+            let mut placed = local * scale + base;
+            if let Some(offsets) = offsets {
+                placed += S::u32s::from_slice(simd, &offsets[round * lanes..][..lanes]);
             }
-            for (at, &slot) in (rounds.len() * LANES..).zip(rest) {
-                let local = slot.wrapping_sub(first);
-                targets[end] = local.wrapping_mul(scale).wrapping_add(base + stretch.offsets.map_or(0, |offsets| offsets[at]));
-                entries[end] = first_entry + at as u32;
-                end += usize::from(local < count);
-            }
-            *len = end;
-        });
+            placed.compress(is_own).store_slice(&mut targets[end..][..lanes]);
+            numbers.compress(is_own).store_slice(&mut entries[end..][..lanes]);
+            end += is_own.to_bitmask().count_ones() as usize;
+            numbers += lanes as u32;
+        }
+        for at in slots.len() / lanes * lanes..slots.len() {
+            let local = slots[at].wrapping_sub(first);
+            let offset = offsets.map_or(0, |offsets| offsets[at]);
+            targets[end] = local.wrapping_mul(scale).wrapping_add(base + offset);
+            entries[end] = first_entry + at as u32;
+            end += usize::from(local < count);
+        }
+        self.len = end;
     }
 
     /// The targets of a stretch whose slots are all the tile's. Nothing may be waiting.

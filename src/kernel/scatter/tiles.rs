@@ -10,7 +10,7 @@ use half::{bf16, f16};
 use super::buckets::Buckets;
 use super::feed::Feeder;
 use super::job::{Beginning, ScatterJob, Side};
-use super::record::{self, Ledger};
+use super::record::{self, Ledger, Numbering};
 use super::rows;
 use super::state::{FoldRule, Partial, State};
 use super::stream::Stream;
@@ -158,15 +158,19 @@ impl Tiles<'_> {
                     owned.groups(groups.start - tile.groups.start..groups.end - tile.groups.start);
                 self.copy_initial(tile, groups.start, &mut table);
                 let is_accumulator = rule.may_use_output::<T>() && matches!(table, Block::Dense(..));
-                let mut partial = Partial::new(self.cpu, &rule, table.shape(), !is_accumulator)?;
+                let mut partial;
+                let mut state = State { values: &mut [], counts: &mut [], winners: &mut [] };
+                if !is_accumulator || rule.keeps_more_than_values() {
+                    partial = Partial::new(self.cpu, &rule, table.shape(), !is_accumulator)?;
+                    state = partial.state();
+                }
                 if let (Block::Dense(values, _), true) = (&mut table, is_accumulator) {
-                    let mut state = State { values: cast_slice_mut(values), ..partial.state() };
+                    let mut state = State { values: cast_slice_mut(values), ..state };
                     state.begin_with_fill(&rule);
                     self.fold::<T, A>(supply, tile, groups, &rule, &mut state)?;
                     state.finish(&rule);
                     state.store_winners(winners.as_mut());
                 } else {
-                    let mut state = partial.state();
                     state.begin(&rule, &mut table);
                     self.fold::<T, A>(supply, tile, groups, &rule, &mut state)?;
                     state.store(&rule, &mut table, winners.as_mut());
@@ -298,18 +302,19 @@ impl Tiles<'_> {
     ) -> Result<()> {
         let slots = self.job.slots;
         let per_group = tile.slots.len() * tile.columns.len();
+        let ledger = (self.has_winners || !self.trail.is_empty()).then(|| Ledger {
+            slots,
+            numbering: Numbering::new(&slots),
+            first_group: groups.start,
+            first_column: tile.columns.start,
+            trail: self.trail,
+        });
         let Supply { stream, feeder } = supply;
         stream.for_each_batch(tile, groups.clone(), &mut |batch| {
             state.count(batch.targets);
             feeder.for_each_feed(batch, groups.clone(), &tile.columns, &mut |batch, feed| {
-                if self.has_winners || !self.trail.is_empty() {
-                    let ledger = Ledger {
-                        slots,
-                        first_group: groups.start,
-                        first_column: tile.columns.start,
-                        trail: self.trail,
-                    };
-                    record::fold_and_record::<T, A>(rule, state, per_group, batch, feed, &ledger);
+                if let Some(ledger) = &ledger {
+                    record::fold_and_record::<T, A>(rule, state, per_group, batch, feed, ledger);
                 } else {
                     rows::fold::<T, A>(rule, state.values, per_group, batch, feed);
                 }
