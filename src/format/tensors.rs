@@ -39,6 +39,11 @@ impl Graph {
 
     pub(crate) fn with_weights_of(&self, file: &InputFile) -> Result<Graph> {
         let weights = read_all(file, self)?;
+        if weights.is_empty() {
+            return Err(
+                fault!(Input, "the file holds no tensor, so it would replace no weight").in_file(file.path)
+            );
+        }
         self.with_weights(weights).map_err(|error| error.in_file(file.path))
     }
 }
@@ -67,7 +72,10 @@ fn read_each(
     let read = |(position, name): (usize, Option<String>)| {
         let name = name.unwrap_or_else(|| stem.to_owned());
         let declared = graph.names.get(name.as_str()).map(|&value| graph.ty(value));
-        let tensor = contents.read(position, declared, allowance)?;
+        let tensor = contents.read(position, declared, allowance).map_err(|error| match declared {
+            None if !graph.names.is_empty() => error.with_help(format!("the graph has no value `{name}`")),
+            _ => error,
+        })?;
         Ok((name, tensor))
     };
     Error::collect(names.into_iter().enumerate().map(read))

@@ -67,9 +67,9 @@ primitives! {
     GatherNDGrad: |a| OnnxGatherGrad(OnnxGather::Tuples(a.required("batch_dims")?)),
     SortIndices: |a| SortIndices { skips: a.is("out_of_range", "skip") },
 
-    Reduce: |a| Lifted::or(BuiltIn::Reduce, a, Reduce::new(a)?)?,
-    AssociativeScan: |a| Lifted::or(BuiltIn::AssociativeScan, a, AssociativeScan::new(a)?)?,
-    ReduceByIndex: |a| Lifted::or(BuiltIn::ReduceByIndex, a, ReduceByIndex::new(a)?)?,
+    Reduce: |a| Lifted::if_asked(BuiltIn::Reduce, a, Reduce::new(a)?)?,
+    AssociativeScan: |a| Lifted::if_asked(BuiltIn::AssociativeScan, a, AssociativeScan::new(a)?)?,
+    ReduceByIndex: |a| Lifted::if_asked(BuiltIn::ReduceByIndex, a, ReduceByIndex::new(a)?)?,
     CumSum: |a| Cumulative::new(Reduction::Sum, a)?,
     CumProd: |a| Cumulative::new(Reduction::Mul, a)?,
     ProductOfOthers: |a| ProductOfOthers { axis: a.required("axis")? },

@@ -53,7 +53,7 @@ impl AttributeRule {
         let least = self.min.map(|min| format!(" of at least {min}")).unwrap_or_default();
         let kind = match self.kind {
             Kind::Int => format!("an integer{least}"),
-            Kind::Ints => "a list of integers".into(),
+            Kind::Ints => format!("a list of integers{least}"),
             Kind::Flag => "true, false, 1 or 0".into(),
             Kind::Number => "a number".into(),
             Kind::Numbers => "a list of numbers".into(),

@@ -71,8 +71,8 @@ fn coordinates<'r>(
         source = expand.input(0)?;
     }
     let constant = graph.fact(source).constant.as_ref()?;
-    let along = constant.shape().iter().rev().nth(later_axes).copied().unwrap_or(1);
-    (along == grid[axis] && along == constant.len()).then_some(constant)
+    let len = constant.shape().iter().rev().nth(later_axes).copied().unwrap_or(1);
+    (len == grid[axis] && len == constant.len()).then_some(constant)
 }
 
 impl Progression {

@@ -249,6 +249,18 @@ fn arrays_and_neutral_inputs_have_true_gradients() {
 }
 
 #[test]
+fn a_neutral_input_leaves_the_gradient_beside_an_infinity_as_it_is() {
+    let body = Body::new(&["a"], &["b"], &["c"]).node("Mul", &["a", "b"], "c");
+    let op = Op::new("Reduce").with("operator", body).with("neutral_inputs", true);
+    let problem = Problem::of(op, [vec![2.0, f32::INFINITY].into(), Tensor::scalar(1f32)]);
+    let (factors, _) = problem.graph.inputs().next().unwrap();
+    let program = problem.graph.grad(&[factors]).unwrap().compile(&Options::default()).unwrap();
+    let outputs = program.run(problem.borrowed()).unwrap();
+    let gradient = outputs.get(&format!("{factors}.grad")).unwrap();
+    assert_eq!(gradient.as_slice::<f32>().unwrap(), [f32::INFINITY, 2.0]);
+}
+
+#[test]
 fn a_body_on_arrays_may_move_and_reduce_their_elements() {
     // The product of the (max, +) semiring, whose right operand is taken apart and put together on the way.
     let body = Body::new(&["a"], &["b"], &["c"])

@@ -24,6 +24,7 @@ pub(super) fn assemble(
     let mut base = step.base.filter(|_| !in_place).map(|base| registers[base].bytes());
     for (piece, place) in step.pieces.iter().filter(|(_, place)| place.len() > 0) {
         let piece = registers[*piece].bytes();
+        // The first piece brings the base with it.
         let base = base.take();
         with_word!(dtype, W => write::<W>(cpu, base.map(cast_slice), cast_slice(piece), place, cast_slice_mut(out))?);
     }

@@ -31,6 +31,7 @@ pub(super) fn select(cpu: &Cpu, step: &Select, input: &Tensor, out: &mut [u8]) -
     let inputs = input.bytes().chunks(at_once * len * inner * size);
     let tasks = inputs.zip(cast_slice_mut::<_, i64>(out).chunks_mut(at_once * k * inner)).collect();
     let keys: KeyMaker = with_number!(input.dtype(), T => make_keys::<T>);
+    // A full sort takes three words for each element, and a `Ranked` is two.
     let room = if is_few(step) { 2 * k + BLOCK } else { (3 * len).div_ceil(2) };
     cpu.workers.for_each_with(
         tasks,

@@ -35,7 +35,7 @@ pub(super) fn fold_and_record<T: Widen<A>, A: Arithmetic>(
     ledger: &Ledger,
 ) {
     if const { size_of::<A>() > 8 } {
-        return;
+        unreachable!("a mean has no second output");
     }
     let pass = Pass::<T> { width: rule.width, per_group, batch, feed, data: feed.bytes.cast() };
     if !ledger.trail.is_empty() {
@@ -58,7 +58,9 @@ pub(super) fn fold_and_record<T: Widen<A>, A: Arithmetic>(
             Reduction::Min => pass.choose(values, winners, numbering, |update, value, winner| {
                 FoldRule::wins(Reduction::Min, update, value, winner)
             }),
-            _ if const { !A::FLOAT && !A::SIGNED } => pass.choose(values, winners, numbering, |_, _, _| true),
+            Reduction::None if const { !A::FLOAT && !A::SIGNED } => {
+                pass.choose(values, winners, numbering, |_, _, _| true)
+            }
             reduction => unreachable!("{reduction} has no winners"),
         }
     }

@@ -64,7 +64,7 @@ impl Combiner {
         ensure!(
             given.len() == dtypes.len(),
             Attribute,
-            "`neutral` is {}, but there are {} operands",
+            "`neutral` is {}, but the operands have {} scalars",
             list(given),
             dtypes.len()
         );

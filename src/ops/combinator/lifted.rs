@@ -9,7 +9,7 @@ use crate::error::{Result, ensure, fault, list};
 use crate::ir::{Body, Checks, Operator, Site, Type};
 use crate::opset::{Attributes, BuiltIn, Derived, RustFormula, Wire, Wires};
 use crate::size::Dim;
-use crate::tensor::{DType, Scalar};
+use crate::tensor::{DType, Scalar, Tensor};
 
 #[derive(Debug, PartialEq)]
 pub(crate) struct Lifted {
@@ -22,7 +22,7 @@ pub(crate) struct Lifted {
 
 impl Lifted {
     /// The rules of a combinator with these attributes: `plain`, unless they ask for more.
-    pub fn or(
+    pub fn if_asked(
         combinator: BuiltIn,
         attributes: &Attributes,
         plain: impl Operator,
@@ -58,17 +58,17 @@ impl Lifted {
         let is_by_index = self.combinator == BuiltIn::ReduceByIndex;
         let first = usize::from(is_by_index);
         let least = first + count * (1 + usize::from(self.has_neutral_inputs));
-        let given = site.inputs.len();
-        let has_initial = is_by_index && given == least + count;
+        let inputs = site.inputs.len();
+        let has_initial = is_by_index && inputs == least + count;
         ensure!(
-            given == least || has_initial,
+            inputs == least || has_initial,
             Arity,
-            "a body of {count} operands needs {least} inputs, not {given}"
+            "a body of {count} operands needs {least} inputs, not {inputs}"
         );
         Ok(Positions {
             elements: first,
             initial: has_initial.then_some(first + count),
-            neutral: self.has_neutral_inputs.then_some(given - count),
+            neutral: self.has_neutral_inputs.then_some(inputs - count),
         })
     }
 
@@ -123,7 +123,7 @@ impl RustFormula for Lifted {
                 );
             }
             neutral = take_apart(w, checks, first, &types)?;
-            body = with_presence(&body);
+            body = with_presence(&body, &Vec::from_iter(neutral.iter().map(|scalar| scalar.dtype)));
             op = op.with("neutral", absent(neutral.len()));
             for tuple in [&mut elements, &mut initial] {
                 let present = tuple.first().map(|first| w.number(1.0, DType::Bool).expand_like(*first));
@@ -132,7 +132,7 @@ impl RustFormula for Lifted {
         }
 
         let op = op.with("operator", body);
-        let mut results = if positions.elements == 0 {
+        let mut results = if self.combinator != BuiltIn::ReduceByIndex {
             apply_to_tuple(op, &elements)
         } else {
             let dtypes: Vec<DType> = elements.iter().map(|element| element.dtype).collect();
@@ -196,27 +196,28 @@ fn put_together<'a>(mut scalars: &[Wire<'a>], types: &[Type]) -> Vec<Wire<'a>> {
 }
 
 /// `body` with one more operand, a flag without which a tuple is neutral whatever it holds.
-fn with_presence(body: &Body) -> Body {
-    let given = |side: &str, at: usize| format!("given ({side} {at})");
+fn with_presence(body: &Body, dtypes: &[DType]) -> Body {
+    let name = |role: &str, at: usize| format!("lifted ({role} {at})");
     let [left, right, both, either] =
         ["left", "right", "both", "either"].map(|side| format!("present ({side})"));
-    let count = body.left.len();
     let mut lifted = Body { constants: body.constants.clone(), ..Body::new(&[], &[], &[]) };
-    // The body sees the other side in place of an absent one, so that it meets no value outside its domain.
-    for at in 0..count {
-        let from_left = given("left", at);
-        let from_right = given("right", at);
-        lifted = lifted.node(BuiltIn::Where, &[&left, &from_left, &from_right], &body.left[at]);
-        lifted = lifted.node(BuiltIn::Where, &[&right, &from_right, &from_left], &body.right[at]);
-        lifted.left.push(from_left);
-        lifted.right.push(from_right);
-    }
-    lifted.nodes.extend(body.nodes.iter().cloned());
     lifted = lifted.node(BuiltIn::And, &[&left, &right], &both);
     lifted = lifted.node(BuiltIn::Or, &[&left, &right], &either);
-    for at in 0..count {
-        let result = given("result", at);
-        lifted = lifted.node(BuiltIn::Where, &[&both, &body.outputs[at], &body.left[at]], &result);
+    // Where its result goes unused the body sees constants, so that no gradient comes back from it.
+    for (at, &dtype) in dtypes.iter().enumerate() {
+        let one = name("one", at);
+        lifted = lifted.node(BuiltIn::Where, &[&both, &name("left", at), &one], &body.left[at]);
+        lifted = lifted.node(BuiltIn::Where, &[&both, &name("right", at), &one], &body.right[at]);
+        lifted.constants.push((one, Tensor::from_scalar(dtype, Scalar::one(dtype))));
+        lifted.left.push(name("left", at));
+        lifted.right.push(name("right", at));
+    }
+    lifted.nodes.extend(body.nodes.iter().cloned());
+    for at in 0..dtypes.len() {
+        let alone = name("alone", at);
+        let result = name("result", at);
+        lifted = lifted.node(BuiltIn::Where, &[&left, &name("left", at), &name("right", at)], &alone);
+        lifted = lifted.node(BuiltIn::Where, &[&both, &body.outputs[at], &alone], &result);
         lifted.outputs.push(result);
     }
     lifted.left.push(left);
@@ -225,7 +226,7 @@ fn with_presence(body: &Body) -> Body {
     lifted
 }
 
-/// The neutral element of [`with_presence`]. Its ones fit every dtype, and divide safely.
+/// The neutral element of [`with_presence`]. Its ones fit every dtype.
 fn absent(count: usize) -> Vec<Scalar> {
     let mut neutral = vec![Scalar::Int(1); count];
     neutral.push(Scalar::Int(0));

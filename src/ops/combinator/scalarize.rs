@@ -71,6 +71,19 @@ enum ArrayOp<'a> {
 }
 
 impl ArrayOp<'_> {
+    /// Any inputs after these are shapes, axes or indices.
+    fn most_operands(&self) -> usize {
+        match self {
+            ArrayOp::Elementwise | ArrayOp::Concat { .. } | ArrayOp::MatMul => usize::MAX,
+            ArrayOp::Reshape
+            | ArrayOp::Expand
+            | ArrayOp::Slice
+            | ArrayOp::Transpose(_)
+            | ArrayOp::Take { .. }
+            | ArrayOp::Reduce(..) => 1,
+        }
+    }
+
     fn of(node: &Node) -> Option<ArrayOp<'_>> {
         if let Some(reduce) = node.operator_as::<ReduceAxes>() {
             return match reduce.reduction {
@@ -110,12 +123,12 @@ impl Scalarizer<'_> {
         let Some(rule) = ArrayOp::of(node) else {
             let error = fault!(Unsupported, "{} cannot work on the arrays of a body", node.op.name());
             return Err(error
-                .with_help("use elementwise ops, MatMul, reductions over axes, and ops that move elements"));
+                .with_help("use elementwise ops, MatMul, reductions, reshapes, Expand, Slice, Transpose, Concat or Gather"));
         };
         let site = self.graph.site(node);
         let shape = self.shape(node.outputs[0])?;
         let mut inputs = Vec::new();
-        for input in &node.inputs {
+        for input in node.inputs.iter().take(rule.most_operands()) {
             inputs.push(input.map(|value| self.array(value)).transpose()?);
         }
         let present: Vec<ArrayViewD<Name>> = inputs.iter().flatten().map(|input| input.view()).collect();

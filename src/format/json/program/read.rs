@@ -23,7 +23,7 @@ use crate::tile::{GivenTile, Order, Planner, Request, Target, Tile};
 use crate::workers::Workers;
 
 pub(crate) fn is_program(json: Json) -> bool {
-    json.object().is_ok_and(|object| object.has("program_version"))
+    json.object().is_ok_and(|object| object.has("program_version") || object.has("steps"))
 }
 
 pub(crate) fn read_program(json: Json, registry: &Registry) -> Result<Listing> {
