@@ -376,6 +376,13 @@ fn reduction(step: &Scatter, dtype: DType) -> Result<()> {
                 Program,
                 "with winners, a start other than the identity must take part or be reset"
             );
+            if let Some(reset) = step.reset {
+                ensure!(
+                    reset.forgets(reduction, dtype) && !step.start_takes_part,
+                    Program,
+                    "with winners, a reset must be by none to the identity, and the start must then take no part"
+                );
+            }
         }
         Record::Trail => {
             let is_product = reduction == Reduction::Mul && matches!(dtype, DType::F32 | DType::F64);

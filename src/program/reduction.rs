@@ -208,6 +208,12 @@ impl Reset {
     pub fn forgetting(reduction: Reduction, dtype: DType) -> Reset {
         Reset { by: Reduction::None, value: reduction.identity(dtype) }
     }
+
+    /// Whether it is that one.
+    pub fn forgets(self, reduction: Reduction, dtype: DType) -> bool {
+        let forgetting = Reset::forgetting(reduction, dtype);
+        self.by == forgetting.by && self.value.same_number(forgetting.value)
+    }
 }
 
 /// What a scatter does in each slot, in its simplest equal form.

@@ -44,19 +44,37 @@ impl Memory {
 
     /// Reserves memory that something other than a buffer takes.
     pub fn charge(&self, bytes: u128) -> Result<Option<Charge>> {
-        let before = self.used.as_ref().map_or(0, |used| used.load(Ordering::Relaxed));
-        limits::check_memory(before as u128 + bytes, self.limit)?;
+        self.charge_with_grace(bytes, 0)
+    }
+
+    /// The same for what a step needs only while it runs.
+    pub fn charge_scratch(&self, bytes: u128) -> Result<Option<Charge>> {
+        self.charge_with_grace(bytes, SCRATCH_GRACE)
+    }
+
+    fn charge_with_grace(&self, bytes: u128, grace: usize) -> Result<Option<Charge>> {
+        let check = |before: usize| {
+            let needed = before as u128 + bytes;
+            if needed <= self.limit.saturating_add(grace) as u128 {
+                return Ok(());
+            }
+            limits::check_memory(needed, self.limit)
+        };
+        check(self.used.as_ref().map_or(0, |used| used.load(Ordering::Relaxed)))?;
         let Some(used) = &self.used else { return Ok(None) };
         let charge = Charge { used: used.clone(), bytes: bytes as usize };
         // Another thread may have taken some meanwhile.
-        let before = used.fetch_add(charge.bytes, Ordering::Relaxed);
-        limits::check_memory(before as u128 + bytes, self.limit)?;
+        check(used.fetch_add(charge.bytes, Ordering::Relaxed))?;
         Ok(Some(charge))
     }
 
     /// A buffer with arbitrary contents.
     pub fn take(&self, dtype: DType, len: usize) -> Result<Buffer> {
         let charge = self.charge(len as u128 * dtype.size() as u128)?;
+        self.allocate(dtype, len, charge)
+    }
+
+    fn allocate(&self, dtype: DType, len: usize, charge: Option<Charge>) -> Result<Buffer> {
         let bytes = len * dtype.size();
         if bytes < Pool::LEAST_BYTES {
             return Ok(Buffer::zeroed(dtype, len)?.lent(charge, false));
@@ -77,12 +95,18 @@ impl Memory {
     #[inline]
     pub fn scratch<T: Pod>(&self, len: usize) -> Result<Scratch<T>> {
         let bytes = len.saturating_mul(size_of::<T>());
-        // A buffer starts on a cache line, so bytes will do for any type.
-        let buffer = if bytes > INLINE_BYTES { Some(self.take(DType::U8, bytes)?) } else { None };
+        let mut buffer = None;
+        if bytes > INLINE_BYTES {
+            let charge = self.charge_scratch(bytes as u128)?;
+            // A buffer starts on a cache line, so bytes will do for any type.
+            buffer = Some(self.allocate(DType::U8, bytes, charge)?);
+        }
         Ok(Scratch { inline: [0; INLINE_BYTES / 16], buffer, len, element: PhantomData })
     }
 }
 
+/// How far scratch may pass the limit, so that a limit which just holds a run's tensors is enough for a plain one.
+const SCRATCH_GRACE: usize = 256 << 10;
 const INLINE_BYTES: usize = 96;
 
 pub(crate) struct Scratch<T> {

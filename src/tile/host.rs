@@ -78,12 +78,15 @@ pub(crate) fn plan(work: &Work, threads: &dyn Fn() -> usize, probe: Option<Probe
     (parts != ONE).then_some(tiling)
 }
 
-/// As near to `tiles` as the shape allows. Of equal counts, the one that cuts the most dimensions.
+/// As near to `tiles` as the shape allows. Of equal counts, the one that cuts the most dimensions, and then
+/// one that needs no second table for few updates.
 pub(super) fn force(work: &Work, tiles: usize) -> Tiling {
     let grain = work.grain(CACHE_LINE);
     let score = |parts: &Extent| {
         let counts = [parts.groups, parts.slots, parts.columns, parts.updates];
-        (counts.iter().product::<usize>(), counts.iter().filter(|&&count| count > 1).count())
+        let cut_dimensions = counts.iter().filter(|&&count| count > 1).count();
+        let is_thrifty = parts.updates == 1 || work.gathers || work.extent.slots <= work.extent.updates;
+        (counts.iter().product::<usize>(), cut_dimensions, is_thrifty)
     };
     Tiling::even(work.extent, work.splits(grain, tiles).max_by_key(score).unwrap_or(ONE), grain)
 }

@@ -14,7 +14,7 @@ use crate::support::*;
 static ALLOCATOR: PeakAlloc = PeakAlloc;
 
 /// For the plans, and each thread's few blocks of scratch.
-const SLACK: usize = 640 << 10;
+const SLACK: usize = 896 << 10;
 
 /// The allocator counts for the whole process, so the cases get one of their own.
 #[test]

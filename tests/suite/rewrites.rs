@@ -82,7 +82,7 @@ fn a_reset_and_a_reduction_merge_even_with_infinities_and_nan() {
 fn assignment(random: &mut Rng, rows: &[i64], columns: &[i64]) -> Problem {
     let grid = [rows.len(), columns.len()];
     let mut sketch = Sketch::default();
-    let canvas = sketch.input(awkward(random, DType::F32, &[40, 30, 3]));
+    let canvas = sketch.input(awkward(random, DType::F32, &[40, 40, 3]));
     let patch = sketch.input(awkward(random, DType::F32, &[grid[0], grid[1], 3]));
     let last = sketch.constant(integers(&[-1]));
     let rows = sketch.constant(integers(rows));
@@ -103,7 +103,8 @@ fn only_an_even_grid_within_the_table_becomes_a_slice() {
         let mut progression = || {
             let start = random.i64(0..5);
             let step = random.i64(1..4);
-            (0..random.i64(5..9)).map(|at| start + at * step).collect::<Vec<i64>>()
+            // A grid of up to 64 coordinates is folded into a constant instead.
+            (0..random.i64(9..13)).map(|at| start + at * step).collect::<Vec<i64>>()
         };
         let rows = progression();
         let mut columns = progression();
@@ -113,7 +114,7 @@ fn only_an_even_grid_within_the_table_becomes_a_slice() {
             0 => columns.reverse(),
             1 => columns[2] = columns[1],
             2 => columns.iter_mut().for_each(|column| *column -= 5),
-            _ => columns.iter_mut().for_each(|column| *column += 26),
+            _ => columns.iter_mut().for_each(|column| *column += 32),
         }
         let uneven = assignment(random, &rows, &columns);
         assert!(uneven.step_kinds(&Options::default()).iter().any(|kind| kind == "scatter"));

@@ -136,7 +136,7 @@ fn every_ops_inferred_types_are_the_real_ones_at_any_sizes() {
     let mut untried = Vec::new();
     for op in built_in_ops() {
         let successes = Cell::new(0);
-        for_seeds(6, |random| {
+        for_seeds(25, |random| {
             if let Some((graph, names)) = example_with_names(op, random) {
                 successes.update(|count| count + try_sizes(&graph, &names, random));
             }

@@ -124,7 +124,7 @@ impl Tiles<'_> {
         let tiles = tiling.tiles();
         let partial = if tiling.parts().updates > 1 { size_of::<Partial<A>>() } else { 0 };
         let per_tile = size_of::<Tile>() + 2 * size_of::<Owned<T>>() + partial;
-        let _lists = self.cpu.memory.charge(tiles.len() as u128 * per_tile as u128)?;
+        let _lists = self.cpu.memory.charge_scratch(tiles.len() as u128 * per_tile as u128)?;
         let cuts = [&tiling.groups[..], &tiling.slots, &tiling.columns];
         let mut winners =
             if self.has_winners { blocks::split(winners, cuts) } else { Vec::new() }.into_iter();

@@ -180,8 +180,7 @@ impl Scatter {
 
     /// Whether a reset, if there is one, does no more than leave the initial value out.
     fn only_forgets(&self, dtype: DType) -> bool {
-        let forgetting = Reset::forgetting(self.reduction, dtype);
-        self.reset.is_none_or(|reset| reset.by == forgetting.by && reset.value.same_number(forgetting.value))
+        self.reset.is_none_or(|reset| reset.forgets(self.reduction, dtype))
     }
 }
 
