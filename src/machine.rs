@@ -3,6 +3,7 @@
 
 mod cgroup;
 mod helpers;
+mod placement;
 mod span;
 
 use std::sync::LazyLock;

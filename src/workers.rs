@@ -3,6 +3,7 @@
 use std::error::Error as _;
 use std::fmt;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::thread;
 
 use crate::error::Result;
 use crate::{limits, machine};
@@ -79,8 +80,10 @@ impl Workers {
         let threads = if tasks.len() > 1 { self.threads().min(tasks.len()) } else { 1 };
         let queue = Mutex::new(Queue { tasks: tasks.into_iter(), outcome: Ok(()) });
         let lock = || queue.lock().unwrap_or_else(PoisonError::into_inner);
-        let next = || lock().next();
+        let caller = thread::current().id();
         let drain = || {
+            let is_caller = thread::current().id() == caller;
+            let next = || lock().next(is_caller);
             let Some(first) = next() else { return Ok(()) };
             let mut scratch = prepare()?;
             work(&mut scratch, first)?;
@@ -119,8 +122,14 @@ struct Queue<T> {
 }
 
 impl<T> Queue<T> {
-    fn next(&mut self) -> Option<T> {
-        if self.outcome.is_ok() { self.tasks.next() } else { None }
+    /// The caller and its helpers work from opposite ends, so that from step to step each tends to meet the
+    /// memory that its own cache holds.
+    fn next(&mut self, is_caller: bool) -> Option<T> {
+        match self.outcome {
+            Err(_) => None,
+            Ok(()) if is_caller => self.tasks.next(),
+            Ok(()) => self.tasks.next_back(),
+        }
     }
 }
 

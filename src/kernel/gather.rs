@@ -201,7 +201,11 @@ fn copy_elements<W: Pod>(table: Span<W>, Places { slots, offsets, stride }: Plac
 
 /// `places` count elements of `size` bytes.
 fn copy_rows(table: Span<u8>, places: Places, size: usize, is_far: bool, out: &mut [u8]) {
+    let is_plain = places.offsets.is_none();
     let copy = match out.len() / places.slots.len() {
+        4..8 if is_plain => copy_short_rows::<4>,
+        8..16 if is_plain => copy_short_rows::<8>,
+        16..32 if is_plain => copy_short_rows::<16>,
         ..4 => copy_rows_by::<2>,
         4..8 => copy_rows_by::<4>,
         8..16 => copy_rows_by::<8>,
@@ -210,6 +214,21 @@ fn copy_rows(table: Span<u8>, places: Places, size: usize, is_far: bool, out: &m
         64.. => copy_rows_by::<64>,
     };
     copy(table, places, size, is_far, out);
+}
+
+/// Each in two moves of `N` bytes, which may overlap. The loop is so short that the processor loads many rows at
+/// once by itself.
+#[inline(never)]
+fn copy_short_rows<const N: usize>(table: Span<u8>, places: Places, size: usize, _: bool, out: &mut [u8]) {
+    let stride = places.stride * size;
+    let len = (out.len() / places.slots.len()).clamp(N, 2 * N);
+    for (&slot, out) in places.slots.iter().zip(out.chunks_exact_mut(len)) {
+        let row = if slot == SKIPPED { &[0; 32][..len] } else { table.row(slot as usize * stride, len) };
+        let head = *piece::<_, N>(row, 0);
+        let tail = *piece::<_, N>(row, len - N);
+        *piece_mut(out, 0) = head;
+        *piece_mut(out, len - N) = tail;
+    }
 }
 
 /// In moves of `N` bytes, of which the last may overlap the one before. A call of `memcpy` costs more than

@@ -4,11 +4,12 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicPtr, AtomicU8, Ordering};
-use std::thread::{self, Thread};
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 
+use super::placement::Placement;
 use crate::limits;
 
 type Work<'a> = &'a (dyn Fn() + Sync);
@@ -33,7 +34,8 @@ struct Helper {
     /// Points at the caller's [`Work`], from POSTED until the caller makes the helper IDLE again.
     work: AtomicPtr<()>,
     /// Started on first need. `None` if the system has refused that.
-    thread: OnceLock<Option<Thread>>,
+    thread: OnceLock<Option<JoinHandle<()>>>,
+    placement: Placement,
 }
 
 struct Crew {
@@ -93,8 +95,9 @@ impl Helper {
         self.work.store(std::ptr::from_ref(work).cast_mut().cast(), Ordering::Relaxed);
         self.state.store(POSTED, Ordering::Release);
         let start = || thread::Builder::new().name("strew".into()).spawn(|| self.serve());
-        if let Some(thread) = self.thread.get_or_init(|| start().ok().map(|handle| handle.thread().clone())) {
-            thread.unpark();
+        if let Some(handle) = self.thread.get_or_init(|| start().ok()) {
+            self.placement.keep_apart(handle);
+            handle.thread().unpark();
         }
         true
     }

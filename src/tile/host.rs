@@ -52,6 +52,8 @@ pub(crate) fn plan(work: &Work, threads: &dyn Fn() -> usize, probe: Option<Probe
         parts.columns = most.columns.min(left).min(work.extent.columns / LEAST_INDEXED_COLUMNS);
         parts.slots = most.slots.min(left / parts.columns);
         Strategy::Columns
+    } else if groups == 1 && folds_as_fast_as_it_scans(work, left) && !probe.is_some_and(seems_sorted) {
+        Strategy::Whole
     } else {
         sample = probe.map(|probe| sample_slots(probe, left, worthwhile)).unwrap_or_default();
         // No cut of the slots can share out a single one.
@@ -122,11 +124,27 @@ fn merges_cheaply(work: &Work, runs: usize) -> bool {
     table_bytes <= machine::core_cache() && slots.saturating_mul(runs * 4) <= updates
 }
 
+/// A part of the slots must pick out its own updates. For short rows that stay in cache, only several parts
+/// together make up for that.
+fn folds_as_fast_as_it_scans(work: &Work, parts: usize) -> bool {
+    const LONGEST_ROW: usize = 8;
+    const ENOUGH_PARTS: usize = 4;
+    let row_bytes = work.extent.columns.saturating_mul(work.element_bytes);
+    let is_plain = !work.has_state() && !work.computes_updates && work.layout != IndexLayout::PerElement;
+    let is_cached = work.extent.slots.saturating_mul(row_bytes) <= machine::core_cache();
+    parts < ENOUGH_PARTS && row_bytes <= LONGEST_ROW && is_plain && is_cached
+}
+
+/// If they are, a part takes or leaves whole blocks of them.
+fn seems_sorted(probe: Probe) -> bool {
+    const DRAWS: usize = 16;
+    (0..probe.count).step_by(probe.count.div_ceil(DRAWS).max(1)).filter_map(probe.slot).is_sorted()
+}
+
 /// With few updates in a large table, the passes over a tile's counts and accumulators are most of the work.
 fn parts_for_cache(work: &Work) -> usize {
     let Extent { slots, columns, updates, .. } = work.extent;
-    let has_state = work.counts || work.accumulator_bytes > 0 || work.output_bytes > work.element_bytes;
-    if work.gathers || !has_state || slots <= 2 * updates {
+    if work.gathers || !work.has_state() || slots <= 2 * updates {
         return 1;
     }
     let state_bytes =

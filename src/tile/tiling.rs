@@ -20,6 +20,8 @@ pub(crate) struct Work {
     /// For each element of the table, the bytes of a separate accumulator.
     pub accumulator_bytes: usize,
     pub counts: bool,
+    /// Whether the updates are worked out or gathered as they are folded.
+    pub computes_updates: bool,
     pub may_split_updates: bool,
     /// The bytes of the tensors that are not cut along with the output.
     pub spread_bytes: u128,
@@ -38,6 +40,7 @@ impl Work {
                 Work {
                     spread_bytes: if scatter.record == Record::Trail { step.outputs[1].1.bytes() } else { 0 },
                     memory_proportion: scatter.memory_proportion.map(f64::to_bits),
+                    computes_updates: scatter.updates.as_view().is_none(),
                     ..Work::scatter(extent, layout, dtype, scatter.folding(), scatter.record, order)
                 }
             }
@@ -57,6 +60,7 @@ impl Work {
             output_bytes: dtype.size(),
             accumulator_bytes: 0,
             counts: false,
+            computes_updates: false,
             may_split_updates: true,
             spread_bytes: 0,
             memory_proportion: None,
@@ -82,6 +86,11 @@ impl Work {
                 && (is_exact || order == Order::Tiled),
             ..Work::gather(extent, layout, dtype)
         }
+    }
+
+    /// Whether a scatter keeps more for a slot than its output holds: counts, accumulators or winners.
+    pub fn has_state(&self) -> bool {
+        self.counts || self.accumulator_bytes > 0 || self.output_bytes > self.element_bytes
     }
 
     /// The columns in a grain of this many bytes.

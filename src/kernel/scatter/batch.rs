@@ -27,16 +27,22 @@ pub(super) struct Upcoming<'a> {
     pub per_entry: usize,
 }
 
-impl Upcoming<'_> {
+impl<'a> Upcoming<'a> {
     pub fn nothing() -> Self {
         Upcoming { bytes: Span::EMPTY, per_entry: 0 }
     }
 
+    /// Itself if it has memory for all these targets, and else theirs, so that no prefetch needs a test.
+    pub fn or_else(self, targets: &'a [u32]) -> Self {
+        if self.per_entry > 0 && targets.len() * self.per_entry <= self.bytes.len() {
+            return self;
+        }
+        Upcoming { bytes: bytemuck::cast_slice::<u32, u8>(targets).into(), per_entry: 0 }
+    }
+
     #[inline(always)]
     pub fn fetch(self, entry: usize) {
-        if entry * self.per_entry < self.bytes.len() {
-            self.bytes.prefetch(entry * self.per_entry);
-        }
+        self.bytes.prefetch(entry * self.per_entry);
     }
 }
 

@@ -141,7 +141,8 @@ impl<'a, T: Copy> Pass<'a, T> {
         T: Widen<A>,
     {
         const ROUND: usize = 8;
-        let Batch { targets, upcoming, .. } = *self.batch;
+        let targets = self.batch.targets;
+        let upcoming = self.batch.upcoming.or_else(targets);
         let Feed { stride, ref rows, .. } = *self.feed;
         let data = self.data;
         let values = values.as_chunks_mut::<WIDTH>().0;
@@ -151,37 +152,52 @@ impl<'a, T: Copy> Pass<'a, T> {
         let fold_row = |row: &mut [A; WIDTH], update: &[T]| {
             *row = std::array::from_fn(|at| f(row[at], update[at].widen()))
         };
-        let fetch = |values: &[[A; WIDTH]], round: usize| {
-            upcoming.fetch(round * ROUND);
+        let fetch_values = |values: &[[A; WIDTH]], round: usize| {
             if let Some(later) = rounds.get(round + rounds_ahead) {
                 later.iter().for_each(|&target| Span::from(values).prefetch(target as usize));
             }
         };
-        let fetch_updates = |first: usize, len: usize| {
-            // A prefetch beyond the mapped memory walks the page tables every time.
-            if first < data.len() {
-                (0..len).step_by(CACHE_LINE / size_of::<T>()).for_each(|at| data.prefetch(first + at));
-            }
+        let fetch_updates = |updates: Span<T>, first: usize, len: usize| {
+            (0..len).step_by(CACHE_LINE / size_of::<T>()).for_each(|at| updates.prefetch(first + at));
         };
         match rows {
             Rows::Range(rows) if stride == WIDTH => {
                 let updates = data.row(rows.start * WIDTH, targets.len() * WIDTH);
-                for (round, (own, updates)) in
-                    rounds.iter().zip(updates.as_chunks::<WIDTH>().0.as_chunks::<ROUND>().0).enumerate()
-                {
-                    fetch(values, round);
-                    fetch_updates((rows.start + round * ROUND + BLOCK) * WIDTH, ROUND * WIDTH);
+                let later = data.skip((rows.start + BLOCK) * WIDTH);
+                // A prefetch beyond the mapped memory walks the page tables every time.
+                let later = if later.len() >= updates.len() { later } else { updates.into() };
+                let updates = updates.as_chunks::<WIDTH>().0.as_chunks::<ROUND>().0;
+                let fold_round = |values: &mut [[A; WIDTH]],
+                                  round: usize,
+                                  own: [u32; ROUND],
+                                  updates: &[[T; WIDTH]; ROUND]| {
+                    upcoming.fetch(round * ROUND);
+                    fetch_updates(later, round * ROUND * WIDTH, ROUND * WIDTH);
                     for at in 0..ROUND {
                         fold_row(&mut values[own[at] as usize], &updates[at]);
+                    }
+                };
+                let rounds = rounds.iter().zip(updates).enumerate();
+                if is_cached {
+                    // Without the other loop's work, all that this one needs stays in registers.
+                    rounds.for_each(|(round, (&own, updates))| fold_round(values, round, own, updates));
+                } else {
+                    for (round, (&own, updates)) in rounds {
+                        fetch_values(values, round);
+                        fold_round(values, round, own, updates);
                     }
                 }
             }
             _ => {
                 for (round, own) in rounds.iter().enumerate() {
                     let starts: [usize; ROUND] = rows.get_many(round * ROUND);
-                    fetch(values, round);
+                    fetch_values(values, round);
+                    upcoming.fetch(round * ROUND);
                     upcoming.fetch(round * ROUND + ROUND / 2);
-                    fetch_updates((starts[0] + 2 * BLOCK) * stride, 2 * ROUND * WIDTH);
+                    let later = (starts[0] + 2 * BLOCK) * stride;
+                    if later < data.len() {
+                        fetch_updates(data, later, 2 * ROUND * WIDTH);
+                    }
                     for at in 0..ROUND {
                         fold_row(&mut values[own[at] as usize], data.row(starts[at] * stride, WIDTH));
                     }
@@ -300,17 +316,21 @@ impl<'a, T: Copy> Pass<'a, T> {
         let are_updates_far = self.data.len() * size_of::<T>() > core_cache();
         let fetches = are_values_far || (are_updates_far && is_scattered);
         let ahead = if fetches { rows_ahead(width * size_of::<A>()).min(targets.len()) } else { 0 };
-        let fetch = move |values: &[A], at: usize| {
-            if are_values_far {
-                Span::from(values).prefetch_row(targets[at] as usize * width, width);
-            }
-            data.prefetch_row(rows[at] as usize * stride, width);
-        };
-        (0..ahead).for_each(|at| fetch(values, at));
+        for at in 0..ahead {
+            fetch_rows(
+                are_values_far.then_some(values),
+                targets[at] as usize * width,
+                data,
+                rows[at] as usize * stride,
+                width,
+            );
+        }
         let fetching = if fetches { targets.len() - ahead } else { 0 };
         for (at, (&target, &row)) in targets.iter().zip(rows).enumerate() {
             if at < fetching {
-                fetch(values, at + ahead);
+                let target = targets[at + ahead] as usize;
+                let row = rows[at + ahead] as usize;
+                fetch_rows(are_values_far.then_some(values), target * width, data, row * stride, width);
             }
             visit(
                 at,
@@ -319,6 +339,20 @@ impl<'a, T: Copy> Pass<'a, T> {
             );
         }
     }
+}
+
+#[inline(always)]
+fn fetch_rows<A: Copy, T: Copy>(
+    values: Option<&[A]>,
+    first_value: usize,
+    data: Span<T>,
+    first: usize,
+    width: usize,
+) {
+    if let Some(values) = values {
+        Span::from(values).prefetch_row(first_value, width);
+    }
+    data.prefetch_row(first, width);
 }
 
 #[inline(always)]
