@@ -167,6 +167,7 @@ mod tests {
             output_bytes: element_bytes,
             accumulator_bytes: if gathers { 0 } else { 4 * random.usize(..2) },
             counts: !gathers && random.bool(),
+            computes_updates: false,
             may_split_updates: gathers || random.bool(),
             spread_bytes: random.u128(..5000),
             memory_proportion: Some((0.02 + 0.98 * random.f64()).to_bits()),
