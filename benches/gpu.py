@@ -14,7 +14,8 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from rows import WORKLOADS, Rows, Strew
+from command import Strew
+from rows import WORKLOADS, Rows
 from torch import Tensor
 
 RUNS = 10

@@ -3,7 +3,7 @@
     python benches/new_sizes.py --strew target/release/strew
 
 Times are medians, in microseconds. strew's run at new sizes is one of `bench --cold`. ONNX Runtime is given a few more or fewer
-edges at each run. strew's result is checked first.
+edges at each run. strew's result is checked against ONNX Runtime's.
 """
 
 import argparse
@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
+from command import Strew
 from numpy.typing import NDArray
-from rows import Strew
 
 MODELS = Path(__file__).parent / "models"
 RUNS = 200
@@ -29,8 +29,7 @@ def draw(nodes: int, edges: int) -> Inputs:
     return {"x": random.standard_normal((nodes, 64), np.float32), "edge_index": random.integers(0, nodes, (2, edges))}
 
 
-def time_peer(model: Path, nodes: int, edges: int) -> float:
-    session = onnxruntime.InferenceSession(model)
+def time_peer(session: onnxruntime.InferenceSession, nodes: int, edges: int) -> float:
     times = []
     for count in range(edges - RUNS // 2, edges + RUNS // 2):
         inputs = draw(nodes, count)
@@ -40,14 +39,21 @@ def time_peer(model: Path, nodes: int, edges: int) -> float:
     return statistics.median(times)
 
 
-def time_strew(strew: Strew, model: Path, inputs: Inputs, *flags: str) -> float:
-    (expected,) = onnxruntime.InferenceSession(model).run(None, inputs)
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        given = folder / "inputs.npz"
-        np.savez(given, x=inputs["x"], edge_index=inputs["edge_index"])
-        np.testing.assert_allclose(strew.result(model, "-i", given, folder=folder), expected, atol=1e-4)
-        return float(strew.report("bench", model, "-i", given, "--runs", RUNS, *flags)["median_s"])
+def measure(strew: Strew, model: Path, nodes: int, folder: Path) -> list[float]:
+    """The times of a row of the table."""
+    edges = 4 * nodes
+    inputs = draw(nodes, edges)
+    given = folder / "inputs.npz"
+    np.savez(given, x=inputs["x"], edge_index=inputs["edge_index"])
+    result = strew.result(model, "-i", given, folder=folder)
+    repeated = strew.report("bench", model, "-i", given, "--runs", RUNS)
+    new = strew.report("bench", model, "-i", given, "--runs", RUNS, "--cold")
+
+    # The session comes last, since its threads spin while it lives.
+    session = onnxruntime.InferenceSession(model)
+    (expected,) = session.run(None, inputs)
+    np.testing.assert_allclose(result, expected, atol=1e-4)
+    return [repeated["median_s"], new["median_s"], time_peer(session, nodes, edges)]
 
 
 def main() -> None:
@@ -59,12 +65,9 @@ def main() -> None:
     print("model | nodes | repeated | new sizes | ONNX Runtime at new sizes")
     for model in sorted(MODELS.glob("*.onnx")):
         for nodes in options.nodes:
-            edges = 4 * nodes
-            inputs = draw(nodes, edges)
-            repeated = time_strew(options.strew, model, inputs)
-            new = time_strew(options.strew, model, inputs, "--cold")
-            peer = time_peer(model, nodes, edges)
-            print(model.stem, nodes, *(f"{seconds * 1e6:.0f}" for seconds in (repeated, new, peer)), sep=" | ", flush=True)
+            with tempfile.TemporaryDirectory() as folder:
+                times = measure(options.strew, model, nodes, Path(folder))
+            print(model.stem, nodes, *(f"{seconds * 1e6:.0f}" for seconds in times), sep=" | ", flush=True)
 
 
 if __name__ == "__main__":

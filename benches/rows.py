@@ -1,7 +1,6 @@
-"""The scatters of rows that `threads.py` and `gpu.py` time, and how they call strew."""
+"""The scatters of rows that `threads.py` and `gpu.py` time."""
 
 import json
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -54,19 +53,3 @@ WORKLOADS = [
     Rows("rows-f16", "sum", 500_000, 50_000, 64, dtype="float16"),
     Rows("rows-narrow", "sum", 4_000_000, 400_000, 3),
 ]
-
-
-@dataclass(frozen=True)
-class Strew:
-    binary: str
-
-    def report(self, *arguments: object) -> Any:
-        return json.loads(self._call(*arguments, "--json"))
-
-    def result(self, *arguments: object, folder: Path) -> NDArray[Any]:
-        self._call("run", *arguments, "-o", folder / "y.npy")
-        return np.load(folder / "y.npy")
-
-    def _call(self, *arguments: object) -> str:
-        command = [self.binary, *map(str, arguments)]
-        return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout

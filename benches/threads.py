@@ -11,7 +11,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from rows import WORKLOADS, Strew
+from command import Strew
+from rows import WORKLOADS
 
 
 def busiest_share(plan: Any, threads: int) -> float:
