@@ -44,11 +44,20 @@ pub(super) fn find(step: &TreeFold) -> Option<fn(Part)> {
         return None;
     }
     match dtype {
+        // A float's extremum is a slow link in a chain, and cheap in the interpreter's vectors.
+        DType::F32 if matches!(op, Binary::Max | Binary::Min) && transposes_well(step) => None,
         DType::F32 => by_op::<f32>(op),
         DType::F64 => by_op::<f64>(op),
         DType::I64 => by_op::<i64>(op),
         _ => None,
     }
+}
+
+/// Whether the interpreter would move nearly all chunks in squares, and enough of them to repay its set-up.
+fn transposes_well(step: &TreeFold) -> bool {
+    const FEWEST_ELEMENTS: usize = 8192;
+    let has_mostly_whole_chunks = step.len.is_multiple_of(CHUNK) || step.len >= CHUNK * CHUNK;
+    step.inner == 1 && has_mostly_whole_chunks && step.outer * step.len >= FEWEST_ELEMENTS
 }
 
 fn by_op<T: Arithmetic + Number>(op: Binary) -> Option<fn(Part)> {
