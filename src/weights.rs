@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use indexmap::IndexMap;
 
 use crate::error::{Error, Faults, Result, ensure, fault, list};
-use crate::ir::{Graph, NamedNode, Type, ValueId};
+use crate::ir::{Graph, Type, ValueId};
 use crate::opset::Assembler;
 use crate::tensor::Tensor;
 
@@ -104,8 +104,7 @@ impl Graph {
                 assembler.graph.add_constant(self.name(value), tensor)?;
             }
         }
-        let nodes: Vec<NamedNode> = self.nodes().map(|node| node.named()).collect();
-        assembler.add_nodes(&nodes);
+        assembler.add_nodes(self.nodes().map(|node| node.named()));
         for (name, _) in self.outputs() {
             assembler.add_output(name, |error| error);
         }

@@ -56,8 +56,9 @@ impl Graph {
         for node in &mut graph.nodes {
             if node.op.class.as_ref().is_some_and(|class| class.has_attribute("ties")) {
                 let present: Vec<bool> = node.inputs.iter().map(Option::is_some).collect();
-                node.op = node.op.clone().with("ties", ties.name());
-                node.operator = resolve(&node.op, &present, &node.wanted)?;
+                let checked = node.checked_mut();
+                checked.op = checked.op.clone().with("ties", ties.name());
+                checked.operator = resolve(&checked.op, &present, &checked.wanted)?;
             }
         }
         Ok(graph)

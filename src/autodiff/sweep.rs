@@ -136,7 +136,7 @@ impl<'g> Sweep<'g> {
         inputs: Vec<Option<ValueId>>,
         wanted: Vec<bool>,
     ) -> Result<Vec<ValueId>> {
-        let (mut node, facts) = self.graph.set_up(&self.graph.fresh_name(stem), op, None, inputs, wanted)?;
+        let (mut node, facts) = self.graph.set_up(self.graph.fresh_name(stem), op, None, inputs, wanted)?;
         if node.operator_as::<Shape>().is_some() || node.operator_as::<Size>().is_some() {
             let source = node.input(0).and_then(|input| self.shape_sources.get(&self.graph.ty(input).shape));
             node.inputs[0] = source.copied().or(node.inputs[0]);
@@ -288,7 +288,7 @@ impl Splice for Derivation<'_> {
     }
 
     fn add(&mut self, op: &Op, inputs: Vec<Option<ValueId>>, wanted: Vec<bool>) -> Result<Vec<ValueId>> {
-        let (node, facts) = self.graph.set_up(&self.node.name, op, None, inputs, wanted)?;
+        let (node, facts) = self.graph.set_up(self.node.name.clone(), op, None, inputs, wanted)?;
         self.graph.push_named_after(&self.node.name, node, facts)
     }
 }

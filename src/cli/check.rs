@@ -1,6 +1,7 @@
 //! `strew check`
 
 use std::io::{self, Write};
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 use serde::Serialize;
@@ -50,7 +51,9 @@ impl CheckCommand {
 
     fn load(&self) -> Result<Model> {
         match self.graph.load()? {
-            Model::Graph(graph) => Ok(Model::Graph(Box::new(self.dims.put_into(*graph)?))),
+            Model::Graph(graph) => {
+                Ok(Model::Graph(Arc::new(self.dims.put_into(Arc::unwrap_or_clone(graph))?)))
+            }
             program => self.dims.refuse_for_program().map(|()| program),
         }
     }

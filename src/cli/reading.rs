@@ -1,6 +1,7 @@
 //! The arguments that name files to read.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -71,7 +72,7 @@ impl Weights {
     /// Lowering may have folded a constant into others, so a program's cannot be replaced.
     pub fn put_into_model(&self, model: Model) -> Result<Model> {
         match model {
-            Model::Graph(graph) => Ok(Model::Graph(Box::new(self.put_into(*graph)?))),
+            Model::Graph(graph) => Ok(Model::Graph(Arc::new(self.put_into(Arc::unwrap_or_clone(graph))?))),
             Model::Lowered(_) if self.are_given() => Err(needs_graph("`--weights`")),
             Model::Lowered(_) => Ok(model),
         }

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use super::allowance::Allowance;
 use super::kind::{self, Format};
-use crate::error::{Code, Error, Result, fault};
+use crate::error::{Code, Error, Result, ensure, fault};
 use crate::machine;
 
 pub(crate) struct InputFile<'a> {
@@ -36,7 +36,9 @@ impl<'a> InputFile<'a> {
     /// The whole file, which is taken from the `allowance`.
     pub(super) fn bytes(&self, allowance: &mut Allowance) -> Result<Vec<u8>> {
         if self.path == Path::new(InputFile::STANDARD_INPUT) {
-            return self.drain(&mut io::stdin().lock(), allowance);
+            let bytes = self.drain(&mut io::stdin().lock(), allowance)?;
+            ensure!(!bytes.is_empty(), Parse, "standard input is empty, or another argument has read it");
+            return Ok(bytes);
         }
         let mut file = File::open(self.path).map_err(|cause| self.failed(cause))?;
         if kind::is_stream(self.path) {

@@ -1,6 +1,7 @@
 //! Files of lowered programs, and files that may hold either a graph or a program.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use super::input_file::InputFile;
 use super::json::{self, Json};
@@ -59,7 +60,7 @@ impl LoweredProgram {
 impl Model {
     pub fn read(file: &InputFile) -> Result<Model> {
         match file.format {
-            Some(Format::Onnx) => Ok(Model::Graph(Box::new(Graph::read(file, &Registry::new())?))),
+            Some(Format::Onnx) => Ok(Model::Graph(Arc::new(Graph::read(file, &Registry::new())?))),
             _ => file.read_json(Model::from_json),
         }
     }
@@ -68,7 +69,7 @@ impl Model {
         if json::is_program(json) {
             Ok(Model::Lowered(Box::new(json::read_program(json, &Registry::new())?)))
         } else {
-            Ok(Model::Graph(Box::new(json::read_graph(json)?)))
+            Ok(Model::Graph(Arc::new(json::read_graph(json)?)))
         }
     }
 }

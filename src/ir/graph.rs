@@ -1,13 +1,12 @@
 //! Checked graphs.
 
-use std::any::Any;
-
+use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Assertion, Checks, Fact, IndexForm, Input, NamedNode, Op, Operator, ScatterSetup, Site, Type};
+use super::{Assertion, Fact, IndexForm, Input, NamedNode, Node, Op, RecentSetups, ScatterSetup, Site, Type};
 use crate::error::{Error, Result, ensure, fault};
 use crate::size::Sizes;
 use crate::tensor::Tensor;
@@ -29,43 +28,8 @@ pub(crate) enum Origin {
 #[derive(Clone, Debug)]
 pub(crate) struct Value {
     pub name: Arc<str>,
-    pub fact: Fact,
+    pub fact: Arc<Fact>,
     pub origin: Origin,
-}
-
-/// An op applied to values of a [`Graph`].
-#[derive(Clone, Debug)]
-pub(crate) struct Node {
-    pub name: Arc<str>,
-    pub op: Op,
-    pub operator: Arc<dyn Operator>,
-    pub inputs: Vec<Option<ValueId>>,
-    /// Every output that the op can give here, wanted or not.
-    pub outputs: Vec<ValueId>,
-    pub wanted: Vec<bool>,
-    pub checks: Checks,
-}
-
-impl Node {
-    pub fn operator_as<T: Operator>(&self) -> Option<&T> {
-        (&*self.operator as &dyn Any).downcast_ref()
-    }
-
-    pub fn input(&self, position: usize) -> Option<ValueId> {
-        self.inputs.get(position).copied().flatten()
-    }
-
-    pub fn present_inputs(&self) -> impl Iterator<Item = ValueId> {
-        self.inputs.iter().copied().flatten()
-    }
-
-    pub fn wants(&self, output: usize) -> bool {
-        self.wanted.get(output) == Some(&true)
-    }
-
-    pub fn wanted_outputs(&self) -> impl Iterator<Item = ValueId> {
-        self.outputs.iter().zip(&self.wanted).filter(|(_, wanted)| **wanted).map(|(value, _)| *value)
-    }
 }
 
 /// A checked graph, in which every value has a type.
@@ -87,6 +51,7 @@ pub struct Graph {
     pub(crate) asserted_sizes: Sizes,
     /// The names made up for sizes that inference cannot tell.
     pub(crate) fresh_sizes: FxHashSet<Arc<str>>,
+    pub(crate) recent_setups: RecentSetups,
 }
 
 /// A node of a [`Graph`].
@@ -209,7 +174,10 @@ impl Graph {
     pub(crate) fn want(&mut self, value: ValueId) {
         if let Origin::Node(node) = self.values[value.0].origin {
             let node = &mut self.nodes[node];
-            node.wanted[value.0 - node.outputs[0].0] = true;
+            let position = value.0 - node.outputs[0].0;
+            if !node.wants(position) {
+                node.checked_mut().wanted[position] = true;
+            }
         }
     }
 
@@ -225,28 +193,29 @@ impl Graph {
     }
 
     /// The site of a node that is not yet in the graph, whose outputs are `facts`.
-    pub(crate) fn site_with<'a>(&'a self, node: &'a Node, facts: &'a [Fact]) -> Site<'a> {
+    pub(crate) fn site_with<'a>(&'a self, node: &'a Node, facts: &'a [Arc<Fact>]) -> Site<'a> {
         let mut site = Site::new(&node.op, self.facts(&node.inputs), &node.wanted, &self.sizes);
-        site.outputs = facts.iter().collect();
+        site.outputs = facts.iter().map(Arc::as_ref).collect();
         site
     }
 
     /// Removes the nodes that are not `kept`, whose outputs nothing may read.
     pub(crate) fn retain_nodes(&mut self, kept: &[bool]) {
-        for (node, kept) in std::mem::take(&mut self.nodes).into_iter().zip(kept) {
+        let mut position = 0;
+        for (node, &is_kept) in self.nodes.iter().zip(kept) {
             for output in &node.outputs {
                 let value = &mut self.values[output.0];
-                if *kept {
-                    value.origin = Origin::Node(self.nodes.len());
+                if is_kept {
+                    value.origin = Origin::Node(position);
                 } else {
                     value.origin = Origin::Removed;
                     self.names.remove(&value.name);
                 }
             }
-            if *kept {
-                self.nodes.push(node);
-            }
+            position += usize::from(is_kept);
         }
+        let mut kept = kept.iter();
+        self.nodes.retain(|_| kept.next() == Some(&true));
     }
 
     /// For each node, whether one of `results` needs it.
@@ -268,15 +237,22 @@ impl Graph {
     }
 
     /// `stem`, or a variation of it, that no value has yet.
-    pub(crate) fn fresh_name(&self, stem: &str) -> Arc<str> {
-        let mut name = stem.to_owned();
-        while self.names.contains_key(name.as_str()) {
-            name += &format!("_{}", self.values.len());
+    pub(crate) fn fresh_name<'a>(&self, stem: &'a str) -> Cow<'a, str> {
+        let mut name = Cow::from(stem);
+        while self.names.contains_key(&*name) {
+            name = format!("{name}_{}", self.values.len()).into();
         }
-        name.into()
+        name
     }
 
-    pub(crate) fn define(&mut self, name: Arc<str>, fact: Fact, origin: Origin) -> Result<ValueId> {
+    pub(crate) fn define(
+        &mut self,
+        name: impl Into<Arc<str>>,
+        fact: impl Into<Arc<Fact>>,
+        origin: Origin,
+    ) -> Result<ValueId> {
+        let name: Arc<str> = name.into();
+        let fact: Arc<Fact> = fact.into();
         self.check_free(&name)?;
         fact.ty.check_limits()?;
         let value = ValueId(self.values.len());
@@ -298,7 +274,7 @@ impl Graph {
     }
 
     pub(crate) fn add_constant(&mut self, name: &str, tensor: Tensor<'static>) -> Result<ValueId> {
-        self.define(name.into(), Fact::constant(tensor), Origin::Constant)
+        self.define(name, Fact::constant(tensor), Origin::Constant)
     }
 
     pub(crate) fn add_output(&mut self, value: ValueId) {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Graph, Origin, Type, ValueId};
+use super::{Fact, Graph, Origin, Type, ValueId};
 use crate::error::{Result, fault};
 use crate::size::{Dim, Sizes, as_identifier};
 use crate::tensor::Tensor;
@@ -60,7 +60,7 @@ impl Graph {
         ty: Type,
         default: Option<Tensor<'static>>,
     ) -> Result<ValueId> {
-        let value = self.define(name.into(), ty.into(), Origin::Input)?;
+        let value = self.define(name, Fact::from(ty), Origin::Input)?;
         self.inputs.push(Input { value, default });
         Ok(value)
     }

@@ -1,15 +1,17 @@
 //! Puts nodes that come in any order into one in which they can run.
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashMap};
+use std::collections::BinaryHeap;
+
+use rustc_hash::FxHashMap;
 
 use super::NamedNode;
 use crate::error::{Error, fault};
 
 /// The positions of `nodes`, each after those that it reads and otherwise as given. Nodes on or behind a
-/// cycle are left out, and the error names one cycle.
-pub(crate) fn topological_order(nodes: &[NamedNode]) -> (Vec<usize>, Option<Error>) {
-    let mut producers = HashMap::new();
+/// cycle are left out, and the error names one cycle. In their file, the nodes begin at position `offset`.
+pub(crate) fn topological_order(nodes: &[NamedNode], offset: usize) -> (Vec<usize>, Option<Error>) {
+    let mut producers = FxHashMap::default();
     for (position, node) in nodes.iter().enumerate() {
         for output in node.outputs.iter().filter(|name| !name.is_empty()) {
             producers.entry(output.as_str()).or_insert(position);
@@ -45,7 +47,7 @@ pub(crate) fn topological_order(nodes: &[NamedNode]) -> (Vec<usize>, Option<Erro
         let names = walk.iter().skip_while(|&&node| node != first).take(10).map(|&node| nodes[node].name());
         let names = names.collect::<Vec<_>>().join("`, `");
         let error = fault!(Graph, "it depends on its own output, through the cycle `{names}`");
-        error.in_node(nodes[first].name()).under(first).under("nodes")
+        error.in_node(nodes[first].name()).under(offset + first).under("nodes")
     });
     (order, cycle)
 }

@@ -101,7 +101,7 @@ impl std::str::FromStr for Type {
 }
 
 /// A type, and whatever is known of the elements.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Fact {
     pub ty: Type,
     pub constant: Option<Tensor<'static>>,

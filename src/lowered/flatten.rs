@@ -10,7 +10,8 @@ use super::values::Values;
 use crate::error::{Result, fault};
 use crate::ir::{Graph, Type, ValueId};
 use crate::program::{Extent, Reg, Step, StepKind, Storage};
-use crate::runtime::schedule::{Schedule, Stage};
+use crate::runtime::schedule::Schedule;
+use crate::runtime::stage::Stage;
 use crate::runtime::unit::SizedUnit;
 use crate::runtime::{Context, Program};
 use crate::size::Sizes;
@@ -265,7 +266,7 @@ fn fixed_stages<'s>(schedule: &'s Schedule, sizes: &Sizes) -> Option<Vec<FixedSt
     let mut stages = Vec::new();
     for stage in &schedule.stages {
         let lowered = stage.lowered.as_ref()?;
-        let unit = lowered.sized(sizes)?;
+        let unit = stage.sized(graph, sizes)?;
         let is_open = |step: &Step| matches!(step.kind, StepKind::NonZero { .. } | StepKind::Call(_));
         if unit.steps.iter().any(is_open) || !stage.outputs.iter().all(|output| is_fixed(output.value)) {
             return None;

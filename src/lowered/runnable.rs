@@ -1,5 +1,7 @@
 //! A graph or a lowered program, where either will do.
 
+use std::sync::Arc;
+
 use super::listing::Listing;
 use super::program::LoweredProgram;
 use crate::error::{Error, Result, fault};
@@ -10,7 +12,7 @@ use crate::tensor::Tensor;
 /// What a file that can be run holds.
 #[derive(Clone, Debug)]
 pub(crate) enum Model {
-    Graph(Box<Graph>),
+    Graph(Arc<Graph>),
     Lowered(Box<Listing>),
 }
 
@@ -42,7 +44,7 @@ impl Model {
 
     pub fn compile(&self, options: &Options) -> Result<Runnable> {
         match self {
-            Model::Graph(graph) => Ok(Runnable::Graph(Box::new(graph.compile(options)?))),
+            Model::Graph(graph) => Ok(Runnable::Graph(Box::new(Program::new(graph.clone(), options)?))),
             Model::Lowered(listing) => {
                 Ok(Runnable::Lowered(Box::new(LoweredProgram::new((**listing).clone(), options)?)))
             }

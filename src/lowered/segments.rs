@@ -67,7 +67,7 @@ fn extract(whole: &Graph, nodes: &[&Node], is_handed_on: impl Fn(ValueId) -> boo
         };
     }
     let named: Vec<NamedNode> = nodes.iter().map(|node| NodeRef { graph: whole, node }.named()).collect();
-    assembler.add_nodes(&named);
+    assembler.add_nodes(named);
     for &value in made.iter().filter(|&&value| is_handed_on(value)) {
         assembler.add_output(whole.name(value), |error| error);
     }

@@ -14,7 +14,7 @@ use crate::ir::ValueId;
 use crate::program::{Step, StepKind};
 use crate::runtime::run::Run;
 use crate::runtime::runner::Runner;
-use crate::runtime::schedule::Stage;
+use crate::runtime::stage::Stage;
 use crate::runtime::unit::{LoweredUnit, SizedUnit};
 use crate::runtime::{Program, inputs};
 use crate::size::Sizes;
@@ -126,7 +126,7 @@ struct Walk<'t, 'v, 'p, 'a> {
 impl Walk<'_, '_, '_, '_> {
     fn visit_stage(&mut self, stage: &Stage) -> Result<()> {
         if let Some(lowered) = &stage.lowered
-            && let Some(sized) = lowered.sized(&self.run.sizes)
+            && let Some(sized) = stage.sized(&self.run.schedule.graph, &self.run.sizes)
         {
             return self.visit_unit(stage, lowered, &sized);
         }

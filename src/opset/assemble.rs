@@ -49,18 +49,25 @@ impl Assembler {
     }
 
     /// Adds nodes that come in any order. Faults are placed under `nodes`.
-    pub fn add_nodes(&mut self, nodes: &[NamedNode]) {
-        let (order, cycle) = topological_order(nodes);
+    pub fn add_nodes(&mut self, nodes: impl IntoIterator<Item = NamedNode>) {
+        // As long as they come in order, none need be kept.
+        let mut nodes = nodes.into_iter().peekable();
+        let mut added = 0;
+        while let Some(node) = nodes.next_if(|node| self.has_inputs_of(node)) {
+            self.add_node_at(added, &node);
+            added += 1;
+        }
+
+        let rest: Vec<NamedNode> = nodes.collect();
+        let (order, cycle) = topological_order(&rest, added);
         if let Some(cycle) = cycle {
             self.report(cycle);
             let ordered: HashSet<usize> = order.iter().copied().collect();
-            let left_out = nodes.iter().enumerate().filter(|(position, _)| !ordered.contains(position));
+            let left_out = rest.iter().enumerate().filter(|(position, _)| !ordered.contains(position));
             self.give_up(left_out.flat_map(|(_, node)| node.outputs.iter().map(String::as_str)));
         }
         for position in order {
-            if let Err(error) = self.add_node(&nodes[position]) {
-                self.report(error.under(position).under("nodes"));
-            }
+            self.add_node_at(added + position, &rest[position]);
         }
     }
 
@@ -90,6 +97,16 @@ impl Assembler {
 
     pub fn finish(self) -> Result<Graph> {
         Error::gather(self.faults).map(|()| self.graph)
+    }
+
+    fn has_inputs_of(&self, node: &NamedNode) -> bool {
+        node.inputs.iter().all(|name| name.is_empty() || self.graph.names.contains_key(name.as_str()))
+    }
+
+    fn add_node_at(&mut self, position: usize, node: &NamedNode) {
+        if let Err(error) = self.add_node(node) {
+            self.report(error.under(position).under("nodes"));
+        }
     }
 
     fn try_add(&mut self, node: &NamedNode) -> Result<bool> {

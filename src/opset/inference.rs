@@ -134,7 +134,7 @@ fn add_argument(graph: &mut Graph, name: &str, argument: Argument) -> Result<Opt
         }
         Argument::Sizes(sizes) => {
             let fact = Fact::new(crate::tensor::DType::I64, [sizes.len().into()]).with_elements(Some(sizes));
-            graph.define(name.into(), fact, Origin::Input).map(Some)
+            graph.define(name, fact, Origin::Input).map(Some)
         }
     }
 }

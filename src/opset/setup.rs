@@ -1,10 +1,15 @@
 //! Setup: checks an op against its definition and its inputs, and adds it to a graph.
 
+use std::borrow::Cow;
 use std::sync::Arc;
+
+use smallvec::SmallVec;
 
 use super::{Assembler, registry};
 use crate::error::{Result, ensure};
-use crate::ir::{Checks, Fact, Graph, Node, Op, OpClass, Operator, Origin, Site, ValueId};
+use crate::ir::{
+    CheckedOp, Checks, Fact, Graph, Node, Op, OpClass, Operator, Origin, Outcome, Signature, Site, ValueId,
+};
 use crate::size::{Dim, Sizes};
 
 /// The checks that need no types. They give the op's rules.
@@ -76,7 +81,7 @@ impl Graph {
         for (value, tensor) in self.constants() {
             assembler.graph.add_constant(self.name(value), tensor.clone())?;
         }
-        assembler.add_nodes(&self.nodes().map(|node| node.named()).collect::<Vec<_>>());
+        assembler.add_nodes(self.nodes().map(|node| node.named()));
         self.outputs().for_each(|(name, _)| assembler.add_output(name, |error| error));
         for assertion in &self.assertions {
             assembler.assert_type(self.name(assertion.value), assertion.ty.substitute(&given), |error| error);
@@ -94,7 +99,7 @@ impl Graph {
     ) -> Result<Vec<ValueId>> {
         let wanted = outputs.iter().map(|output| !output.as_ref().is_empty()).collect();
         let (node, facts) = self.set_up(name, op, None, inputs, wanted)?;
-        for (position, output) in outputs.iter().enumerate().filter(|(position, _)| node.wanted[*position]) {
+        for (position, output) in outputs.iter().enumerate().filter(|(position, _)| node.wants(*position)) {
             self.check_free(output.as_ref())
                 .map_err(|error| error.in_node(name).under(position).under("outputs"))?;
         }
@@ -106,53 +111,66 @@ impl Graph {
         &mut self,
         stem: &str,
         node: Node,
-        facts: Vec<Fact>,
+        facts: Vec<Arc<Fact>>,
     ) -> Result<Vec<ValueId>> {
         self.push(node, facts, |graph, _| graph.fresh_name(stem))
     }
 
     /// A node that is not yet in the graph, and what inference says of its outputs.
     pub(crate) fn set_up(
-        &self,
-        name: &str,
+        &mut self,
+        name: impl Into<Arc<str>>,
         op: &Op,
         resolved: Option<Arc<dyn Operator>>,
         inputs: Vec<Option<ValueId>>,
-        mut wanted: Vec<bool>,
-    ) -> Result<(Node, Vec<Fact>)> {
-        let inferred = infer(op, resolved, self.facts(&inputs), &wanted, &self.sizes);
-        let Inferred { operator, outputs: facts, checks } = inferred.map_err(|error| error.in_node(name))?;
-        wanted.resize(facts.len().max(wanted.len()), false);
-        Ok((
-            Node {
-                name: name.into(),
-                op: Op { class: class_of(op).ok(), ..op.clone() },
-                operator,
-                inputs,
-                outputs: Vec::new(),
-                wanted,
-                checks,
-            },
-            facts,
-        ))
+        wanted: Vec<bool>,
+    ) -> Result<(Node, Vec<Arc<Fact>>)> {
+        let name: Arc<str> = name.into();
+        let class = class_of(op).map_err(|error| error.in_node(&name))?;
+        let facts = inputs.iter().map(|input| input.map(|input| self.values[input.0].fact.clone()));
+        let signature = Signature { op, class, inputs: facts.collect(), wanted };
+        let outcome = match self.recent_setups.get(&signature) {
+            Some(known) => known.clone(),
+            None => {
+                let found = self.check_op(&signature, resolved).map_err(|error| error.in_node(&name))?;
+                self.recent_setups.insert(signature, &found);
+                found
+            }
+        };
+        let node = Node { name, inputs, outputs: SmallVec::new(), checked: outcome.checked };
+        Ok((node, outcome.outputs))
     }
 
-    fn push(
+    fn check_op(&self, signature: &Signature, resolved: Option<Arc<dyn Operator>>) -> Result<Outcome> {
+        let inputs = signature.inputs.iter().map(Option::as_deref).collect();
+        let Inferred { operator, outputs, checks } =
+            infer(signature.op, resolved, inputs, &signature.wanted, &self.sizes)?;
+        let op = signature.op.clone().of_class(signature.class.clone());
+        let mut wanted = signature.wanted.clone();
+        wanted.resize(outputs.len(), false);
+        Ok(Outcome {
+            checked: Arc::new(CheckedOp { op, operator, wanted, checks }),
+            outputs: outputs.into_iter().map(Arc::new).collect(),
+        })
+    }
+
+    fn push<'a>(
         &mut self,
         mut node: Node,
-        facts: Vec<Fact>,
-        name_output: impl Fn(&Graph, usize) -> Arc<str>,
+        facts: Vec<Arc<Fact>>,
+        name_output: impl Fn(&Graph, usize) -> Cow<'a, str>,
     ) -> Result<Vec<ValueId>> {
         let origin = Origin::Node(self.nodes.len());
         let defined = self.values.len();
-        node.wanted.truncate(facts.len());
         for (position, mut fact) in facts.into_iter().enumerate() {
             let name = match node.wanted[position] {
                 true => name_output(self, position),
-                false => self.fresh_name(&format!("{} (output {position})", node.name)),
+                false => self.fresh_name(&format!("{} (output {position})", node.name)).into_owned().into(),
             };
-            for (axis, dim) in fact.ty.shape.iter_mut().enumerate().filter(|(_, dim)| dim.is_unknown()) {
-                *dim = Dim::named(self.fresh_size(&name, axis), 0);
+            // A node is mostly named after its output, and then one text serves both.
+            let name = if *node.name == *name { node.name.clone() } else { name.into() };
+            while let Some(axis) = fact.ty.shape.iter().position(Dim::is_unknown) {
+                Arc::make_mut(&mut fact).ty.shape[axis] = Dim::named(self.fresh_size(&name, axis), 0);
             }
             match self.define(name, fact, origin) {
                 Ok(value) => node.outputs.push(value),
@@ -162,7 +180,8 @@ impl Graph {
                 }
             }
         }
+        let outputs = node.outputs.to_vec();
         self.nodes.push(node);
-        Ok(self.nodes[self.nodes.len() - 1].outputs.clone())
+        Ok(outputs)
     }
 }

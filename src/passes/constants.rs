@@ -16,7 +16,7 @@ pub(super) fn known_outputs(rewriter: &mut Rewriter, candidate: &Candidate) -> R
     if node.checks.may_fail() {
         return Ok(None);
     }
-    if let Some(tensors) = outputs.iter().map(known_or_empty).collect::<Option<Vec<_>>>() {
+    if let Some(tensors) = outputs.iter().map(|fact| known_or_empty(fact)).collect::<Option<Vec<_>>>() {
         return constants(rewriter, candidate, tensors);
     }
     let [fact] = &outputs[..] else { return Ok(None) };

@@ -1,6 +1,6 @@
 //! Removes what no result needs any more.
 
-use crate::ir::{Graph, Origin};
+use crate::ir::{Fact, Graph, Origin};
 
 /// Nodes that may fail stay: each was needed once, and a rewrite has only made its value unnecessary.
 pub(super) fn remove(graph: &mut Graph) {
@@ -14,14 +14,15 @@ pub(super) fn remove(graph: &mut Graph) {
         node.present_inputs().for_each(|input| is_read[input.0] = true);
     }
     for node in &mut graph.nodes {
-        if node.outputs.iter().any(|output| is_read[output.0]) {
-            node.wanted = node.outputs.iter().map(|output| is_read[output.0]).collect();
+        let wanted: Vec<bool> = node.outputs.iter().map(|output| is_read[output.0]).collect();
+        if wanted.contains(&true) && wanted != node.wanted {
+            node.checked_mut().wanted = wanted;
         }
     }
     for (value, is_read) in graph.values.iter_mut().zip(is_read) {
         if value.origin == Origin::Constant && !is_read {
             value.origin = Origin::Removed;
-            value.fact.constant = None;
+            value.fact = Fact::from(value.fact.ty.clone()).into();
             graph.names.remove(&value.name);
         }
     }

@@ -1,5 +1,7 @@
 //! Decides which values are never stored, but computed inside the steps that consume them.
 
+use smallvec::{SmallVec, smallvec};
+
 use crate::ir::{Graph, Streams};
 use crate::ops::layout::Expand;
 use crate::size::Dim;
@@ -11,8 +13,11 @@ const MOST_COPIES: usize = 6;
 /// Gathering a row again is cheaper than storing it only if it is about a cache line wide.
 const LEAST_ROW_WIDTH: usize = 8;
 
-/// Groups of node positions, in the order in which they run. Only the last node of each stores its outputs.
-pub(crate) fn fuse(graph: &Graph, enabled: bool) -> Vec<Vec<usize>> {
+/// Positions of nodes.
+pub(crate) type Positions = SmallVec<[usize; 2]>;
+
+/// Groups of nodes, in the order in which they run. Only the last node of each stores its outputs.
+pub(crate) fn fuse(graph: &Graph, enabled: bool) -> Vec<Positions> {
     let mut fusion = Fusion::new(graph);
     if enabled {
         (0..graph.nodes.len()).rev().for_each(|node| fusion.try_to_fuse(node));
@@ -35,13 +40,13 @@ struct Fusion<'g> {
     /// For each node.
     kinds: Vec<Streams>,
     /// For each value. A result of the graph has none, since it must be stored anyway.
-    uses: Vec<Vec<Use>>,
+    uses: Vec<SmallVec<[Use; 2]>>,
     /// For each value, whether it is wide gathered rows, or follows elementwise from such rows.
     is_cheap: Vec<bool>,
     /// For each node that stores its outputs, it and the nodes fused into it, from the last.
-    units: Vec<Vec<usize>>,
+    units: Vec<Positions>,
     /// For each node, the units that compute it.
-    homes: Vec<Vec<usize>>,
+    homes: Vec<Positions>,
     /// For each fused view, whether its elements are read more than once: work under it would be repeated.
     is_repeated: Vec<bool>,
 }
@@ -50,7 +55,7 @@ impl<'g> Fusion<'g> {
     fn new(graph: &'g Graph) -> Fusion<'g> {
         let kinds: Vec<Streams> =
             graph.nodes.iter().map(|node| node.operator.streams(&graph.site(node))).collect();
-        let mut uses = vec![Vec::new(); graph.values.len()];
+        let mut uses = vec![SmallVec::new(); graph.values.len()];
         let mut is_cheap = vec![false; graph.values.len()];
         for (position, node) in graph.nodes.iter().enumerate() {
             for (input, value) in node.inputs.iter().enumerate() {
@@ -66,7 +71,7 @@ impl<'g> Fusion<'g> {
             };
         }
         graph.results().for_each(|result| uses[result.0].clear());
-        let units: Vec<Vec<usize>> = (0..graph.nodes.len()).map(|node| vec![node]).collect();
+        let units: Vec<Positions> = (0..graph.nodes.len()).map(|node| smallvec![node]).collect();
         Fusion {
             graph,
             kinds,
@@ -91,7 +96,7 @@ impl<'g> Fusion<'g> {
         if is_repeated && !is_view {
             return;
         }
-        let mut homes: Vec<usize> =
+        let mut homes: Positions =
             uses.iter().flat_map(|user| self.homes[user.node].iter().copied()).collect();
         homes.sort_unstable();
         homes.dedup();
@@ -110,8 +115,9 @@ impl<'g> Fusion<'g> {
     /// Whether the user can take this input without its being stored.
     fn absorbs(&self, user: Use, is_view: bool) -> bool {
         let node = &self.graph.nodes[user.node];
-        let passes_on =
-            self.kinds[user.node] == Streams::View && user.input == 0 && self.homes[user.node] != [user.node];
+        let passes_on = self.kinds[user.node] == Streams::View
+            && user.input == 0
+            && self.homes[user.node][..] != [user.node];
         passes_on
             || node.operator.absorbs(&self.graph.site(node), user.input)
             || (is_view && node.operator.reads_in_place(user.input))

@@ -12,7 +12,7 @@ mod rewriter;
 mod scatter_idioms;
 mod slice_assignment;
 
-pub(crate) use fuse::fuse;
+pub(crate) use fuse::{Positions, fuse};
 pub(crate) use rewriter::{LateCheck, Log, Settings, Specialized};
 use rewriter::{Rewriter, Rule};
 
@@ -43,7 +43,7 @@ pub(crate) fn specialize(source: &Graph, sizes: Sizes, settings: &Settings) -> R
     let mut rewriter = Rewriter::new(sizes, settings, RULES);
     let needed = source.needed_nodes(source.results());
     let dead = source.nodes.iter().zip(&needed).filter(|(_, needed)| !**needed);
-    let dead: Vec<String> = dead.map(|(node, _)| node.name.to_string()).collect();
+    let dead: Vec<_> = dead.map(|(node, _)| node.name.clone()).collect();
     if !dead.is_empty() {
         rewriter.log.insert(("dead-code", dead));
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 use rustc_hash::FxHashMap;
 
+use super::duplicates::Readers;
 use crate::error::{Result, ensure, fault};
 use crate::ir::{
     Checks, Fact, Fragment, Graph, Node, Op, Operand, Operator, Origin, Site, Splice, Type, ValueId,
@@ -16,7 +17,7 @@ use crate::size::{Condition, Dim, Sizes};
 use crate::tensor::{Scalar, Tensor};
 
 /// Runs a node whose inputs are constants, and gives its wanted outputs.
-pub(crate) type Evaluate<'a> = &'a dyn Fn(&Graph, &Node, &[Fact]) -> Result<Vec<Tensor<'static>>>;
+pub(crate) type Evaluate<'a> = &'a dyn Fn(&Graph, &Node, &[Arc<Fact>]) -> Result<Vec<Tensor<'static>>>;
 
 pub(crate) struct Settings<'a> {
     pub optimize: bool,
@@ -27,7 +28,7 @@ pub(crate) struct Settings<'a> {
 }
 
 /// Each rule that fired, with the nodes that it concerned.
-pub(crate) type Log = IndexSet<(&'static str, Vec<String>)>;
+pub(crate) type Log = IndexSet<(&'static str, Vec<Arc<str>>)>;
 
 pub(crate) struct Specialized {
     pub graph: Graph,
@@ -63,7 +64,7 @@ impl Rule {
 /// A node that has been checked, and is not yet in the new graph.
 pub(super) struct Candidate {
     pub node: Node,
-    pub outputs: Vec<Fact>,
+    pub outputs: Vec<Arc<Fact>>,
 }
 
 impl Candidate {
@@ -93,8 +94,7 @@ pub(super) struct Rewriter<'a> {
     pub graph: Graph,
     pub settings: &'a Settings<'a>,
     pub log: Log,
-    /// The positions of the nodes, by their inputs.
-    pub readers: FxHashMap<Vec<Option<ValueId>>, Vec<usize>>,
+    pub readers: Readers,
     /// For each size that data decides, the first value and axis that have it.
     pub witnesses: FxHashMap<Dim, (ValueId, usize)>,
     pub folded_bytes: usize,
@@ -111,7 +111,7 @@ impl<'a> Rewriter<'a> {
             graph: Graph { sizes, ..Graph::default() },
             settings,
             log: Log::new(),
-            readers: FxHashMap::default(),
+            readers: Readers::default(),
             witnesses: FxHashMap::default(),
             folded_bytes: 0,
             rules,
@@ -159,7 +159,7 @@ impl<'a> Rewriter<'a> {
     /// Adds `op`, or whatever it becomes, under the name of the node that it serves.
     pub fn add(
         &mut self,
-        name: &str,
+        name: &Arc<str>,
         op: impl Into<Op>,
         inputs: impl IntoIterator<Item = ValueId>,
     ) -> Result<ValueId> {
@@ -168,14 +168,14 @@ impl<'a> Rewriter<'a> {
 
     pub fn emit(
         &mut self,
-        name: &str,
+        name: &Arc<str>,
         op: &Op,
         operator: Option<Arc<dyn Operator>>,
         inputs: Vec<Option<ValueId>>,
         wanted: Vec<bool>,
     ) -> Result<Vec<ValueId>> {
         limits::check_expansion_depth(op.name(), self.depth)?;
-        let (node, outputs) = self.graph.set_up(name, op, operator, inputs, wanted)?;
+        let (node, outputs) = self.graph.set_up(name.clone(), op, operator, inputs, wanted)?;
         self.depth += 1;
         let placed = self.place(Candidate { node, outputs });
         self.depth -= 1;
@@ -218,7 +218,7 @@ impl<'a> Rewriter<'a> {
     /// Lets dead code take the producer of `value`, whose checks another node now makes.
     pub fn release(&mut self, value: ValueId) {
         if let Origin::Node(node) = self.graph.values[value.0].origin {
-            self.graph.nodes[node].checks = Checks::default();
+            self.graph.nodes[node].checked_mut().checks = Checks::default();
         }
     }
 
@@ -235,18 +235,16 @@ impl<'a> Rewriter<'a> {
     }
 
     fn place(&mut self, mut candidate: Candidate) -> Result<Vec<ValueId>> {
-        if let ([], [Fact { constant: Some(tensor), .. }]) =
-            (&candidate.node.inputs[..], &candidate.outputs[..])
+        if candidate.node.inputs.is_empty()
+            && let [output] = &candidate.outputs[..]
+            && let Some(tensor) = &output.constant
         {
             return self.constant(&candidate.node.name, tensor.clone()).map(|value| vec![value]);
         }
         self.check_has_sizes(&candidate)?;
-        if self.settings.may_guard {
-            let settled = candidate
-                .node
-                .checks
-                .assumed
-                .extract_if(.., |condition| condition.is_within(&self.graph.sizes));
+        if self.settings.may_guard && !candidate.node.checks.assumed.is_empty() {
+            let assumed = &mut candidate.node.checked_mut().checks.assumed;
+            let settled = assumed.extract_if(.., |condition| condition.is_within(&self.graph.sizes));
             self.guards.extend(settled.map(Condition::without_broadcast));
         }
         if let Some(values) = self.expand(&candidate)? {
@@ -323,7 +321,7 @@ impl<'a> Rewriter<'a> {
     fn note(&mut self, rule: &Rule, node: &Node, absorbed: &[ValueId]) {
         if rule.is_always_news || self.depth == 1 {
             let absorbed = absorbed.iter().filter_map(|&value| self.graph.producer(value));
-            let mut names: Vec<String> = absorbed.chain([node]).map(|node| node.name.to_string()).collect();
+            let mut names: Vec<Arc<str>> = absorbed.chain([node]).map(|node| node.name.clone()).collect();
             names.dedup();
             self.log.insert((rule.name, names));
         }
@@ -331,7 +329,7 @@ impl<'a> Rewriter<'a> {
 
     fn push(&mut self, Candidate { node, outputs }: Candidate) -> Result<Vec<ValueId>> {
         let position = self.graph.nodes.len();
-        self.readers.entry(node.inputs.clone()).or_default().push(position);
+        self.readers.push(&node);
         let values = self.graph.push_named_after(&node.name.clone(), node, outputs)?;
         for value in self.graph.nodes[position].wanted_outputs() {
             for (axis, dim) in self.graph.ty(value).shape.iter().enumerate() {

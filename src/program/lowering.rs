@@ -133,6 +133,10 @@ impl Lowering {
         Source::combine(shape, &operands, formula)
     }
 
+    pub fn step_count(&self) -> usize {
+        self.lowered.steps.len()
+    }
+
     pub fn finish(self) -> Lowered {
         self.lowered
     }

@@ -10,6 +10,7 @@ mod program;
 pub(crate) mod run;
 pub(crate) mod runner;
 pub(crate) mod schedule;
+pub(crate) mod stage;
 pub(crate) mod unit;
 
 pub(crate) use context::Context;

@@ -39,7 +39,7 @@ impl Graph {
     /// `value`, or a copy of it, with a name that any other value gives up.
     fn under_name(&mut self, value: ValueId, name: &str, may_rename: bool) -> Result<ValueId> {
         if let Some(&other) = self.names.get(name) {
-            self.rename(other, self.fresh_name(name));
+            self.rename(other, self.fresh_name(name).into());
         }
         if may_rename {
             self.rename(value, name.into());

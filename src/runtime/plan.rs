@@ -4,7 +4,7 @@ use indexmap::IndexSet;
 
 use super::run::Run;
 use super::runner::{Runner, request};
-use super::schedule::Stage;
+use super::stage::Stage;
 use super::unit::{LoweredUnit, SizedUnit};
 use super::{Context, Program, inputs};
 use crate::error::{Result, fault};
@@ -12,7 +12,7 @@ use crate::exec::Registers;
 use crate::program::{Step, StepKind};
 use crate::size::Sizes;
 use crate::tensor::Tensor;
-use crate::tile::{Plan, PlannedStep, Rewrite};
+use crate::tile::{Plan, PlannedStep};
 
 impl Program {
     /// Plans every step, with no data. `sizes` has a size for each named dimension of the inputs.
@@ -40,11 +40,9 @@ impl Program {
         let run = Run::new(&schedule, Runner::new(context, None), sizes, inputs);
         let mut walk = Walk { context, run, computes, planned: Vec::new(), warnings: IndexSet::new() };
         schedule.stages.iter().try_for_each(|stage| walk.visit_stage(stage))?;
-        let rewrite =
-            |(rule, nodes): &(&str, Vec<String>)| Rewrite { rule: rule.to_string(), nodes: nodes.clone() };
         Ok(Plan {
             target: context.planner.describe_target(),
-            rewrites: schedule.log.iter().map(rewrite).collect(),
+            rewrites: schedule.rewrites(),
             warnings: self
                 .warnings()
                 .into_iter()
@@ -77,7 +75,7 @@ struct Walk<'p, 'a> {
 impl Walk<'_, '_> {
     fn visit_stage(&mut self, stage: &Stage) -> Result<()> {
         if let Some(lowered) = &stage.lowered
-            && let Some(sized) = lowered.sized(&self.run.sizes)
+            && let Some(sized) = stage.sized(&self.run.schedule.graph, &self.run.sizes)
         {
             return self.visit_unit(stage, lowered, &sized);
         }

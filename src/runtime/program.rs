@@ -19,7 +19,7 @@ use crate::tensor::{DType, Tensor};
 /// It is optimised and lowered once, for all sizes: a run only evaluates them, checks a few guards and cuts
 /// tiles. Sizes that fail a guard, such as a 0 or a 1 that is broadcast, get a compilation of their own.
 pub struct Program {
-    pub(crate) graph: Graph,
+    pub(crate) graph: Arc<Graph>,
     pub(crate) context: Context,
     pub(crate) output_names: Arc<OutputNames>,
     /// `None` if the graph cannot be compiled without numbers for its sizes.
@@ -32,20 +32,24 @@ impl Graph {
     /// Makes a program of this graph. If no input has a named dimension it is optimised now, and else in its
     /// first run.
     pub fn compile(&self, options: &Options) -> Result<Program> {
-        let context = Context::new(options)?;
-        let general = OnceLock::new();
-        if self.sizes.is_empty() {
-            let schedule = Schedule::special(self, &Sizes::default(), &context)?;
-            general.get_or_init(|| Some(Arc::new(schedule)));
-        }
-        let names = self.outputs().enumerate().map(|(position, (name, _))| (name.to_owned(), position));
-        let output_names = Arc::new(names.collect());
-        Ok(Program { graph: self.clone(), context, output_names, general, special: Mutex::default() })
+        Program::new(Arc::new(self.clone()), options)
     }
 }
 
 impl Program {
     const MOST_SPECIAL_SCHEDULES: usize = 8;
+
+    pub(crate) fn new(graph: Arc<Graph>, options: &Options) -> Result<Program> {
+        let context = Context::new(options)?;
+        let general = OnceLock::new();
+        if graph.sizes.is_empty() {
+            let schedule = Schedule::special(&graph, &Sizes::default(), &context)?;
+            general.get_or_init(|| Some(Arc::new(schedule)));
+        }
+        let names = graph.outputs().enumerate().map(|(position, (name, _))| (name.to_owned(), position));
+        let output_names = Arc::new(names.collect());
+        Ok(Program { graph, context, output_names, general, special: Mutex::default() })
+    }
 
     /// Runs on named inputs, and gives the outputs in the graph's order.
     ///

@@ -2,7 +2,8 @@
 
 use super::Context;
 use super::runner::Runner;
-use super::schedule::{Schedule, Stage, substituted};
+use super::schedule::{Schedule, substituted};
+use super::stage::Stage;
 use super::unit::{LoweredUnit, SizedUnit};
 use crate::error::{Code, Error, Result, fault};
 use crate::exec::Held;
@@ -98,7 +99,7 @@ impl<'p, 'a> Run<'p, 'a> {
 
     fn run_stage(&mut self, stage: &Stage) -> Result<()> {
         if let Some(lowered) = &stage.lowered
-            && let Some(sized) = lowered.sized(&self.sizes)
+            && let Some(sized) = stage.sized(&self.schedule.graph, &self.sizes)
         {
             return self.run_lowered(stage, lowered, &sized);
         }

@@ -6,18 +6,19 @@ use indexmap::{IndexMap, IndexSet};
 
 use super::Context;
 use super::runner::Runner;
-use super::unit::{LoweredUnit, Unit};
+use super::stage::{Stage, Stages};
+use super::unit::Unit;
 use crate::error::{Result, fault};
 use crate::exec::{Held, Memo};
 use crate::ir::{Fact, Graph, Node, Origin, ValueId};
 use crate::passes::{self, LateCheck, Log, Settings, Specialized};
-use crate::program::StepKind;
 use crate::size::{Condition, Dim, Sizes};
 use crate::tensor::Tensor;
+use crate::tile::Rewrite;
 
 pub(crate) struct Schedule {
     pub graph: Graph,
-    pub log: Log,
+    log: Log,
     pub stages: Vec<Stage>,
     pub late_checks: Vec<LateCheck>,
     /// The bytes that single steps are sure to need, each with the node of one.
@@ -25,27 +26,6 @@ pub(crate) struct Schedule {
     /// What the sizes of the inputs must satisfy.
     guards: Vec<Condition>,
     constants: Vec<(ValueId, Held<'static>)>,
-}
-
-/// A unit and its place in a run.
-pub(crate) struct Stage {
-    nodes: Vec<usize>,
-    pub inputs: Vec<StageInput>,
-    pub outputs: Vec<StageOutput>,
-    /// `None` if data decides its sizes or axes, so that each run must lower it.
-    pub lowered: Option<LoweredUnit>,
-}
-
-#[derive(Clone, Copy)]
-pub(crate) struct StageInput {
-    pub value: ValueId,
-    pub is_last_use: bool,
-}
-
-#[derive(Clone, Copy)]
-pub(crate) struct StageOutput {
-    pub value: ValueId,
-    pub is_read: bool,
 }
 
 impl Schedule {
@@ -86,6 +66,17 @@ impl Schedule {
         self.guards.iter().all(|guard| guard.holds(sizes) == Some(true))
     }
 
+    /// What the passes and fusion have done.
+    pub fn rewrites(&self) -> Vec<Rewrite> {
+        let logged = self.log.iter().map(|(rule, nodes)| Rewrite {
+            rule: rule.to_string(),
+            nodes: nodes.iter().map(|node| node.to_string()).collect(),
+        });
+        let fused = self.stages.iter().filter(|stage| stage.is_fused());
+        let fused: IndexSet<Vec<String>> = fused.map(|stage| stage.names(&self.graph)).collect();
+        logged.chain(fused.into_iter().map(|nodes| Rewrite { rule: "fuse".to_owned(), nodes })).collect()
+    }
+
     /// For each value of the graph, what a run starts with.
     pub fn initial_values<'a>(&self, inputs: Vec<Option<Tensor<'a>>>) -> Vec<Option<Held<'a>>> {
         let mut values = vec![None; self.graph.values.len()];
@@ -99,19 +90,11 @@ impl Schedule {
     }
 
     fn new(specialized: Specialized, context: &Context) -> Result<Schedule> {
-        let Specialized { graph, mut log, mut guards, late_checks } = specialized;
-        let mut stages = lower_stages(&graph, context.options.optimize)?;
-        let mut step_bytes = IndexMap::new();
-        for stage in &mut stages {
-            if stage.nodes.len() > 1 {
-                log.insert(("fuse", stage.names(&graph)));
-            }
-            let Some(lowered) = &mut stage.lowered else { continue };
-            guards.extend(lowered.guards.extract_if(.., |guard| guard.is_within(&graph.sizes)));
-            for step in &lowered.steps {
-                step_bytes.insert(step.least_fresh_bytes(), step.node.clone());
-            }
-        }
+        let Specialized { mut graph, log, mut guards, late_checks } = specialized;
+        // From here on, values go by their positions alone.
+        graph.names = Default::default();
+        let stages = Stages::lower(&graph, context.options.optimize)?;
+        guards.extend(stages.guards);
         let lasting = |(id, tensor): (ValueId, &Tensor<'static>)| {
             (id, Held { host: Some(tensor.clone()), memo: Memo::lasting() })
         };
@@ -119,9 +102,9 @@ impl Schedule {
         Ok(Schedule {
             graph,
             log,
-            stages,
+            stages: stages.in_order,
             late_checks,
-            step_bytes,
+            step_bytes: stages.step_bytes,
             guards: guards.into_iter().collect(),
             constants,
         })
@@ -168,59 +151,13 @@ fn merge_equal_sizes(sizes: &mut Sizes, guards: &IndexSet<Condition>) -> bool {
     !merged.is_empty()
 }
 
-fn lower_stages(graph: &Graph, fuses: bool) -> Result<Vec<Stage>> {
-    let mut stages = Vec::new();
-    for nodes in passes::fuse(graph, fuses) {
-        let unit = Unit { graph, nodes: nodes.iter().map(|&node| &graph.nodes[node]).collect() };
-        let inputs = unit.inputs();
-        let lowered = unit
-            .lower(inputs.iter().map(|&input| (input, graph.fact(input).clone())).collect(), &graph.sizes)?;
-        let wanted = unit.nodes[nodes.len() - 1].wanted_outputs();
-        stages.push(Stage {
-            inputs: inputs.into_iter().map(|value| StageInput { value, is_last_use: false }).collect(),
-            outputs: wanted.map(|value| StageOutput { value, is_read: false }).collect(),
-            nodes,
-            lowered,
-        });
-    }
-
-    let mut is_read = vec![false; graph.values.len()];
-    graph.results().for_each(|result| is_read[result.0] = true);
-    for stage in stages.iter_mut().rev() {
-        stage.outputs.iter_mut().for_each(|output| output.is_read = is_read[output.value.0]);
-        for (position, input) in stage.inputs.iter_mut().enumerate() {
-            // A list of sizes that is only read as such need never be a tensor.
-            let needs_tensor = stage.lowered.as_ref().is_some_and(|lowered| lowered.reads(position));
-            if needs_tensor || !graph.fact(input.value).is_known() {
-                input.is_last_use = !std::mem::replace(&mut is_read[input.value.0], true);
-            }
-        }
-    }
-    stages.retain(|stage| !stage.is_idle());
-    Ok(stages)
-}
-
-impl Stage {
-    pub fn unit<'g>(&self, graph: &'g Graph) -> Unit<'g> {
-        Unit { graph, nodes: self.nodes.iter().map(|&node| &graph.nodes[node]).collect() }
-    }
-
-    /// The nodes of the user's graph that it computes.
-    pub fn names(&self, graph: &Graph) -> Vec<String> {
-        let names: IndexSet<&Arc<str>> = self.nodes.iter().map(|&node| &graph.nodes[node].name).collect();
-        names.into_iter().map(|name| name.to_string()).collect()
-    }
-
-    /// Whether it only lists sizes, which no step reads.
-    fn is_idle(&self) -> bool {
-        let Some(lowered) = &self.lowered else { return false };
-        let only_lists = matches!(&lowered.steps[..], [step] if matches!(step.kind, StepKind::Sizes(_)));
-        only_lists && lowered.guards.is_empty() && self.outputs.iter().all(|output| !output.is_read)
-    }
-}
-
 /// Runs a node of constants, which is not yet in `graph`.
-fn evaluate(graph: &Graph, node: &Node, facts: &[Fact], context: &Context) -> Result<Vec<Tensor<'static>>> {
+fn evaluate(
+    graph: &Graph,
+    node: &Node,
+    facts: &[Arc<Fact>],
+    context: &Context,
+) -> Result<Vec<Tensor<'static>>> {
     let mut alone = Graph::default();
     let mut node = node.clone();
     let mut inputs = Vec::new();

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use indexmap::IndexSet;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::error::{Result, ensure, fault};
 use crate::ir::{Checks, Fact, Graph, Inputs, Node, Site, Type, ValueId};
@@ -18,11 +18,17 @@ pub(crate) struct Unit<'g> {
     pub nodes: Vec<&'g Node>,
 }
 
+/// The addresses of a unit's ops and facts, and how its nodes are wired.
+#[derive(PartialEq, Eq, Hash)]
+pub(crate) struct Pattern(Vec<usize>);
+
 /// A unit's steps, for all sizes that pass its guards. Its inputs are the first registers.
 pub(crate) struct LoweredUnit {
     pub registers: Vec<Storage<Dim>>,
     pub constants: Vec<(Reg, Tensor<'static>)>,
     pub steps: Vec<Step<Dim>>,
+    /// For each step, the position in the unit of the node that it serves.
+    step_nodes: Vec<usize>,
     pub guards: Vec<Condition>,
     /// For each step, the registers that nothing reads after it.
     pub dying: Vec<Vec<Reg>>,
@@ -44,7 +50,8 @@ pub(crate) struct SizedUnit {
 impl Unit<'_> {
     /// The values that it reads from outside.
     pub fn inputs(&self) -> Vec<ValueId> {
-        let read: IndexSet<ValueId> = self.nodes.iter().flat_map(|node| node.present_inputs()).collect();
+        let read: IndexSet<ValueId, FxBuildHasher> =
+            self.nodes.iter().flat_map(|node| node.present_inputs()).collect();
         let is_outside = |value: &ValueId| self.nodes.iter().all(|node| node.outputs.first() != Some(value));
         read.into_iter().filter(is_outside).collect()
     }
@@ -61,16 +68,35 @@ impl Unit<'_> {
         for (value, fact) in inputs {
             scope.add_input(value, fact);
         }
+        let mut step_nodes = Vec::new();
         for (position, node) in self.nodes.iter().enumerate() {
             scope.lowering.node = node.name.clone();
             scope.lowering.streaming = position + 1 < self.nodes.len();
             if !scope.add_node(node).map_err(|error| error.in_node(&node.name))? {
                 return Ok(None);
             }
+            step_nodes.resize(scope.lowering.step_count(), position);
         }
         let wanted = self.nodes.last().into_iter().flat_map(|node| node.wanted_outputs());
         let outputs = wanted.map(|output| scope.lowering.store(&scope.values[&output].source)).collect();
-        Ok(Some(LoweredUnit::new(scope.lowering.finish(), outputs, scope.found_sizes)))
+        step_nodes.resize(scope.lowering.step_count(), self.nodes.len() - 1);
+        Ok(Some(LoweredUnit::new(scope.lowering.finish(), step_nodes, outputs, scope.found_sizes)))
+    }
+
+    /// Units of one graph that have the same pattern lower to the same steps, but for their names.
+    pub fn pattern(&self, inputs: &[ValueId]) -> Pattern {
+        let fact = |value: &ValueId| Arc::as_ptr(&self.graph.values[value.0].fact).addr();
+        let mut pattern: Vec<usize> = vec![inputs.len()];
+        pattern.extend(inputs.iter().map(fact));
+        let outputs = self.nodes.iter().flat_map(|node| &node.outputs);
+        let values: IndexSet<&ValueId, FxBuildHasher> = inputs.iter().chain(outputs).collect();
+        for node in &self.nodes {
+            // It settles how many inputs and outputs follow.
+            pattern.push(Arc::as_ptr(&node.checked).addr());
+            pattern.extend(node.present_inputs().filter_map(|input| values.get_index_of(&input)));
+            pattern.extend(node.outputs.iter().map(fact));
+        }
+        Pattern(pattern)
     }
 }
 
@@ -157,7 +183,12 @@ fn store_known(lowering: &mut Lowering, fact: &Fact) -> Symbolic {
 }
 
 impl LoweredUnit {
-    fn new(lowered: Lowered, outputs: Vec<Reg>, found_sizes: Vec<(Arc<str>, Dim)>) -> LoweredUnit {
+    fn new(
+        lowered: Lowered,
+        step_nodes: Vec<usize>,
+        outputs: Vec<Reg>,
+        found_sizes: Vec<(Arc<str>, Dim)>,
+    ) -> LoweredUnit {
         let Lowered { registers, constants, steps, guards } = lowered;
         let mut is_needed = vec![false; registers.len()];
         outputs.iter().for_each(|register| is_needed[register.0] = true);
@@ -169,8 +200,17 @@ impl LoweredUnit {
                 }
             }
         }
-        let mut unit =
-            LoweredUnit { registers, constants, steps, guards, dying, outputs, found_sizes, fixed: None };
+        let mut unit = LoweredUnit {
+            registers,
+            constants,
+            steps,
+            step_nodes,
+            guards,
+            dying,
+            outputs,
+            found_sizes,
+            fixed: None,
+        };
         unit.fixed = unit.sized(&Sizes::default()).map(Cow::into_owned);
         unit
     }
@@ -181,7 +221,7 @@ impl LoweredUnit {
     }
 
     /// `None` if a guard fails, or a size is out of bounds.
-    pub fn sized(&self, sizes: &Sizes) -> Option<Cow<'_, SizedUnit>> {
+    fn sized(&self, sizes: &Sizes) -> Option<Cow<'_, SizedUnit>> {
         if !self.guards.iter().all(|guard| guard.holds(sizes) == Some(true)) {
             return None;
         }
@@ -194,7 +234,22 @@ impl LoweredUnit {
         Some(Cow::Owned(SizedUnit { storage, steps }))
     }
 
-    /// The same for a unit that was lowered at numbers, where only a limit can be in the way.
+    /// As [`LoweredUnit::sized`], for any unit of the pattern. `name_of` gives the name of each of its nodes.
+    pub fn sized_for<'n>(
+        &self,
+        sizes: &Sizes,
+        name_of: impl Fn(usize) -> &'n Arc<str>,
+    ) -> Option<Cow<'_, SizedUnit>> {
+        let mut sized = self.sized(sizes)?;
+        for (step, &node) in self.step_nodes.iter().enumerate() {
+            if sized.steps[step].node != *name_of(node) {
+                sized.to_mut().steps[step].node = name_of(node).clone();
+            }
+        }
+        Some(sized)
+    }
+
+    /// The steps of a unit that was lowered at numbers, where only a limit can be in the way.
     pub fn checked(&self) -> Result<&SizedUnit> {
         self.fixed.as_ref().ok_or_else(|| {
             let no_names = Sizes::default();

@@ -1,6 +1,7 @@
 //! Reads a folder in the layout of ONNX's backend tests.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::case::Case;
 use super::checks::{Checks, Tensors, Trial};
@@ -32,7 +33,7 @@ fn read_checks(folder: &Path, sets: &[PathBuf]) -> Result<Checks> {
     let graph = Graph::load(folder.join("model.onnx"))?;
     let trials = sets.iter().map(|set| read_data_set(set, &graph)).collect::<Result<_>>()?;
     let gradient = read_gradient(&folder.join("grad_0"))?;
-    let model = Model::Graph(Box::new(graph));
+    let model = Model::Graph(Arc::new(graph));
     Ok(Checks { model, strict: false, types: Vec::new(), index_forms: Vec::new(), trials, gradient })
 }
 

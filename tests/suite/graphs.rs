@@ -163,3 +163,28 @@ fn another_frameworks_name_for_a_scatter_leads_to_its_reduction() {
     }
     assert_fails(strew::OpDefinition::find("ScatterElement"), Code::UnknownOp, &["`ScatterElements`"]);
 }
+
+#[test]
+fn nodes_that_are_alike_keep_their_own_names_in_a_run() {
+    for ty in ["i64[2]", "i64[n]"] {
+        let mut builder = GraphBuilder::new();
+        let x = builder.input("x", ty.parse().unwrap()).unwrap();
+        let mut divisor = x;
+        for name in ["first", "second", "third", "fourth"] {
+            let quotient = builder.node(name, "Div", [x, divisor]).unwrap();
+            divisor = builder.node(&format!("after {name}"), "Sub", [divisor, quotient]).unwrap();
+        }
+        let program = builder.finish([divisor]).unwrap().compile(&Options::default()).unwrap();
+        // The divisors are 4, 3, 2 and 0.
+        assert_fails(program.run([("x", integers(&[4, 4]))]), Code::DivisionByZero, &["node `fourth`"]);
+    }
+}
+
+#[test]
+fn a_fault_after_nodes_that_came_in_order_has_its_own_place() {
+    let text = r#"{"inputs": {"x": {"dtype": "f32", "shape": []}}, "outputs": ["a"], "nodes": [
+        {"op": "Neg", "inputs": ["x"], "outputs": ["a"]},
+        {"op": "Neg", "inputs": ["c"], "outputs": ["b"]},
+        {"op": "Neg", "inputs": ["b"], "outputs": ["c"]}]}"#;
+    assert_fails(Graph::from_json(text), Code::Graph, &["cycle", "line 3"]);
+}

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use fastrand::Rng;
 use peak_alloc::PeakAlloc;
-use strew::{Backend, Code, DType, Op, Options, Reduction, ScatterReduce, Tensor};
+use strew::{Backend, Code, DType, Graph, GraphBuilder, Op, Options, Reduction, ScatterReduce, Tensor};
 
 use crate::combinators::random_combinator;
 use crate::scatters::{Recipe, random_cut};
@@ -55,6 +55,25 @@ fn counted_runs() {
         let (peak, outcome) = peak_of(&sparse, &options.memory_limit(limit));
         assert!(outcome.is_ok() && peak <= limit + SLACK, "{outcome:?} after {peak} bytes");
     }
+
+    a_long_graph_takes_little_for_each_node();
+}
+
+fn a_long_graph_takes_little_for_each_node() {
+    const MOST_PER_NODE: usize = 1000;
+    let mut builder = GraphBuilder::new();
+    let mut value = builder.input("x", "f32[n]".parse().unwrap()).unwrap();
+    for number in 0..3000 {
+        value = builder.node(&format!("v{number}"), "Relu", [value]).unwrap();
+    }
+    let text = builder.finish([value]).unwrap().grad(&["x"]).unwrap().to_json();
+
+    let before = ALLOCATOR.current_usage();
+    ALLOCATOR.reset_peak_usage();
+    let program = Graph::from_json(&text).unwrap().compile(&Options::default()).unwrap();
+    program.run(["x", "v2999.grad"].map(|name| (name, vec![1f32; 4].into()))).unwrap();
+    let per_node = (ALLOCATOR.peak_usage() - before) / program.graph().nodes().count();
+    assert!(per_node <= MOST_PER_NODE, "{per_node} bytes for each node");
 }
 
 fn peak_of(problem: &Problem, options: &Options) -> (usize, Result<(), Code>) {

@@ -25,6 +25,7 @@ fn json_comes_through_a_pipe() {
         assert_eq!(piped(&graph, &["run", name, "-i", INPUTS]).succeeded().out, expected);
     }
     assert!(piped(&graph, &["check", "-"]).succeeded().out.contains("f32[4, 2]"));
+    piped(&graph, &["run", "-", "-i", "-"]).said(1, &["another argument has read it"]);
     let one_input = piped(b"[3, 3, 3, 3]", &["run", GRAPH, "-i", INPUTS, "-i", "targets=-"]);
     assert_eq!(one_input.succeeded().json()["nodes"]["data"][0], 0.0);
 }

@@ -28,18 +28,36 @@ pub(crate) fn read_graph(json: Json) -> Result<Graph> {
 }
 
 pub(in crate::format) fn read_graph_with(json: Json, registry: &Registry) -> Result<Graph> {
-    // What is malformed could make anything else look wrong, so it is reported alone.
-    Sections::read(&json.object()?)?.assemble(registry)
-}
+    const KEYS: &[&str] =
+        &["$schema", "version", "description", "inputs", "constants", "nodes", "outputs", "types"];
+    let graph = json.object()?;
+    if graph.has("program_version") {
+        return Err(needs_graph("the call"));
+    }
+    graph.optional("version", |version| check_version(version, VERSION))?;
 
-/// A graph that is well formed, but not yet checked.
-struct Sections {
-    description: Option<String>,
-    inputs: Vec<Declaration>,
-    constants: Vec<(String, Tensor<'static>)>,
-    nodes: Vec<NamedNode>,
-    outputs: Vec<String>,
-    types: Vec<(String, Type)>,
+    let mut assembler = Assembler::default();
+    assembler.registry = registry.clone();
+    let mut malformed = Faults::default();
+    malformed.keep(graph.check_keys(KEYS));
+    assembler.graph.description = malformed.keep(graph.optional("description", Json::string)).flatten();
+    let inputs = malformed.keep(graph.or_default("inputs", |inputs| inputs.fields(read_input)));
+    add_inputs(&mut assembler, inputs.unwrap_or_default());
+    let constants = malformed.keep(graph.or_default("constants", read_constants));
+    add_constants(&mut assembler, constants.unwrap_or_default());
+    malformed.keep(graph.required("nodes", |nodes| add_nodes(&mut assembler, nodes)));
+    let outputs = malformed.keep(graph.required("outputs", |outputs| outputs.items(Json::string)));
+    let types = malformed.keep(graph.or_default("types", read_types));
+    // What is malformed could make anything else look wrong, so it is reported alone.
+    malformed.finish()?;
+
+    for (position, name) in outputs.iter().flatten().enumerate() {
+        assembler.add_output(name, |error| error.under(position).under("outputs"));
+    }
+    for (name, ty) in types.into_iter().flatten() {
+        assembler.assert_type(&name, ty, |error| error.under(name.as_str()).under("types"));
+    }
+    assembler.finish()
 }
 
 /// An input.
@@ -49,55 +67,29 @@ pub(super) struct Declaration {
     pub default: Option<Tensor<'static>>,
 }
 
-impl Sections {
-    fn read(graph: &Object) -> Result<Sections> {
-        const KEYS: &[&str] =
-            &["$schema", "version", "description", "inputs", "constants", "nodes", "outputs", "types"];
-        if graph.has("program_version") {
-            return Err(needs_graph("the call"));
-        }
-        graph.optional("version", |version| check_version(version, VERSION))?;
-        let mut faults = Faults::default();
-        faults.keep(graph.check_keys(KEYS));
-        let description = faults.keep(graph.optional("description", Json::string));
-        let inputs = faults.keep(graph.or_default("inputs", |inputs| inputs.fields(read_input)));
-        let constants = faults.keep(graph.or_default("constants", read_constants));
-        let nodes = faults.keep(graph.required("nodes", |nodes| nodes.items(read_node)));
-        let outputs = faults.keep(graph.required("outputs", |outputs| outputs.items(Json::string)));
-        let types = faults.keep(graph.or_default("types", read_types));
-        faults.finish()?;
-        Ok(Sections {
-            description: description.flatten(),
-            inputs: inputs.unwrap_or_default(),
-            constants: constants.unwrap_or_default(),
-            nodes: nodes.unwrap_or_default(),
-            outputs: outputs.unwrap_or_default(),
-            types: types.unwrap_or_default(),
-        })
+fn add_inputs(assembler: &mut Assembler, inputs: Vec<Declaration>) {
+    assembler.graph.declare_sizes(inputs.iter().map(|input| &input.ty));
+    for Declaration { name, ty, default } in inputs {
+        let added = assembler.graph.add_input(&name, ty, default);
+        assembler.defined(&name, added.map_err(|error| error.under(name.as_str()).under("inputs")));
     }
+}
 
-    fn assemble(self, registry: &Registry) -> Result<Graph> {
-        let mut assembler = Assembler::default();
-        assembler.registry = registry.clone();
-        assembler.graph.description = self.description;
-        assembler.graph.declare_sizes(self.inputs.iter().map(|input| &input.ty));
-        for Declaration { name, ty, default } in self.inputs {
-            let added = assembler.graph.add_input(&name, ty, default);
-            assembler.defined(&name, added.map_err(|error| error.under(name.as_str()).under("inputs")));
-        }
-        for (name, tensor) in self.constants {
-            let added = assembler.graph.add_constant(&name, tensor);
-            assembler.defined(&name, added.map_err(|error| error.under(name.as_str()).under("constants")));
-        }
-        assembler.add_nodes(&self.nodes);
-        for (position, name) in self.outputs.iter().enumerate() {
-            assembler.add_output(name, |error| error.under(position).under("outputs"));
-        }
-        for (name, ty) in self.types {
-            assembler.assert_type(&name, ty, |error| error.under(name.as_str()).under("types"));
-        }
-        assembler.finish()
+fn add_constants(assembler: &mut Assembler, constants: Vec<(String, Tensor<'static>)>) {
+    for (name, tensor) in constants {
+        let added = assembler.graph.add_constant(&name, tensor);
+        assembler.defined(&name, added.map_err(|error| error.under(name.as_str()).under("constants")));
     }
+}
+
+/// Each node is added as it is read. The error holds those that are malformed.
+fn add_nodes(assembler: &mut Assembler, nodes: Json) -> Result<()> {
+    let mut malformed = Faults::default();
+    let read = |(position, node): (usize, Json)| {
+        malformed.keep(read_node(node).map_err(|error| error.under(position)))
+    };
+    assembler.add_nodes(nodes.list()?.enumerate().filter_map(read));
+    malformed.finish()
 }
 
 pub(super) fn check_version(json: Json, known: usize) -> Result<()> {

@@ -104,7 +104,7 @@ pub(super) fn assemble(body: &Body, types: &[Type]) -> Result<Graph> {
         let added = assembler.graph.add_constant(name, tensor.clone());
         assembler.defined(name, added.map_err(|error| error.under(name.as_str()).under("constants")));
     }
-    assembler.add_nodes(&body.nodes);
+    assembler.add_nodes(body.nodes.iter().cloned());
     for (position, (name, ty)) in body.outputs.iter().zip(types).enumerate() {
         if let Err(error) = add_result(&mut assembler, name, ty) {
             assembler.report(error.under(position).under("outputs"));

@@ -80,7 +80,7 @@ fn compute(graph: &Graph, value: ValueId) -> Result<Option<Tensor<'static>>> {
     }
     for node in nodes.into_iter().map(|node| &graph.nodes[node]) {
         let inputs = node.inputs.iter().map(|input| input.map(|input| copies[&input])).collect();
-        let (copy, facts) = closed.set_up(&node.name, &node.op, None, inputs, node.wanted.clone())?;
+        let (copy, facts) = closed.set_up(node.name.clone(), &node.op, None, inputs, node.wanted.clone())?;
         let outputs = closed.push_named_after(&node.name, copy, facts)?;
         copies.extend(node.outputs.iter().copied().zip(outputs));
     }

@@ -44,8 +44,7 @@ impl<'g> Builder<'g> {
         inputs: Vec<Option<ValueId>>,
         wanted: Vec<bool>,
     ) -> Result<Vec<ValueId>> {
-        let (node, facts) =
-            self.graph.set_up(&self.graph.fresh_name(&self.stem), op, None, inputs, wanted)?;
+        let (node, facts) = self.graph.set_up(self.graph.fresh_name(&self.stem), op, None, inputs, wanted)?;
         self.graph.push_named_after(&self.stem, node, facts)
     }
 

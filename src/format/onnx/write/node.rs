@@ -52,7 +52,7 @@ impl Message {
 
     pub fn standard(graph: &Graph, node: &Node, op: BuiltIn, opset: Opset) -> Result<Message> {
         let given = node.inputs.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
-        let mut message = Message::new(op, node.inputs[..given].to_vec(), node.outputs.clone());
+        let mut message = Message::new(op, node.inputs[..given].to_vec(), node.outputs.to_vec());
         if op == BuiltIn::Constant {
             let value = graph.fact(node.outputs[0]).constant.clone();
             message.attributes.extend(value.map(|value| ("value".to_owned(), value.into())));

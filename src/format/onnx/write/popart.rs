@@ -7,9 +7,10 @@ use crate::ir::{Graph, Node, Op};
 use crate::opset::{Attributes, BuiltIn};
 
 /// An `unsupported` error if PopART would refuse the node, or would ignore an attribute that matters.
-pub(super) fn message(graph: &Graph, node: &Node) -> Result<Message> {
+pub(super) fn message(graph: &mut Graph, node: &Node) -> Result<Message> {
     let op = explicit(graph, node)?;
-    let (checked, facts) = graph.set_up(&node.name, &op, None, node.inputs.clone(), node.wanted.clone())?;
+    let (checked, facts) =
+        graph.set_up(node.name.clone(), &op, None, node.inputs.clone(), node.wanted.clone())?;
     checked.operator.check_strict(&graph.site_with(&checked, &facts))?;
 
     let mut message = Message::new(BuiltIn::ScatterReduce, node.inputs.clone(), node.outputs[..1].to_vec());

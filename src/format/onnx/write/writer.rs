@@ -49,7 +49,7 @@ impl Writer {
             return self.write_sizes(node, op);
         }
         if self.is_for_popart && BuiltIn::of(&node.op) == Some(BuiltIn::ScatterReduce) {
-            match popart::message(&self.graph, node) {
+            match popart::message(&mut self.graph, node) {
                 Ok(message) => {
                     self.emit(&message);
                     return Ok(());
@@ -129,7 +129,7 @@ impl Writer {
         inputs: Vec<Option<ValueId>>,
         wanted: Vec<bool>,
     ) -> Result<Vec<ValueId>> {
-        let (node, facts) = self.graph.set_up(&owner.name, op, None, inputs, wanted)?;
+        let (node, facts) = self.graph.set_up(owner.name.clone(), op, None, inputs, wanted)?;
         let outputs = self.graph.push_named_after(&owner.name, node, facts)?;
         self.write(&self.graph.nodes[self.graph.nodes.len() - 1].clone())?;
         Ok(outputs)

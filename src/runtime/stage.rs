@@ -1,0 +1,128 @@
+//! The units of a graph in order, each lowered, with what it reads and leaves.
+
+use std::borrow::Cow;
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+
+use indexmap::{IndexMap, IndexSet};
+use rustc_hash::FxHashMap;
+
+use super::unit::{LoweredUnit, Pattern, SizedUnit, Unit};
+use crate::error::Result;
+use crate::ir::{Graph, ValueId};
+use crate::passes::{self, Positions};
+use crate::program::StepKind;
+use crate::size::{Condition, Dim, Sizes};
+
+/// A unit and its place in a run.
+pub(crate) struct Stage {
+    nodes: Positions,
+    pub inputs: Box<[StageInput]>,
+    pub outputs: Box<[StageOutput]>,
+    /// `None` if data decides its sizes or axes, so that each run must lower it.
+    pub lowered: Option<Arc<LoweredUnit>>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct StageInput {
+    pub value: ValueId,
+    pub is_last_use: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct StageOutput {
+    pub value: ValueId,
+    pub is_read: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Stages {
+    pub in_order: Vec<Stage>,
+    /// What the sizes of the inputs must satisfy.
+    pub guards: IndexSet<Condition>,
+    /// The bytes that single steps are sure to need, each with the node of one.
+    pub step_bytes: IndexMap<Dim, Arc<str>>,
+}
+
+impl Stages {
+    pub fn lower(graph: &Graph, fuses: bool) -> Result<Stages> {
+        let mut stages = Stages::default();
+        let mut by_pattern: FxHashMap<Pattern, Option<Arc<LoweredUnit>>> = FxHashMap::default();
+        for nodes in passes::fuse(graph, fuses) {
+            let unit = unit_of(graph, &nodes);
+            let inputs = unit.inputs();
+            let lowered = match by_pattern.entry(unit.pattern(&inputs)) {
+                Entry::Occupied(known) => known.get().clone(),
+                Entry::Vacant(new) => new.insert(stages.lower_unit(&unit, &inputs)?).clone(),
+            };
+            let wanted = unit.nodes[nodes.len() - 1].wanted_outputs();
+            stages.in_order.push(Stage {
+                inputs: inputs.into_iter().map(|value| StageInput { value, is_last_use: false }).collect(),
+                outputs: wanted.map(|value| StageOutput { value, is_read: false }).collect(),
+                nodes,
+                lowered,
+            });
+        }
+        stages.mark_uses(graph);
+        stages.in_order.retain(|stage| !stage.is_idle());
+        Ok(stages)
+    }
+
+    fn lower_unit(&mut self, unit: &Unit, inputs: &[ValueId]) -> Result<Option<Arc<LoweredUnit>>> {
+        let graph = unit.graph;
+        let facts = inputs.iter().map(|&input| (input, graph.fact(input).clone())).collect();
+        let Some(mut lowered) = unit.lower(facts, &graph.sizes)? else { return Ok(None) };
+        self.guards.extend(lowered.guards.extract_if(.., |guard| guard.is_within(&graph.sizes)));
+        for step in &lowered.steps {
+            self.step_bytes.insert(step.least_fresh_bytes(), step.node.clone());
+        }
+        Ok(Some(Arc::new(lowered)))
+    }
+
+    fn mark_uses(&mut self, graph: &Graph) {
+        let mut is_read = vec![false; graph.values.len()];
+        graph.results().for_each(|result| is_read[result.0] = true);
+        for stage in self.in_order.iter_mut().rev() {
+            stage.outputs.iter_mut().for_each(|output| output.is_read = is_read[output.value.0]);
+            for (position, input) in stage.inputs.iter_mut().enumerate() {
+                // A list of sizes that is only read as such need never be a tensor.
+                let needs_tensor = stage.lowered.as_ref().is_some_and(|lowered| lowered.reads(position));
+                if needs_tensor || !graph.fact(input.value).is_known() {
+                    input.is_last_use = !std::mem::replace(&mut is_read[input.value.0], true);
+                }
+            }
+        }
+    }
+}
+
+impl Stage {
+    pub fn unit<'g>(&self, graph: &'g Graph) -> Unit<'g> {
+        unit_of(graph, &self.nodes)
+    }
+
+    /// Its steps at these sizes. `None` if it has to be lowered for them.
+    pub fn sized(&self, graph: &Graph, sizes: &Sizes) -> Option<Cow<'_, SizedUnit>> {
+        self.lowered.as_ref()?.sized_for(sizes, |position| &graph.nodes[self.nodes[position]].name)
+    }
+
+    pub fn is_fused(&self) -> bool {
+        self.nodes.len() > 1
+    }
+
+    /// The nodes of the user's graph that it computes.
+    pub fn names(&self, graph: &Graph) -> Vec<String> {
+        let names: IndexSet<&Arc<str>> = self.nodes.iter().map(|&node| &graph.nodes[node].name).collect();
+        names.into_iter().map(|name| name.to_string()).collect()
+    }
+
+    /// Whether it only lists sizes, which no step reads.
+    fn is_idle(&self) -> bool {
+        let Some(lowered) = &self.lowered else { return false };
+        let only_lists = matches!(&lowered.steps[..], [step] if matches!(step.kind, StepKind::Sizes(_)));
+        only_lists && lowered.guards.is_empty() && self.outputs.iter().all(|output| !output.is_read)
+    }
+}
+
+fn unit_of<'g>(graph: &'g Graph, nodes: &[usize]) -> Unit<'g> {
+    Unit { graph, nodes: nodes.iter().map(|&node| &graph.nodes[node]).collect() }
+}
