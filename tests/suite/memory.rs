@@ -60,7 +60,7 @@ fn counted_runs() {
 }
 
 fn a_long_graph_takes_little_for_each_node() {
-    const MOST_PER_NODE: usize = 1000;
+    const MOST_PER_NODE: usize = 700;
     let mut builder = GraphBuilder::new();
     let mut value = builder.input("x", "f32[n]".parse().unwrap()).unwrap();
     for number in 0..3000 {
