@@ -70,6 +70,19 @@ impl Workers {
         self.for_each_with(tasks, || Ok(()), |(), task| work(task))
     }
 
+    /// Gives `work` each [`Workers::GRAIN`] elements of `out`, with the position of the first.
+    pub fn for_each_grain<T: Send>(
+        &self,
+        out: &mut [T],
+        work: impl Fn(usize, &mut [T]) + Sync,
+    ) -> Result<()> {
+        let parts = (0..).step_by(Self::GRAIN).zip(out.chunks_mut(Self::GRAIN)).collect();
+        self.for_each(parts, |(first, part)| {
+            work(first, part);
+            Ok(())
+        })
+    }
+
     /// Each thread makes its own scratch with `prepare`, then takes tasks until none is left or one fails.
     pub fn for_each_with<T: Send, S>(
         &self,

@@ -6,6 +6,7 @@ mod indexed;
 mod map;
 mod matmul;
 mod positions;
+mod radix;
 mod select;
 
 use super::Registers;

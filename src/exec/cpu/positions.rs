@@ -2,41 +2,32 @@
 
 use bytemuck::cast_slice_mut;
 
-use crate::kernel::Cpu;
-
+use super::radix::{passes, sort_by_bits};
 use crate::error::Result;
+use crate::kernel::Cpu;
 use crate::tensor::{DType, Tensor};
 
-/// A radix sort, from the lowest digit, which is stable and linear.
+/// Each position shares a word with its slot, by which the words are sorted.
 pub(super) fn sort(cpu: &Cpu, slots: &Tensor, out: &mut [u8]) -> Result<()> {
-    const DIGIT_BITS: usize = 11;
-    let mut spare = cpu.memory.take(DType::U64, slots.len())?;
     let slots = slots.numbers::<u32>();
     // A skipped index sorts as one past the greatest slot.
     let last = slots.iter().map(|slot| slot.wrapping_add(1)).max().unwrap_or(0);
-    let shifts = (32..64 - last.leading_zeros() as usize).step_by(DIGIT_BITS);
-    let mut from = cast_slice_mut::<_, u64>(out);
-    let mut to = spare.as_mut_slice::<u64>();
-    if shifts.len() % 2 == 1 {
-        (from, to) = (to, from);
-    }
-    (0..)
-        .zip(slots)
-        .zip(&mut *from)
-        .for_each(|((at, &slot), entry)| *entry = u64::from(slot.min(last)) << 32 | at);
-    for shift in shifts {
-        let digit = |entry: u64| (entry >> shift) as usize % (1 << DIGIT_BITS);
-        let mut next = [0; 1 << DIGIT_BITS];
-        from.iter().for_each(|&entry| next[digit(entry)] += 1);
-        next.iter_mut().fold(0, |start, count| start + std::mem::replace(count, start));
-        for &entry in &*from {
-            to[next[digit(entry)]] = entry;
-            next[digit(entry)] += 1;
+    let mut room = cpu.memory.take(DType::U64, slots.len())?;
+    let out: &mut [u64] = cast_slice_mut(out);
+    let bits = u32::BITS..u64::BITS - last.leading_zeros();
+    // The last pass must write the output.
+    let (mut words, mut spare) = match passes(&bits).is_multiple_of(2) {
+        true => (out, room.as_mut_slice()),
+        false => (room.as_mut_slice(), out),
+    };
+    cpu.workers.for_each_grain(words, |first, words| {
+        for ((word, &slot), position) in words.iter_mut().zip(&slots[first..]).zip(first as u64..) {
+            *word = u64::from(slot.min(last)) << u32::BITS | position;
         }
-        (from, to) = (to, from);
-    }
-    from.iter_mut().for_each(|entry| *entry &= u64::from(u32::MAX));
-    Ok(())
+    })?;
+    sort_by_bits(cpu, &mut words, &mut spare, bits)?;
+    cpu.workers
+        .for_each_grain(words, |_, words| words.iter_mut().for_each(|word| *word &= u64::from(u32::MAX)))
 }
 
 pub(super) fn non_zero(cpu: &Cpu, flags: &Tensor, shape: &[usize]) -> Result<Tensor<'static>> {

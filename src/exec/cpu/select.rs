@@ -2,9 +2,11 @@
 //! so one search and one sort serve every dtype and order.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytemuck::cast_slice_mut;
 
+use super::radix::sort_by_bits;
 use crate::error::Result;
 use crate::kernel::Cpu;
 use crate::machine::vectorized;
@@ -42,13 +44,13 @@ pub(super) fn select(cpu: &Cpu, step: &Select, input: &Tensor, out: &mut [u8]) -
                     let sequence = |first: usize, out: &mut [u64]| {
                         keys(step, &input[(first * inner + lane) * size..], out)
                     };
-                    let out = out[lane..].iter_mut().step_by(inner);
+                    let out = &mut out[lane..];
                     if is_few(step) {
                         let best = few_best(step, &sequence, room.as_mut_slice());
+                        let out = out.iter_mut().step_by(inner);
                         out.zip(best).for_each(|(out, ranked)| *out = ranked.position as i64);
                     } else {
-                        let sorted = all_sorted(len, &sequence, cast_slice_mut(room.as_mut_slice()));
-                        out.zip(sorted).for_each(|(out, position)| *out = position as i64);
+                        sort_all(cpu, step, &sequence, cast_slice_mut(room.as_mut_slice()), out)?;
                     }
                 }
             }
@@ -65,7 +67,7 @@ fn is_few(step: &Select) -> bool {
 /// Fills its output with the keys of the elements that lie `inner` apart from the first on.
 type KeyMaker = fn(&Select, &[u8], &mut [u64]);
 /// Fills its output with the keys of one sequence from a position on.
-type Sequence<'a> = &'a dyn Fn(usize, &mut [u64]);
+type Sequence<'a> = &'a (dyn Fn(usize, &mut [u64]) + Sync);
 
 fn make_keys<T: Number>(step: &Select, input: &[u8], keys: &mut [u64]) {
     let elements: &[T] = bytemuck::cast_slice(input);
@@ -116,49 +118,66 @@ fn few_best<'a>(step: &Select, sequence: Sequence, room: &'a mut [Ranked]) -> &'
     &room[..k]
 }
 
-/// The positions in order. Each shares a word with as many bits of its key as fit, from the lowest in which the
-/// keys differ. Sorting those words is stable, so any further bits can follow in the same way.
-fn all_sorted<'a>(
-    len: usize,
-    sequence: Sequence,
-    room: &'a mut [u64],
-) -> impl Iterator<Item = u64> + use<'a> {
+/// Writes the best positions, `inner` apart. Each shares a word with as many bits of its key as fit, from the lowest
+/// in which the keys differ. Sorting those words is stable, so any further bits can follow in the same way.
+fn sort_all(cpu: &Cpu, step: &Select, sequence: Sequence, room: &mut [u64], out: &mut [i64]) -> Result<()> {
+    let Select { len, inner, .. } = *step;
     let (keys, room) = room.split_at_mut(len);
     let (mut words, room) = room.split_at_mut(len);
     let mut spare = &mut room[..len];
-    sequence(0, keys);
-    let least = vectorized!(keys.iter().fold(u64::MAX, |least, &key| least.min(key)));
-    let differing = vectorized!(keys.iter().fold(0, |bits, &key| bits | (key - least)));
-    let end = u64::BITS - differing.leading_zeros();
+    let Spread { least, bits } = make_all_keys(cpu, sequence, keys)?;
     let position_bits = len.next_power_of_two().ilog2();
     let position_mask = (1 << position_bits) - 1;
 
-    words.iter_mut().zip(0..).for_each(|(word, position)| *word = position);
-    for shift in (differing.trailing_zeros()..end).step_by((u64::BITS - position_bits) as usize) {
-        for word in &mut *words {
-            let position = *word & position_mask;
-            *word = (keys[position as usize] - least) >> shift << position_bits | position;
-        }
-        sort_by_bits(&mut words, &mut spare, position_bits..(position_bits + end - shift).min(u64::BITS));
+    for shift in bits.clone().step_by((u64::BITS - position_bits) as usize) {
+        let keys = &*keys;
+        let word_of = move |position: u64, key: u64| (key - least) >> shift << position_bits | position;
+        cpu.workers.for_each_grain(words, |first, words| {
+            if shift == bits.start {
+                let in_order = (first as u64..).zip(&keys[first..]);
+                return vectorized!(for (word, (position, &key)) in words.iter_mut().zip(in_order) {
+                    *word = word_of(position, key);
+                });
+            }
+            for word in words {
+                let position = *word & position_mask;
+                *word = word_of(position, keys[position as usize]);
+            }
+        })?;
+        let end = (position_bits + bits.end - shift).min(u64::BITS);
+        sort_by_bits(cpu, &mut words, &mut spare, position_bits..end)?;
     }
-    words.iter().map(move |word| word & position_mask)
+    let parts = out.chunks_mut(Workers::GRAIN * inner).zip(words.chunks(Workers::GRAIN)).collect();
+    cpu.workers.for_each(parts, |(out, words): (&mut [i64], &[u64])| {
+        out.iter_mut().step_by(inner).zip(words).for_each(|(out, word)| *out = (word & position_mask) as i64);
+        Ok(())
+    })
 }
 
-/// A radix sort from the lowest digit. The result is in `words`, which may have changed places with `spare`.
-fn sort_by_bits<'a>(words: &mut &'a mut [u64], spare: &mut &'a mut [u64], bits: Range<u32>) {
-    const DIGIT_BITS: u32 = 8;
-    for shift in bits.step_by(DIGIT_BITS as usize) {
-        let digit = |word: u64| (word >> shift) as usize % (1 << DIGIT_BITS);
-        let mut next = [0; 1 << DIGIT_BITS];
-        words.iter().for_each(|&word| next[digit(word)] += 1);
-        let mut start = 0;
-        for count in &mut next {
-            start += std::mem::replace(count, start);
-        }
-        for &word in &**words {
-            spare[next[digit(word)]] = word;
-            next[digit(word)] += 1;
-        }
-        std::mem::swap(words, spare);
-    }
+/// How some keys differ.
+struct Spread {
+    least: u64,
+    /// Holds every bit that is set in a key's distance from the least, and is never empty.
+    bits: Range<u32>,
+}
+
+fn make_all_keys(cpu: &Cpu, sequence: Sequence, keys: &mut [u64]) -> Result<Spread> {
+    sequence(0, &mut keys[..1]);
+    let first_key = keys[0];
+    let least = AtomicU64::new(first_key);
+    let greatest = AtomicU64::new(first_key);
+    let differing = AtomicU64::new(0);
+    cpu.workers.for_each_grain(keys, |first, keys| {
+        sequence(first, keys);
+        let keys = keys.iter().copied();
+        least.fetch_min(vectorized!(keys.clone().fold(first_key, u64::min)), Ordering::Relaxed);
+        greatest.fetch_max(vectorized!(keys.clone().fold(first_key, u64::max)), Ordering::Relaxed);
+        differing.fetch_or(
+            vectorized!(keys.clone().fold(0, |bits, key| bits | (key ^ first_key))),
+            Ordering::Relaxed,
+        );
+    })?;
+    let least = least.into_inner();
+    let highest = (greatest.into_inner() - least).max(1).ilog2();
+    Ok(Spread { least, bits: differing.into_inner().trailing_zeros().min(highest)..highest + 1 })
 }
