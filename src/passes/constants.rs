@@ -90,7 +90,7 @@ pub(super) fn shape_from_source(rewriter: &mut Rewriter, candidate: &Candidate) 
 }
 
 /// A negative number is no size, so it goes as the expression that it is.
-fn sizes_op(sizes: &[Dim]) -> Op {
+pub(super) fn sizes_op(sizes: &[Dim]) -> Op {
     let entry = |size: &Dim| match size.integer() {
         Some(number @ ..0) => format!("0 - {}", number.unsigned_abs()).as_str().into(),
         _ => size.clone(),

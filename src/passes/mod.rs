@@ -11,6 +11,7 @@ mod no_ops;
 mod rewriter;
 mod scatter_idioms;
 mod slice_assignment;
+mod uniform_columns;
 
 pub(crate) use fuse::{Positions, fuse};
 pub(crate) use rewriter::{LateCheck, Log, Settings, Specialized};
@@ -31,6 +32,7 @@ const RULES: &[Rule] = &[
     Rule::new("grid-to-slice", slice_assignment::grid_of_coordinates),
     Rule::new("constant-fill", scatter_idioms::constant_fill),
     Rule::new("reset-then-reduce", scatter_idioms::reset_then_reduce),
+    Rule::new("uniform-columns", uniform_columns::scatter_once),
     Rule::new("transposes-around-scatter", scatter_idioms::transposes_around_scatter),
     Rule::new("common-subexpression", duplicates::computed_before),
 ];
