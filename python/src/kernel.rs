@@ -55,7 +55,7 @@ impl Library {
 }
 
 impl Library {
-    fn lend<'py>(&self, name: &str, operand: Bound<'py, PyAny>) -> Result<Operand<'py>> {
+    pub fn lend<'py>(&self, name: &str, operand: Bound<'py, PyAny>) -> Result<Operand<'py>> {
         let py = operand.py();
         if let Some(torch) = &self.0
             && operand.is_instance(torch.tensor_class.bind(py))?
@@ -69,7 +69,7 @@ impl Library {
         Ok(Operand::Index(prepared.cast_into().map_err(PyErr::from)?))
     }
 
-    fn give<'py>(&self, py: Python<'py>, tensor: Tensor<'static>) -> Result<Bound<'py, PyAny>> {
+    pub fn give<'py>(&self, py: Python<'py>, tensor: Tensor<'static>) -> Result<Bound<'py, PyAny>> {
         match &self.0 {
             None => Form::NumPy.export(py, tensor),
             Some(torch) => Ok(torch.from_dlpack.bind(py).call1((Form::DLPack.export(py, tensor)?,))?),
@@ -77,9 +77,18 @@ impl Library {
     }
 }
 
-enum Operand<'py> {
+pub enum Operand<'py> {
     Array(Array),
     Index(Bound<'py, Prepared>),
+}
+
+impl Operand<'_> {
+    pub fn tensor(&self) -> Result<Tensor<'_>> {
+        match self {
+            Operand::Array(array) => array.tensor(),
+            Operand::Index(prepared) => Ok(prepared.get().0.clone()),
+        }
+    }
 }
 
 /// A copy of some indices, with what scatters have derived from them.
@@ -142,11 +151,7 @@ impl Kernel {
         }
         let mut inputs = Vec::with_capacity(operands.len() + self.carriers.len());
         for (name, operand) in &operands {
-            let tensor = match operand {
-                Operand::Array(array) => array.tensor()?,
-                Operand::Index(prepared) => prepared.get().0.clone(),
-            };
-            inputs.push((*name, tensor));
+            inputs.push((*name, operand.tensor()?));
         }
         inputs.extend(self.carriers.iter().map(|(name, carrier)| (name.as_str(), carrier.clone())));
 

@@ -2,6 +2,7 @@
 
 mod array;
 mod command;
+mod eager;
 mod error;
 mod graph;
 mod json;
@@ -21,6 +22,8 @@ use pyo3::prelude::*;
 mod native {
     #[pymodule_export]
     use crate::command::command_line;
+    #[pymodule_export]
+    use crate::eager::EagerKernel;
     #[pymodule_export]
     use crate::graph::Graph;
     #[pymodule_export]

@@ -3,8 +3,9 @@
 Each function takes the types of the operands, then the number of slots, and then the settings.
 """
 
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -20,6 +21,21 @@ Typed: TypeAlias = tuple[Any, tuple[int, ...]]
 _INTEGERS = ("uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64")
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
 _ANY = ("bool", *_INTEGERS, *_FLOATS)
+# Larger calls gain from threads, and from the buffers that programs reuse.
+_MOST_EAGER_ELEMENTS = 8192
+
+
+@dataclass(frozen=True)
+class Eager:
+    """A call as the eager API makes it."""
+
+    axis: int
+    reduction: str | None
+    """`None` for a gather."""
+
+    def pullback(self) -> "Eager | None":
+        """A sum and a gather are each other's."""
+        return {None: Eager(self.axis, "sum"), "sum": Eager(self.axis, None)}.get(self.reduction)
 
 
 @dataclass(frozen=True)
@@ -30,6 +46,8 @@ class Call:
     arguments: tuple[object, ...]
     inputs: tuple[str, ...]
     """The graph's name for each operand."""
+    eager: Eager | None = field(default=None, compare=False)
+    """The same, if it is small and plain."""
 
     def graph(self) -> Json:
         return self.build(*self.arguments)
@@ -51,11 +69,14 @@ def scatter(
     _check_length("indices", indices, data, layout)
     rule = _rule(reduction, ties, bool(include_initial), out_of_range)
     initial_shape = None if initial is None else _initial_shape(initial, data, layout, slots)
-    return Call(_graphs.scatter, (layout, rule, initial_shape, bool(winners)), ("data", "indices", "initial"))
+    is_plain = initial is None and not winners and out_of_range == "error"
+    eager = _eager(layout, reduction, data, max(slots, *indices[1])) if is_plain else None
+    return Call(_graphs.scatter, (layout, rule, initial_shape, bool(winners)), ("data", "indices", "initial"), eager)
 
 
 def gather(data: Typed, indices: Typed, slots: int, axis: int) -> Call:
-    return Call(_graphs.gather, (_layout(data, indices, axis),), ("data", "indices"))
+    layout = _layout(data, indices, axis)
+    return Call(_graphs.gather, (layout,), ("data", "indices"), _eager(layout, None, data, max(slots, *indices[1])))
 
 
 def segment_reduce(data: Typed, offsets: Typed, slots: int, reduction: str, axis: int, ties: str) -> Call:
@@ -111,6 +132,15 @@ def checked_axis(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
         raise error("attribute", f"`axis` is {axis}, but `data` has {rank} dimensions")
     return int(axis) % rank
+
+
+def _eager(layout: Layout, reduction: str | None, data: Typed, longest: int) -> Eager | None:
+    """`longest` is the greater of the numbers of slots and of updates."""
+    slice_size = math.prod(size for dimension, size in enumerate(data[1]) if dimension != layout.axis)
+    has_kernel = layout.dtype in ("float32", "float64") and layout.index_dtype in ("int32", "int64")
+    if has_kernel and layout.index_shape == ("updates",) and max(slice_size, 1) * longest <= _MOST_EAGER_ELEMENTS:
+        return Eager(layout.axis, reduction)
+    return None
 
 
 def _dtype(name: str, typed: Typed, allowed: Sequence[str]) -> str:

@@ -9,7 +9,7 @@ from strew._calls import Call, Typed
 from strew._errors import Error, error
 from strew._graphs import SLOTS
 from strew._index import Index
-from strew._native import Graph, Kernel, Library, Program
+from strew._native import EagerKernel, Graph, Kernel, Library, Program
 
 MOST_PROGRAMS = 256
 MOST_SHAPES = 1024
@@ -34,8 +34,10 @@ class Kernels:
 
     def _make_kernel(
         self, check: Callable[..., Call], threads: int, types: tuple[Typed | None, ...], settings: tuple[Any, ...]
-    ) -> Kernel:
+    ) -> Kernel | EagerKernel:
         call = check(*types, *settings)
+        if call.eager:
+            return EagerKernel(self._library, 1, call.eager.axis, call.eager.reduction, settings[0])
         return Kernel(self._program(call, threads), self._library, call.inputs, {SLOTS: settings[0]})
 
     def _make_program(self, call: Call, threads: int) -> Program:

@@ -8,6 +8,7 @@ _Path: TypeAlias = str | PathLike[str]
 
 __all__ = [
     "VERSION",
+    "EagerKernel",
     "Graph",
     "Kernel",
     "Library",
@@ -146,6 +147,11 @@ class Library:
 @final
 class Prepared:
     def __new__(cls, indices: object) -> Prepared: ...
+
+@final
+class EagerKernel:
+    def __new__(cls, library: Library, indices_position: int, axis: int, reduction: str | None, slots: int) -> EagerKernel: ...
+    def __call__(self, *arguments: object) -> Any: ...
 
 @final
 class Kernel:

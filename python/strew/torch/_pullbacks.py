@@ -11,7 +11,7 @@ from torch import Tensor
 from strew._calls import Call, Typed
 from strew._index import Index
 from strew._kernels import MOST_PROGRAMS, MOST_SHAPES
-from strew._native import Graph, Kernel, Program
+from strew._native import EagerKernel, Graph, Kernel, Program
 from strew.torch import _bridge
 from strew.torch._recipe import Recipe, carrier
 
@@ -51,8 +51,11 @@ def run(
 @lru_cache(MOST_SHAPES)
 def _kernel(
     check: Callable[..., Call], threads: int, wanted: tuple[bool, ...], types: tuple[Typed | None, ...], settings: tuple[Any, ...]
-) -> Kernel:
+) -> Kernel | EagerKernel:
+    """It takes the seed, the output and the operands."""
     call = check(*types, *settings)
+    if eager := call.eager and call.eager.pullback():
+        return EagerKernel(_bridge.LIBRARY, 2 + call.inputs.index("indices"), eager.axis, eager.reduction, settings[0])
     pullback = _pullback(call, threads, wanted)
     sizes = {"slots": settings[0]}
     for name, typed in zip(call.inputs, types, strict=True):
