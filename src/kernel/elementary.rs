@@ -1,7 +1,8 @@
 //! Elementary functions of `f32`, without branches, so that loops over them vectorise.
 //!
-//! Each is computed in `f64` by plain additions and multiplications, and rounded once. So the bits are the same
-//! at every SIMD width, and the error is below 0.52 units in the last place, which a test holds.
+//! Each is computed by plain additions and multiplications, so the bits are the same at every SIMD width. All but
+//! `tanh` work in `f64` and round once. Their error is below 0.52 units in the last place, and that of `tanh` below
+//! 2.5, which a test holds.
 
 use std::f64::consts::{FRAC_1_PI, FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2, LOG2_E};
 
@@ -49,12 +50,6 @@ fn exponential(x: f64) -> (f64, f64) {
 }
 
 #[inline(always)]
-fn wide_expm1(x: f64) -> f64 {
-    let (scale, excess) = exponential(x);
-    scale * excess + (scale - 1.0)
-}
-
-#[inline(always)]
 pub(super) fn exp(x: f32) -> f32 {
     let (scale, excess) = exponential(x.clamp(-110.0, 90.0).into());
     (scale * (1.0 + excess)) as f32
@@ -62,13 +57,30 @@ pub(super) fn exp(x: f32) -> f32 {
 
 #[inline(always)]
 pub(super) fn expm1(x: f32) -> f32 {
-    (wide_expm1(x.clamp(-110.0, 90.0).into()) as f32).copysign(x)
+    let (scale, excess) = exponential(x.clamp(-110.0, 90.0).into());
+    ((scale * excess + (scale - 1.0)) as f32).copysign(x)
 }
 
+/// `g / (g + 2)` with `g = e^(2x) - 1`. It is the one function that stays in `f32`, for twice the lanes.
 #[inline(always)]
 pub(super) fn tanh(x: f32) -> f32 {
-    let growth = wide_expm1((2.0 * x.abs().clamp(0.0, 10.0)).into());
-    ((growth / (growth + 2.0)) as f32).copysign(x)
+    const ROUND: f32 = (3 << 22) as f32;
+    // Ln 2 in two parts. The first has so few bits that its multiples are exact.
+    const HIGH: f32 = 355.0 / 512.0;
+    const LOW: f32 = (LN_2 - HIGH as f64) as f32;
+    const SERIES: [f64; 6] = inverse_factorials(2, 1, 1.0);
+    let doubled = 2.0 * x.abs().clamp(0.0, 10.0);
+    let shifted = doubled * LOG2_E as f32 + ROUND;
+    let twos = shifted - ROUND;
+    let rest = doubled - twos * HIGH - twos * LOW;
+    let mut tail = SERIES[5] as f32;
+    for term in (0..5).rev() {
+        tail = tail * rest + SERIES[term] as f32;
+    }
+    let excess = rest + rest * rest * tail;
+    let scale = f32::from_bits(shifted.to_bits().wrapping_add(127) << 23);
+    let growth = scale * excess + (scale - 1.0);
+    (growth / (growth + 2.0)).copysign(x)
 }
 
 /// For a finite `x` above 0.
@@ -167,13 +179,14 @@ mod tests {
         ];
         let ends = [f32::INFINITY, f32::NEG_INFINITY, -0.0, -1.0, 1.0];
         for (name, function) in functions {
+            let bound = if name == Unary::Tanh { 2.5 } else { 0.52 };
             let is_covered = |x: &f32| !matches!(name, Unary::Sin | Unary::Cos) || x.abs() <= LARGEST_ANGLE;
             for x in (0..u32::MAX).step_by(19_997).map(f32::from_bits).chain(ends).filter(is_covered) {
                 let found = function(x);
                 let exact = name.on_f64()(x.into());
                 let rounded = exact as f32;
                 let unit = f64::from(rounded.abs().next_up()) - f64::from(rounded.abs());
-                let is_near = found != rounded && (f64::from(found) - exact).abs() < 0.52 * unit;
+                let is_near = found != rounded && (f64::from(found) - exact).abs() < bound * unit;
                 let is_same = found.to_bits() == rounded.to_bits() || (found.is_nan() && exact.is_nan());
                 assert!(is_same || is_near, "{name:?}({x:e}) is {found:e}, not {exact:e}");
             }

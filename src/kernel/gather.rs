@@ -175,12 +175,11 @@ struct Places<'a> {
 fn copy_elements<W: Pod>(table: Span<W>, Places { slots, offsets, stride }: Places, out: &mut [W]) {
     let element =
         |slot: u32, position: usize| if slot == SKIPPED { W::zeroed() } else { table.get(position) };
+    // One test serves for the bounds and for a skipped index. Rounds spare the loop's own.
+    let or_zero = |position: usize| if position < table.len() { table.get(position) } else { W::zeroed() };
     match offsets {
         None if stride == 1 && table.len() <= SKIPPED as usize => {
-            // One test serves for the bounds and for a skipped index. Rounds spare the loop's own.
-            let element = |slot: u32| {
-                if (slot as usize) < table.len() { table.get(slot as usize) } else { W::zeroed() }
-            };
+            let element = |slot: u32| or_zero(slot as usize);
             let (rounds, rest) = out.as_chunks_mut::<4>();
             let (slot_rounds, slot_rest) = slots.as_chunks::<4>();
             for (out, slots) in rounds.iter_mut().zip(slot_rounds) {
@@ -190,6 +189,18 @@ fn copy_elements<W: Pod>(table: Span<W>, Places { slots, offsets, stride }: Plac
         }
         None => {
             out.iter_mut().zip(slots).for_each(|(out, &slot)| *out = element(slot, slot as usize * stride))
+        }
+        Some(offsets) if stride > 0 && table.len() <= SKIPPED as usize => {
+            let (rounds, rest) = out.as_chunks_mut::<4>();
+            let (slot_rounds, slot_rest) = slots.as_chunks::<4>();
+            let (offset_rounds, offset_rest) = offsets.as_chunks::<4>();
+            let element = |slot: u32, offset: u32| or_zero(slot as usize * stride + offset as usize);
+            for ((out, slots), offsets) in rounds.iter_mut().zip(slot_rounds).zip(offset_rounds) {
+                (0..4).for_each(|at| out[at] = element(slots[at], offsets[at]));
+            }
+            for ((out, &slot), &offset) in rest.iter_mut().zip(slot_rest).zip(offset_rest) {
+                *out = element(slot, offset);
+            }
         }
         Some(offsets) => {
             for ((out, &slot), &offset) in out.iter_mut().zip(slots).zip(offsets) {
@@ -206,6 +217,8 @@ fn copy_rows(table: Span<u8>, places: Places, size: usize, is_far: bool, out: &m
         4..8 if is_plain => copy_short_rows::<4>,
         8..16 if is_plain => copy_short_rows::<8>,
         16..32 if is_plain => copy_short_rows::<16>,
+        32..64 if is_plain && !is_far => copy_short_rows::<32>,
+        64..=128 if is_plain && !is_far => copy_short_rows::<64>,
         ..4 => copy_rows_by::<2>,
         4..8 => copy_rows_by::<4>,
         8..16 => copy_rows_by::<8>,
@@ -221,14 +234,16 @@ fn copy_rows(table: Span<u8>, places: Places, size: usize, is_far: bool, out: &m
 #[inline(never)]
 fn copy_short_rows<const N: usize>(table: Span<u8>, places: Places, size: usize, _: bool, out: &mut [u8]) {
     let stride = places.stride * size;
-    let len = (out.len() / places.slots.len()).clamp(N, 2 * N);
-    for (&slot, out) in places.slots.iter().zip(out.chunks_exact_mut(len)) {
-        let row = if slot == SKIPPED { &[0; 32][..len] } else { table.row(slot as usize * stride, len) };
-        let head = *piece::<_, N>(row, 0);
-        let tail = *piece::<_, N>(row, len - N);
-        *piece_mut(out, 0) = head;
-        *piece_mut(out, len - N) = tail;
-    }
+    vectorized!({
+        let len = (out.len() / places.slots.len()).clamp(N, 2 * N);
+        for (&slot, out) in places.slots.iter().zip(out.chunks_exact_mut(len)) {
+            let row = if slot == SKIPPED { &[0; 128][..len] } else { table.row(slot as usize * stride, len) };
+            let head = *piece::<_, N>(row, 0);
+            let tail = *piece::<_, N>(row, len - N);
+            *piece_mut(out, 0) = head;
+            *piece_mut(out, len - N) = tail;
+        }
+    });
 }
 
 /// In moves of `N` bytes, of which the last may overlap the one before. A call of `memcpy` costs more than

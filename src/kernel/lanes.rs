@@ -154,6 +154,10 @@ fn cast(a: &[u8], from: DType, out: &mut [u8], to: DType) {
         (DType::Bool, DType::F32) => each::<u8, f32>(a, out, f32::from),
         (DType::I32, DType::F32) => each::<i32, f32>(a, out, |a| a as f32),
         (DType::Bool, DType::I32) => each::<u8, i32>(a, out, i32::from),
+        (DType::Bool, DType::I64) => each::<u8, i64>(a, out, i64::from),
+        (DType::I32, DType::F64) => each::<i32, f64>(a, out, f64::from),
+        (DType::F32, DType::F64) => each::<f32, f64>(a, out, f64::from),
+        (DType::F64, DType::F32) => each::<f64, f32>(a, out, |a| a as f32),
         (_, DType::Bool) => {
             with_number!(from, A => for (out, a) in out.iter_mut().zip(cast_slice::<_, A>(a)) {
                 *out = (*a != A::from_scalar(Scalar::Int(0))).into();

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use bytemuck::{Pod, cast_slice_mut};
 
-use super::Operands;
-use crate::machine::{CACHE_LINE, Span, rows_ahead, vectorized};
+use super::{Operands, piece};
+use crate::machine::{CACHE_LINE, Span, core_cache, rows_ahead, vectorized};
 use crate::program::{Read, SKIPPED};
 use crate::tensor::{DType, with_word};
 
@@ -137,7 +137,8 @@ impl<'a> Loader<'a> {
     pub fn load(&mut self, rows: &Rows, columns: &Range<usize>, out: &mut [u8]) {
         let row_bytes = columns.len() * self.dtype.size();
         let count = out.len() / row_bytes;
-        let ahead = if row_bytes >= CACHE_LINE { rows_ahead(row_bytes).min(count) } else { 0 };
+        let fetches = row_bytes >= CACHE_LINE || is_far(self.data);
+        let ahead = if fetches { rows_ahead(row_bytes).min(count) } else { 0 };
         self.find_rows(&rows.part(0..rows.len().min(count + ahead)));
         self.find_runs(columns);
         let stride = self.column_axes.last().map_or(1, |axis| axis.1);
@@ -219,12 +220,13 @@ fn copy_ends<W: Pod, const N: usize>(from: &[W], to: &mut [W]) {
 
 /// Short runs get loops of a fixed length, which compile to a few moves.
 fn copy<W: Pod>(data: Span<W>, starts: &[usize], runs: &[(isize, usize)], stride: isize, out: &mut [W]) {
-    if let [(offset, 1)] = *runs {
-        let element = |start: usize| data.get(start.wrapping_add_signed(offset));
-        for (out, &start) in out.iter_mut().zip(starts) {
-            *out = if start == ZEROS { W::zeroed() } else { element(start) };
-        }
-        return;
+    match (runs, stride) {
+        (&[(offset, 1)], _) => return copy_short_rows::<W, 1>(data, starts, offset, out),
+        (&[(offset, 2)], 1) => return copy_short_rows::<W, 2>(data, starts, offset, out),
+        (&[(offset, 3)], 1) => return copy_short_rows::<W, 3>(data, starts, offset, out),
+        (&[(offset, 4)], 1) => return copy_short_rows::<W, 4>(data, starts, offset, out),
+        (&[(offset, 8)], 1) => return copy_short_rows::<W, 8>(data, starts, offset, out),
+        _ => {}
     }
     match runs.first().map(|run| run.1).filter(|&len| runs.iter().all(|run| run.1 == len)) {
         Some(1) => copy_runs::<W, 1>(data, starts, runs, stride, out),
@@ -234,6 +236,28 @@ fn copy<W: Pod>(data: Span<W>, starts: &[usize], runs: &[(isize, usize)], stride
         Some(8) => copy_runs::<W, 8>(data, starts, runs, stride, out),
         Some(16) => copy_runs::<W, 16>(data, starts, runs, stride, out),
         _ => copy_runs::<W, 0>(data, starts, runs, stride, out),
+    }
+}
+
+fn is_far<W: Pod>(data: Span<W>) -> bool {
+    data.len() * size_of::<W>() > core_cache() / 2
+}
+
+#[inline(never)]
+fn copy_short_rows<W: Pod, const LEN: usize>(data: Span<W>, starts: &[usize], offset: isize, out: &mut [W]) {
+    let row = |start: usize| match start {
+        ZEROS => [W::zeroed(); LEN],
+        _ => *piece(data.row(start.wrapping_add_signed(offset), LEN), 0),
+    };
+    let out = out.as_chunks_mut::<LEN>().0;
+    let later = starts.get(rows_ahead(size_of::<[W; LEN]>())..).filter(|_| is_far(data)).unwrap_or_default();
+    let (fetching, rest) = out.split_at_mut(later.len().min(out.len()));
+    for ((out, &start), &later) in fetching.iter_mut().zip(starts).zip(later) {
+        data.prefetch(later.wrapping_add_signed(offset));
+        *out = row(start);
+    }
+    for (out, &start) in rest.iter_mut().zip(&starts[fetching.len()..]) {
+        *out = row(start);
     }
 }
 

@@ -1,5 +1,7 @@
 //! ONNX's reductions over axes, and the sum that undoes a broadcast.
 
+use std::ops::Range;
+
 use super::layout::Transpose;
 use crate::error::{Result, ensure, fault, list};
 use crate::ir::{Checks, Fact, Fragment, Inputs, Operator, Site, known, normalize_axes};
@@ -43,8 +45,6 @@ fn fold(
     scan: Option<Scan>,
     shape: &[Dim],
 ) -> Symbolic {
-    /// The longest row that is computed on the fly instead of being read from memory.
-    const LONGEST_UNSTORED_ROW: usize = 4096;
     let dtype = source.dtype();
     let rank = source.shape.len();
     let mut source = source.clone();
@@ -56,7 +56,7 @@ fn fold(
     let outer = Dim::product(&source.shape[..span.start]);
     let len = Dim::product(&source.shape[span.clone()]);
     let inner = Dim::product(&source.shape[span.end..]);
-    if scan.is_some() || !inner.is(1) || len.surely_at_least(LONGEST_UNSTORED_ROW + 1) || span.start == 0 {
+    if scan.is_some() || !inner.is(1) || !can_stay_unstored(&source, &span, &len) {
         source = lowering.contiguous(&source);
     }
     let op = match reduction.on(dtype) {
@@ -81,6 +81,15 @@ fn fold(
         kept: vec![0],
     };
     lowering.step(StepKind::TreeFold(fold), dtype, shape)
+}
+
+/// Whether the sequences along the last axes, `span`, are cheap to compute as they are reduced.
+fn can_stay_unstored(source: &Symbolic, span: &Range<usize>, len: &Dim) -> bool {
+    const LONGEST_UNEVEN_ROW: usize = 4096;
+    let is_short_row = span.start > 0 && !len.surely_at_least(LONGEST_UNEVEN_ROW + 1);
+    let steps_evenly = source.reads.iter().all(|read| read.view.even_step(span.clone()).is_some());
+    let cuts_gathered_rows = span.start == 0 && source.gathers();
+    is_short_row || (steps_evenly && !cuts_gathered_rows)
 }
 
 /// The order of `rank` axes in which `axes` come last.

@@ -321,3 +321,21 @@ fn faults_point_inside_the_body() {
     ];
     assert_fails(strew::Graph::from_json(&text), Code::Graph, &words);
 }
+
+#[test]
+fn a_long_sort_is_stable_on_any_threads() {
+    for_seeds(6, |random| {
+        let len = random.usize(70_000..100_000);
+        let most = pick(random, &[0, 200, 70_000, i64::MAX]);
+        let keys: Vec<i64> = (0..len).map(|_| random.i64(-most..=most)).collect();
+        let mut expected: Vec<i64> = (0..len as i64).collect();
+        expected.sort_by_key(|&position| keys[position as usize]);
+
+        let mut sketch = Sketch::default();
+        let inputs = [sketch.input(integers(&keys)), sketch.constant(integers(&[len as i64]))];
+        let [_, positions] = sketch.nodes(Op::new("TopK").with("largest", false), &inputs);
+        let outputs =
+            sketch.finish(&[positions]).run(&Options::default().threads(random.usize(1..4))).unwrap();
+        assert!(*outputs.iter().next().unwrap().1 == integers(&expected));
+    });
+}

@@ -78,6 +78,48 @@ fn a_reset_and_a_reduction_merge_even_with_infinities_and_nan() {
     });
 }
 
+#[test]
+fn updates_that_are_the_same_in_every_column_are_scattered_once() {
+    for_seeds(100, |random| {
+        let axis = random.usize(..3);
+        let mut shape = [3, 4, 5];
+        shape[axis] = 30;
+        let mut short = shape.map(|size| if random.bool() { 1 } else { size });
+        short[(axis + 1) % 3] = 1;
+        let mut sketch = Sketch::default();
+        let source = sketch.input(awkward(random, DType::F32, &short));
+        let updates = expand(&mut sketch, source, &shape.map(|size| size as i64));
+        let beyond = usize::from(one_in(5, random));
+        let index = sketch.input(indices(random, DType::I64, &[30], 0, 20 + beyond));
+        let op = ScatterReduce::new(pick(random, Reduction::ALL)).axis(axis as i64).axis_size(20);
+        let output = sketch.node(op, &[updates, index]);
+        assert_rewritten(&sketch.finish(&[output]), &["uniform-columns"]);
+    });
+}
+
+#[test]
+fn a_reduction_computes_its_input_in_pieces_with_the_bits_of_a_stored_one() {
+    for_seeds(40, |random| {
+        let heads = pick(random, &[1, 3, 4]);
+        let len = pick(random, &[1, 5, 16, 48, 100, 9000]);
+        let edges = if len > 100 { 3 } else { 150 };
+        let mut sketch = Sketch::default();
+        let table = sketch.input(smooth(random, &[7, heads, len]));
+        let table =
+            sketch.node(Op::new("Cast").with("to", pick(random, &[DType::F32, DType::F64])), &[table]);
+        let rows = [(); 2].map(|()| {
+            let index = sketch.input(indices(random, DType::I64, &[edges], 0, 7));
+            sketch.node("Gather", &[table, index])
+        });
+        let is_gathered = random.bool();
+        let product = sketch.node("Mul", &if is_gathered { rows } else { [table; 2] });
+        let axes = sketch.constant(integers(&[0, 1, 2][random.usize(..3)..]));
+        let output = sketch.node(pick(random, &["ReduceSum", "ReduceMax", "ReduceProd"]), &[product, axes]);
+        let problem = sketch.finish(&[output]);
+        problem.assert_same_or_fails(&Options::default().threads(2), &reference(), Code::IndexOutOfRange);
+    });
+}
+
 /// As exporters spell `canvas[rows, columns] = patch`.
 fn assignment(random: &mut Rng, rows: &[i64], columns: &[i64]) -> Problem {
     let grid = [rows.len(), columns.len()];

@@ -5,9 +5,9 @@ use std::ops::Range;
 
 use super::job::{Beginning, ScatterJob};
 use crate::error::Result;
-use crate::kernel::Cpu;
 use crate::kernel::arithmetic::{Arithmetic, Widen};
 use crate::kernel::blocks::Block;
+use crate::kernel::{Cpu, in_pieces, piece_mut};
 use crate::machine::vectorized;
 use crate::program::{IndexLayout, Reduction};
 use crate::tensor::{Number, Scalar, Scratch};
@@ -28,6 +28,8 @@ pub(super) struct FoldRule<A> {
     /// The initial value of every slot, unless the output holds them.
     fill: Option<A>,
     counts: bool,
+    /// Whether the counts must be exact. Otherwise they tell only whether a slot is reached.
+    averages: bool,
     /// Whether all groups have the same counts, which are then kept once.
     shares_counts: bool,
     has_winners: bool,
@@ -48,6 +50,7 @@ impl<A: Arithmetic> FoldRule<A> {
             reset: folding.reset.map(|reset| (reset.by, widen(reset.value))),
             fill: if let Beginning::Fill(value) = job.beginning { Some(widen(value)) } else { None },
             counts: folding.counts(),
+            averages: folding.reduction.averages(),
             shares_counts: job.slots.layout == IndexLayout::Shared,
             has_winners,
         }
@@ -179,9 +182,12 @@ impl<A: Arithmetic> State<'_, A> {
         }
     }
 
-    pub fn count(&mut self, targets: &[u32]) {
-        if !self.counts.is_empty() {
-            count(self.counts, targets);
+    pub fn count(&mut self, rule: &FoldRule<A>, targets: &[u32]) {
+        match self.counts {
+            [] => {}
+            _ if rule.averages => update_counts(self.counts, targets, |count| count + 1),
+            // So no update waits for the one before.
+            _ => update_counts(self.counts, targets, |_| 1),
         }
     }
 
@@ -207,18 +213,46 @@ impl<A: Arithmetic> State<'_, A> {
         if self.counts.is_empty() {
             return;
         }
-        let initial = |folded: A| rule.fill.unwrap_or(folded);
-        vectorized!(for group in self.values.chunks_exact_mut(self.counts.len() * rule.width) {
-            if rule.width == 1 {
-                for (value, &count) in group.iter_mut().zip(&*self.counts) {
-                    *value = rule.result(initial(*value), *value, count);
+        let takes_part = u32::from(rule.start_takes_part);
+        match (rule.reduction, rule.fill) {
+            (Reduction::Mean, _) => {
+                self.finish_with(rule, |folded, count| folded.mean((count + takes_part).max(1)))
+            }
+            (Reduction::AddMean, Some(fill)) => {
+                self.finish_with(rule, |folded, count| fill.add(folded.mean(count.max(1))))
+            }
+            _ => self.finish_with(rule, |folded, _| folded),
+        }
+    }
+
+    /// `reached` gives the result of a slot that has updates.
+    #[inline(always)]
+    fn finish_with(&mut self, rule: &FoldRule<A>, reached: impl Fn(A, u32) -> A + Copy) {
+        let FoldRule { width, fill, averages, .. } = *rule;
+        let counts = &*self.counts;
+        vectorized!(for group in self.values.chunks_exact_mut(counts.len() * width) {
+            if width == 1 {
+                for (value, &count) in group.iter_mut().zip(counts) {
+                    *value = select_unpredictable(count == 0, fill.unwrap_or(*value), reached(*value, count));
                 }
                 continue;
             }
-            for (row, &count) in group.chunks_exact_mut(rule.width).zip(&*self.counts) {
-                if count == 0 || rule.reduction.averages() {
-                    row.iter_mut().for_each(|value| *value = rule.result(initial(*value), *value, count));
+            for (row, &count) in group.chunks_exact_mut(width).zip(counts) {
+                if count > 0 && !averages {
+                    continue;
                 }
+                in_pieces!(width, |at, N| {
+                    let values = piece_mut::<_, N>(row, at);
+                    let mut results = *values;
+                    for result in &mut results {
+                        *result = select_unpredictable(
+                            count == 0,
+                            fill.unwrap_or(*result),
+                            reached(*result, count),
+                        );
+                    }
+                    *values = results;
+                });
             }
         });
     }
@@ -258,12 +292,13 @@ impl<A: Arithmetic> State<'_, A> {
 }
 
 #[inline(never)]
-fn count(counts: &mut [u32], targets: &[u32]) {
+fn update_counts(counts: &mut [u32], targets: &[u32], next: impl Fn(u32) -> u32) {
+    let mut update = |&target: &u32| counts[target as usize] = next(counts[target as usize]);
     let (rounds, rest) = targets.as_chunks::<4>();
     for round in rounds {
-        round.iter().for_each(|&target| counts[target as usize] += 1);
+        round.iter().for_each(&mut update);
     }
-    rest.iter().for_each(|&target| counts[target as usize] += 1);
+    rest.iter().for_each(update);
 }
 
 fn store_winners(winners: &[u32], block: &mut Block<i64>) {

@@ -311,7 +311,7 @@ impl Tiles<'_> {
         });
         let Supply { stream, feeder } = supply;
         stream.for_each_batch(tile, groups.clone(), &mut |batch| {
-            state.count(batch.targets);
+            state.count(rule, batch.targets);
             feeder.for_each_feed(batch, groups.clone(), &tile.columns, &mut |batch, feed| {
                 if let Some(ledger) = &ledger {
                     record::fold_and_record::<T, A>(rule, state, per_group, batch, feed, ledger);

@@ -4,6 +4,7 @@
 mod layout;
 mod plain;
 mod plane;
+mod unstored;
 
 use self::layout::{Bundle, Layout};
 use self::plain::{Level, Part};
@@ -11,12 +12,9 @@ use self::plane::{FIRST_ELEMENT, Plane};
 use crate::error::Result;
 use crate::exec::Registers;
 use crate::kernel::Cpu;
-use crate::kernel::evaluate::Evaluator;
 use crate::kernel::lanes::fill;
-use crate::kernel::load::Rows;
 use crate::program::{Scan, Source, TreeFold};
 use crate::tensor::{Buffer, DType};
-use crate::workers::Workers;
 
 /// Enough that each instruction of the body is worth its dispatch, and few enough to stay in cache.
 const LANES: usize = 1024;
@@ -61,34 +59,6 @@ impl Folder<'_> {
         }
         let totals = self.totals(layout, inputs)?;
         self.reduce(layout.totals(), &totals.iter().map(Buffer::as_slice).collect::<Vec<_>>(), outputs)
-    }
-
-    /// Computes a few rows at a time, and reduces them while they are in cache.
-    fn reduce_unstored(&self, registers: &Registers, out: &mut [u8]) -> Result<()> {
-        let source = &self.step.inputs[0];
-        let len = self.step.len;
-        let dtype = self.dtypes[0];
-        let row_axes = (0..=source.shape.len())
-            .rfind(|&axis| source.shape[axis..].iter().product::<usize>() == len)
-            .unwrap_or(0);
-        let rows_at_once = (Workers::GRAIN / 4 / len).clamp(1, self.step.outer);
-        let tasks = (0..).step_by(rows_at_once).zip(out.chunks_mut(rows_at_once * dtype.size())).collect();
-        let prepare = || {
-            Ok((
-                Evaluator::new(source, row_axes, registers)?,
-                self.cpu.memory.take(dtype, rows_at_once * len)?,
-            ))
-        };
-        self.cpu.workers.for_each_with(
-            tasks,
-            prepare,
-            |(evaluator, rows), (first, out): (usize, &mut [u8])| {
-                let outer = out.len() / dtype.size();
-                let rows = &mut rows.as_mut_slice()[..out.len() * len];
-                evaluator.evaluate(&Rows::Range(first..first + outer), 0..len, rows)?;
-                self.reduce(Layout { outer, len, inner: 1 }, &[rows], vec![out])
-            },
-        )
     }
 
     fn scan(&self, layout: Layout, inputs: &Inputs, scan: Scan, outputs: Outputs) -> Result<()> {

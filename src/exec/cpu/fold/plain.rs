@@ -2,15 +2,15 @@
 //! not interpreted, and the processor overlaps the chains of neighbouring chunks by itself.
 
 use bytemuck::{cast_slice, cast_slice_mut};
+use fearless_simd::prelude::*;
 
 use super::layout::Layout;
 use crate::kernel::arithmetic::Arithmetic;
+use crate::machine::vectorized;
 use crate::program::{Binary, Instruction, Scan, TreeFold};
 use crate::tensor::{DType, Number};
 
 const CHUNK: usize = TreeFold::CHUNK;
-/// From here on, the rows of a sequence fill the interpreter's vectors well enough.
-const WIDEST: usize = 8;
 
 /// One task's share of a level of the tree: some chunks, and their outputs alone.
 pub(super) struct Part<'a> {
@@ -40,15 +40,19 @@ pub(super) fn find(step: &TreeFold) -> Option<fn(Part)> {
     else {
         return None;
     };
-    if step.inner >= WIDEST || step.inputs.len() != 1 || step.body.results != [2] {
+    if step.inputs.len() != 1 || step.body.results != [2] {
         return None;
     }
     match dtype {
         // A float's extremum is a slow link in a chain, and cheap in the interpreter's vectors.
-        DType::F32 if matches!(op, Binary::Max | Binary::Min) && transposes_well(step) => None,
-        DType::F32 => by_op::<f32>(op),
-        DType::F64 => by_op::<f64>(op),
-        DType::I64 => by_op::<i64>(op),
+        DType::F32
+            if matches!(op, Binary::Max | Binary::Min) && step.scan.is_some() && transposes_well(step) =>
+        {
+            None
+        }
+        DType::F32 => by_width::<f32>(op, step.inner),
+        DType::F64 => by_width::<f64>(op, step.inner),
+        DType::I64 => by_width::<i64>(op, step.inner),
         _ => None,
     }
 }
@@ -60,97 +64,198 @@ fn transposes_well(step: &TreeFold) -> bool {
     step.inner == 1 && has_mostly_whole_chunks && step.outer * step.len >= FEWEST_ELEMENTS
 }
 
-fn by_op<T: Arithmetic + Number>(op: Binary) -> Option<fn(Part)> {
+/// Wider rows fill the interpreter's vectors well enough.
+fn by_width<T: Arithmetic + Number>(op: Binary, width: usize) -> Option<fn(Part)> {
+    match width {
+        1 => by_op::<T, 1>(op),
+        2 => by_op::<T, 2>(op),
+        3 => by_op::<T, 3>(op),
+        4 => by_op::<T, 4>(op),
+        _ => None,
+    }
+}
+
+fn by_op<T: Arithmetic + Number, const WIDTH: usize>(op: Binary) -> Option<fn(Part)> {
     match op {
-        Binary::Add => Some(|part| part.run(T::add)),
-        Binary::Mul => Some(|part| part.run(T::mul)),
-        Binary::AbsorbingMul => Some(|part| part.run(T::absorbing_mul)),
-        Binary::Max => Some(|part| part.run(T::greatest_unordered)),
-        Binary::Min => Some(|part| part.run(T::least_unordered)),
+        Binary::Add => Some(|part| part.run::<T, WIDTH>(T::add)),
+        Binary::Mul => Some(|part| part.run::<T, WIDTH>(T::mul)),
+        Binary::AbsorbingMul => Some(|part| part.run::<T, WIDTH>(T::absorbing_mul)),
+        Binary::Max => Some(|part| part.run::<T, WIDTH>(T::greatest_unordered)),
+        Binary::Min => Some(|part| part.run::<T, WIDTH>(T::least_unordered)),
         _ => None,
     }
 }
 
 impl Part<'_> {
-    fn run<T: Arithmetic + Number>(self, f: impl Fn(T, T) -> T + Copy) {
-        let Layout { len, inner, .. } = self.layout;
-        let neutral = T::from_scalar(self.step.neutral[0]);
+    fn run<T: Arithmetic + Number, const WIDTH: usize>(self, f: impl Fn(T, T) -> T + Copy) {
+        let len = self.layout.len;
         let per_sequence = self.layout.chunks();
-        let mut input: &[T] = &cast_slice(self.input)[self.layout.start(self.chunks.start)..];
-        let mut out: &mut [T] = cast_slice_mut(self.out);
+        let neutral = T::from_scalar(self.step.neutral[0]);
+        let mut input: &[[T; WIDTH]] =
+            cast_slice(self.input)[self.layout.start(self.chunks.start)..].as_chunks().0;
+        let mut out: &mut [[T; WIDTH]] = cast_slice_mut(self.out).as_chunks_mut().0;
         let mut place = self.chunks.start % per_sequence;
-        for number in self.chunks {
-            let chunk;
-            (chunk, input) = input.split_at(CHUNK.min(len - place * CHUNK) * inner);
-            let own;
+        let mut chunks = self.chunks;
+        while !chunks.is_empty() {
+            // A short chunk alone, or as many whole ones as follow each other.
+            let chunk_len = CHUNK.min(len - place * CHUNK);
+            let count = match per_sequence == 1 || len.is_multiple_of(CHUNK) {
+                true => chunks.len(),
+                false => (len / CHUNK - place).clamp(1, chunks.len()),
+            };
+            let rows = input.split_off(..count * chunk_len).unwrap_or_default();
             match self.kind {
                 Level::Totals { is_seeded } => {
-                    (own, out) = out.split_at_mut(inner);
-                    totals(chunk, is_seeded.then_some(neutral), own, f);
+                    let own = out.split_off_mut(..count).unwrap_or_default();
+                    let seed = is_seeded.then_some(neutral);
+                    let mut done = 0;
+                    if const { WIDTH == 1 && size_of::<T>() == 4 } && chunk_len == CHUNK {
+                        let chunks = rows.as_flattened().as_chunks().0;
+                        done = totals_side_by_side(chunks, seed, own.as_flattened_mut(), f);
+                    }
+                    totals(&rows[done * CHUNK..], chunk_len, seed, &mut own[done..], f);
                 }
                 Level::Scan { scan, carries } => {
-                    (own, out) = out.split_at_mut(chunk.len());
-                    let is_first = place == if scan.reverse { per_sequence - 1 } else { 0 };
-                    for lane in 0..inner {
-                        let carry = match carries {
-                            _ if is_first => self.step.seeded.then_some(neutral),
-                            _ => Some(cast_slice(carries)[number * inner + lane]),
+                    let own = out.split_off_mut(..rows.len()).unwrap_or_default();
+                    let carries: &[[T; WIDTH]] =
+                        if carries.is_empty() { &[] } else { cast_slice(carries).as_chunks().0 };
+                    let neutrals = [neutral; WIDTH];
+                    let first_place = if scan.reverse { per_sequence - 1 } else { 0 };
+                    let mut place = place;
+                    for ((chunk, own), number) in
+                        rows.chunks(chunk_len).zip(own.chunks_mut(chunk_len)).zip(chunks.clone())
+                    {
+                        let carry = match place == first_place {
+                            true => self.step.seeded.then_some(&neutrals),
+                            false => Some(&carries[number]),
                         };
-                        running(&chunk[lane..], inner, carry, neutral, scan, &mut own[lane..], f);
+                        running(chunk, carry, neutral, scan, own, f);
+                        place = if place + 1 == per_sequence { 0 } else { place + 1 };
                     }
                 }
             }
-            place = if place + 1 == per_sequence { 0 } else { place + 1 };
+            chunks.start += count;
+            place = (place + count) % per_sequence;
         }
     }
 }
 
 #[inline(always)]
-fn totals<T: Copy>(chunk: &[T], seed: Option<T>, out: &mut [T], f: impl Fn(T, T) -> T + Copy) {
-    let start = |first: T| seed.map_or(first, |seed| f(seed, first));
-    if let ([total], Ok(whole)) = (&mut *out, <&[T; CHUNK]>::try_from(chunk)) {
-        *total = whole[1..].iter().copied().fold(start(whole[0]), f);
-        return;
-    }
-    let inner = out.len();
-    for (lane, out) in out.iter_mut().enumerate() {
-        let mut total = start(chunk[lane]);
-        let mut at = lane + inner;
-        while at < chunk.len() {
-            total = f(total, chunk[at]);
-            at += inner;
-        }
-        *out = total;
-    }
-}
-
-/// Scans the elements that lie `stride` apart. A sequence's first has nothing before it, not even `neutral`.
-#[inline(always)]
-fn running<T: Copy>(
-    chunk: &[T],
-    stride: usize,
-    carry: Option<T>,
-    neutral: T,
-    scan: Scan,
-    out: &mut [T],
+fn totals<T: Copy, const WIDTH: usize>(
+    rows: &[[T; WIDTH]],
+    chunk_len: usize,
+    seed: Option<T>,
+    out: &mut [[T; WIDTH]],
     f: impl Fn(T, T) -> T,
 ) {
-    let out = &mut out[..chunk.len()];
-    let mut at = if scan.reverse { (chunk.len() - 1) / stride * stride } else { 0 };
-    let step = if scan.reverse { stride.wrapping_neg() } else { stride };
+    let write_total = |(out, chunk): (&mut [T; WIDTH], &[[T; WIDTH]])| {
+        for lane in 0..WIDTH {
+            let first = seed.map_or(chunk[0][lane], |seed| f(seed, chunk[0][lane]));
+            out[lane] = chunk[1..].iter().fold(first, |total, row| f(total, row[lane]));
+        }
+    };
+    // A length that the compiler knows unrolls the fold.
+    match chunk_len {
+        CHUNK => out.iter_mut().zip(rows.chunks_exact(CHUNK)).for_each(write_total),
+        _ => out.iter_mut().zip(rows.chunks_exact(chunk_len)).for_each(write_total),
+    }
+}
+
+/// Transposes chunks of 32-bit elements so that each has a lane of a vector. Returns how many it has done.
+#[inline(never)]
+fn totals_side_by_side<T: Arithmetic>(
+    chunks: &[[T; CHUNK]],
+    seed: Option<T>,
+    out: &mut [T],
+    f: impl Fn(T, T) -> T + Copy,
+) -> usize {
+    vectorized!(simd => totals_in_vectors(simd, chunks, seed, out, f))
+}
+
+#[inline(always)]
+fn totals_in_vectors<S: Simd, T: Arithmetic>(
+    simd: S,
+    chunks: &[[T; CHUNK]],
+    seed: Option<T>,
+    out: &mut [T],
+    f: impl Fn(T, T) -> T,
+) -> usize {
+    let lanes = S::u32s::LEN;
+    for (chunks, out) in chunks.chunks_exact(lanes).zip(out.chunks_exact_mut(lanes)) {
+        let mut totals = [seed.unwrap_or(T::zeroed()); CHUNK];
+        for first in (0..CHUNK).step_by(lanes) {
+            let mut square = [S::u32s::splat(simd, 0); CHUNK];
+            for lane in 0..lanes {
+                square[lane] = S::u32s::from_slice(simd, cast_slice(&chunks[lane][first..][..lanes]));
+            }
+            for _ in 0..lanes.ilog2() {
+                let before = square;
+                for row in 0..lanes / 2 {
+                    (square[2 * row], square[2 * row + 1]) = before[row].interleave(before[row + lanes / 2]);
+                }
+            }
+            for (step, vector) in square[..lanes].iter().enumerate() {
+                let mut elements = [T::zeroed(); CHUNK];
+                vector.store_slice(cast_slice_mut(&mut elements[..lanes]));
+                if first + step == 0 && seed.is_none() {
+                    totals = elements;
+                } else {
+                    (0..lanes).for_each(|lane| totals[lane] = f(totals[lane], elements[lane]));
+                }
+            }
+        }
+        out.copy_from_slice(&totals[..lanes]);
+    }
+    chunks.len() / lanes * lanes
+}
+
+/// A sequence's first row has nothing before it, not even `neutral`.
+#[inline(always)]
+fn running<T: Copy, const WIDTH: usize>(
+    chunk: &[[T; WIDTH]],
+    carry: Option<&[T; WIDTH]>,
+    neutral: T,
+    scan: Scan,
+    out: &mut [[T; WIDTH]],
+    f: impl Fn(T, T) -> T + Copy,
+) {
+    for lane in 0..WIDTH {
+        let pairs = chunk.iter().zip(&mut *out).map(|(row, out)| (row[lane], &mut out[lane]));
+        let carry = carry.map(|carry| carry[lane]);
+        match scan.reverse {
+            false => run_through(pairs, carry, neutral, scan.exclusive, f),
+            true => {
+                run_through(pairs.rev(), carry, neutral, scan.exclusive, |total, element| f(element, total))
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn run_through<'a, T: Copy + 'a>(
+    mut pairs: impl Iterator<Item = (T, &'a mut T)>,
+    carry: Option<T>,
+    neutral: T,
+    is_exclusive: bool,
+    f: impl Fn(T, T) -> T,
+) {
     let mut total = match carry {
         Some(carry) => carry,
         None => {
-            let first = chunk[at];
-            out[at] = if scan.exclusive { neutral } else { first };
-            at = at.wrapping_add(step);
+            let Some((first, out)) = pairs.next() else { return };
+            *out = if is_exclusive { neutral } else { first };
             first
         }
     };
-    while at < chunk.len() {
-        let before = total;
-        total = if scan.reverse { f(chunk[at], total) } else { f(total, chunk[at]) };
-        out[at] = if scan.exclusive { before } else { total };
-        at = at.wrapping_add(step);
+    if is_exclusive {
+        for (element, out) in pairs {
+            *out = total;
+            total = f(total, element);
+        }
+    } else {
+        for (element, out) in pairs {
+            total = f(total, element);
+            *out = total;
+        }
     }
 }

@@ -1,0 +1,89 @@
+//! Reductions of an input that is computed as it is read, such as the dot product of two gathered rows.
+
+use super::Folder;
+use super::layout::Layout;
+use crate::error::Result;
+use crate::exec::Registers;
+use crate::kernel::evaluate::Evaluator;
+use crate::kernel::lanes::Lanes;
+use crate::kernel::load::Rows;
+use crate::kernel::pieces;
+use crate::program::TreeFold;
+use crate::tensor::Buffer;
+
+/// The most elements that are computed at once: whole chunks.
+const STAGED: usize = 512 * TreeFold::CHUNK;
+
+/// One thread's means to compute them.
+struct Staging<'a> {
+    evaluator: Evaluator<'a>,
+    elements: Buffer,
+}
+
+impl Folder<'_> {
+    /// Computes a little of the input at a time, and reduces that while it is in cache.
+    pub(super) fn reduce_unstored(&self, registers: &Registers, out: &mut [u8]) -> Result<()> {
+        let TreeFold { outer, len, .. } = *self.step;
+        if len <= STAGED {
+            return self.reduce_short_rows(registers, out);
+        }
+        let layout = Layout { outer, len, inner: 1 };
+        let mut totals = self.buffers(layout.totals())?;
+        self.write_totals_of_long_rows(registers, totals[0].as_mut_slice())?;
+        self.reduce(layout.totals(), &[totals[0].as_slice()], vec![out])
+    }
+
+    fn reduce_short_rows(&self, registers: &Registers, out: &mut [u8]) -> Result<()> {
+        let source = &self.step.inputs[0];
+        let len = self.step.len;
+        let size = self.dtypes[0].size();
+        // Several sequences, such as the heads of one gathered row, are found at the cost of one.
+        let columns_from = |axis: usize| source.shape[axis..].iter().product::<usize>();
+        let longest = len.max(Lanes::best_count(&source.expr));
+        let row_axes = (usize::from(source.gathers())..=self.outer_axes())
+            .find(|&axis| columns_from(axis) <= longest)
+            .unwrap_or(self.outer_axes());
+        let columns = columns_from(row_axes);
+        let rows_at_once = (STAGED / columns).max(1);
+        let tasks =
+            (0..).step_by(rows_at_once).zip(out.chunks_mut(rows_at_once * columns / len * size)).collect();
+        let rows = source.len() / columns;
+        let prepare = || self.stage(registers, row_axes);
+        self.cpu.workers.for_each_with(tasks, prepare, |stage, (first, out): (usize, &mut [u8])| {
+            let elements = &mut stage.elements.as_mut_slice()[..out.len() * len];
+            stage.evaluator.evaluate(&Rows::Range(first..rows), 0..columns, elements)?;
+            self.reduce(Layout { outer: out.len() / size, len, inner: 1 }, &[elements], vec![out])
+        })
+    }
+
+    fn write_totals_of_long_rows(&self, registers: &Registers, totals: &mut [u8]) -> Result<()> {
+        let len = self.step.len;
+        let size = self.dtypes[0].size();
+        let mut tasks = Vec::new();
+        for (row, totals) in totals.chunks_mut(len.div_ceil(TreeFold::CHUNK) * size).enumerate() {
+            let parts = totals.chunks_mut(STAGED / TreeFold::CHUNK * size);
+            tasks.extend(pieces(0..len, STAGED).zip(parts).map(|(columns, out)| (row, columns, out)));
+        }
+        let prepare = || self.stage(registers, self.outer_axes());
+        self.cpu.workers.for_each_with(tasks, prepare, |stage, (row, columns, out)| {
+            let layout = Layout { outer: 1, len: columns.len(), inner: 1 };
+            let elements = &mut stage.elements.as_mut_slice()[..columns.len() * size];
+            stage.evaluator.evaluate(&Rows::Range(row..row + 1), columns, elements)?;
+            self.write_totals(layout, &[elements], false, vec![out])
+        })
+    }
+
+    /// How many leading axes of an unstored input count its sequences.
+    fn outer_axes(&self) -> usize {
+        let shape = &self.step.inputs[0].shape;
+        (0..=shape.len()).rfind(|&axis| shape[axis..].iter().product::<usize>() == self.step.len).unwrap_or(0)
+    }
+
+    fn stage<'r>(&'r self, registers: &'r Registers, row_axes: usize) -> Result<Staging<'r>> {
+        let source = &self.step.inputs[0];
+        Ok(Staging {
+            evaluator: Evaluator::new(source, row_axes, registers)?,
+            elements: self.cpu.memory.take(self.dtypes[0], STAGED.min(source.len()))?,
+        })
+    }
+}
