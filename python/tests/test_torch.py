@@ -43,6 +43,25 @@ CALLS = {
 }
 
 
+@pytest.mark.parametrize("reduction", ["sum", "mean", "max", "mul", "none", "add_mean"])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_small_call_has_the_bits_and_errors_of_a_program(reduction, axis):
+    data = torch.randn(5, 5, generator=torch.Generator().manual_seed(0), requires_grad=True)
+
+    def outcomes(dtype):
+        scattered = strew.torch.scatter(data, TARGET.to(dtype), reduction, axis=axis, size=4)
+        gathered = strew.torch.gather(scattered, SOURCE.to(dtype), axis=axis)
+        with pytest.raises(strew.IndexOutOfRange) as raised:
+            strew.torch.scatter(data, TARGET.to(dtype), reduction, axis=axis, size=2)
+        return [scattered, gathered, *torch.autograd.grad(gathered, data, data)], str(raised.value).splitlines()[0]
+
+    # Only programs take such short indices.
+    expected, expected_message = outcomes(torch.int16)
+    found, message = outcomes(torch.int64)
+    assert_close(found, expected, rtol=0, atol=0)
+    assert message == expected_message
+
+
 @pytest.fixture(params=CALLS)
 def call(request):
     function, shapes = CALLS[request.param]

@@ -90,8 +90,10 @@ pub(crate) enum Streams {
     Elementwise,
     /// Only looks at its input in another way.
     View,
-    /// Copies rows of its input.
-    Rows,
+    /// Copies rows of its input. Gathering wide ones again is cheaper than storing them.
+    Rows {
+        are_wide: bool,
+    },
 }
 
 /// The inputs of a node that is being lowered.

@@ -19,7 +19,7 @@ pub(crate) struct Evaluator<'a> {
 }
 
 impl<'a> Evaluator<'a> {
-    /// The first `row_axes` axes are the rows. They must include axis 0 if the source gathers.
+    /// The first `row_axes` axes are the rows. They must include the gathered ones.
     pub fn new(source: &'a Source, row_axes: usize, operands: &'a dyn Operands) -> Result<Evaluator<'a>> {
         let batch = Lanes::best_count(&source.expr).min(source.len().max(1));
         let loaders = source.reads.iter().map(|read| Loader::new(read, row_axes, operands)).collect();

@@ -6,7 +6,7 @@ use bytemuck::{Pod, cast_slice_mut};
 
 use super::{Operands, piece};
 use crate::machine::{CACHE_LINE, Span, core_cache, rows_ahead, vectorized};
-use crate::program::{Read, SKIPPED};
+use crate::program::{Picks, Read, SKIPPED};
 use crate::tensor::{DType, with_word};
 
 /// Some rows of a source.
@@ -81,10 +81,12 @@ pub(crate) struct Loader<'a> {
     pub data: Span<'a, u8>,
     dtype: DType,
     pub offset: usize,
-    /// Sizes and strides. With `slots`, the first is axis 0.
+    /// Sizes and strides.
     pub row_axes: Vec<(usize, isize)>,
     pub column_axes: Vec<(usize, isize)>,
     pub slots: Option<&'a [u32]>,
+    /// The one of the `row_axes` whose coordinate the slots stand in for.
+    picked: usize,
     /// Where each row of the batch starts.
     starts: Vec<usize>,
     /// The offsets and lengths of the evenly strided pieces of `columns`.
@@ -95,16 +97,23 @@ pub(crate) struct Loader<'a> {
 impl<'a> Loader<'a> {
     pub fn new(read: &Read, row_axes: usize, operands: &'a dyn Operands) -> Loader<'a> {
         let view = &read.view;
-        let gathered = usize::from(read.rows.is_some());
-        let mut rows = view.merged(gathered..row_axes);
-        rows.splice(0..0, read.rows.map(|_| (view.shape[0], view.strides[0])));
+        let mut rows = view.merged(0..read.rows.map_or(row_axes, |picks| picks.axis));
+        let picked = rows.len();
+        if let Some(Picks { axis, .. }) = read.rows {
+            rows.push((view.shape[axis], view.strides[axis]));
+            rows.extend(view.merged(axis + 1..row_axes));
+        }
         Loader {
             data: operands.bytes(read.tensor),
             dtype: read.dtype,
             offset: view.offset,
             row_axes: rows,
             column_axes: view.merged(row_axes..view.shape.len()),
-            slots: read.rows.map(|slots| operands.bytes(slots).cast()).map(|slots| slots.row(0, slots.len())),
+            slots: read
+                .rows
+                .map(|picks| operands.bytes(picks.slots).cast())
+                .map(|slots| slots.row(0, slots.len())),
+            picked,
             starts: Vec::new(),
             runs: Vec::new(),
             columns: 0..0,
@@ -162,14 +171,22 @@ impl<'a> Loader<'a> {
     }
 
     fn start_of(&self, row: usize) -> usize {
-        let Some((&(_, stride), inner)) = self.row_axes.split_first() else { return self.offset };
-        let (first, within) = locate(row, inner);
-        match self.slots.map(|slots| slots[first]) {
-            Some(SKIPPED) => ZEROS,
-            slot => self
-                .offset
-                .wrapping_add_signed(slot.map_or(first, |slot| slot as usize) as isize * stride + within),
+        let mut left = row;
+        let mut start = self.offset;
+        for (axis, &(size, stride)) in self.row_axes.iter().enumerate().rev() {
+            let mut coordinate = left;
+            if axis > 0 {
+                (left, coordinate) = (left / size, left % size);
+            }
+            if let Some(slots) = self.slots.filter(|_| axis == self.picked) {
+                match slots[coordinate] {
+                    SKIPPED => return ZEROS,
+                    slot => coordinate = slot as usize,
+                }
+            }
+            start = start.wrapping_add_signed(coordinate as isize * stride);
         }
+        start
     }
 
     fn find_runs(&mut self, columns: &Range<usize>) {

@@ -5,7 +5,9 @@ use crate::program::{Reg, Source, Start, StepKind};
 /// The registers that it reads, once for each use.
 pub(super) fn operands_mut(kind: &mut StepKind) -> Vec<&mut Reg> {
     fn of_source(source: &mut Source) -> impl Iterator<Item = &mut Reg> {
-        source.reads.iter_mut().flat_map(|read| std::iter::once(&mut read.tensor).chain(&mut read.rows))
+        source.reads.iter_mut().flat_map(|read| {
+            std::iter::once(&mut read.tensor).chain(read.rows.as_mut().map(|picks| &mut picks.slots))
+        })
     }
     match kind {
         StepKind::Map(source) => of_source(source).collect(),

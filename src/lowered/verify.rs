@@ -8,8 +8,8 @@ use crate::error::{Error, Result, ensure, fault, list};
 use crate::ir::Type;
 use crate::limits;
 use crate::program::{
-    Assemble, Binary, Encoding, Extent, Gather, IndexLayout, Indexing, Indices, Instruction, MatMul, Read,
-    Record, Reduction, Reg, Scatter, Select, Source, Start, Step, StepKind, Storage, TreeFold, View,
+    Assemble, Binary, Encoding, Extent, Gather, IndexLayout, Indexing, Indices, Instruction, MatMul, Picks,
+    Read, Record, Reduction, Reg, Scatter, Select, Source, Start, Step, StepKind, Storage, TreeFold, View,
 };
 use crate::tensor::DType;
 
@@ -76,7 +76,7 @@ impl Verifier<'_> {
     }
 
     fn read(&self, read: &Read) -> Result<()> {
-        let Some(rows) = read.rows else { return self.view(read.tensor, &read.view) };
+        let Some(Picks { slots: rows, axis }) = read.rows else { return self.view(read.tensor, &read.view) };
         let name = self.values.name(rows);
         let Some(slot_count) = self.values.slot_count(rows) else {
             return Err(fault!(Program, "the rows `{name}` must be the output of a `check_indices` step"));
@@ -84,16 +84,16 @@ impl Verifier<'_> {
         let count = self.values.storage(rows).len;
         let shape = &read.view.shape;
         ensure!(
-            shape.first() == Some(&count),
+            shape.get(axis) == Some(&count),
             Program,
-            "`{name}` picks {count} rows, but the shape is {}",
+            "`{name}` picks {count} rows on axis {axis}, but the shape is {}",
             list(shape)
         );
         if read.view.len() == 0 {
             return Ok(());
         }
         let mut reached = read.view.clone();
-        reached.shape[0] = slot_count;
+        reached.shape[axis] = slot_count;
         if slot_count == 0 {
             // No row is read, but the steps within one are still worked out.
             let stays = read.view.offset == 0
@@ -407,7 +407,7 @@ fn is_sum_from_zero(step: &TreeFold) -> bool {
 
 /// Whether a fold can compute this operand a few rows at a time.
 fn streams(step: &TreeFold, input: &Source) -> bool {
-    let first_axis = usize::from(input.gathers());
+    let first_axis = input.gathered_axes();
     let ends_in_rows = (first_axis..=input.shape.len())
         .any(|axis| input.shape[axis..].iter().product::<usize>() == step.len);
     step.inputs.len() == 1 && step.scan.is_none() && step.inner == 1 && ends_in_rows

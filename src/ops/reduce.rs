@@ -88,8 +88,8 @@ fn can_stay_unstored(source: &Symbolic, span: &Range<usize>, len: &Dim) -> bool 
     const LONGEST_UNEVEN_ROW: usize = 4096;
     let is_short_row = span.start > 0 && !len.surely_at_least(LONGEST_UNEVEN_ROW + 1);
     let steps_evenly = source.reads.iter().all(|read| read.view.even_step(span.clone()).is_some());
-    let cuts_gathered_rows = span.start == 0 && source.gathers();
-    is_short_row || (steps_evenly && !cuts_gathered_rows)
+    let cuts_gathered_rows = span.start < source.gathered_axes();
+    (is_short_row || steps_evenly) && !cuts_gathered_rows
 }
 
 /// The order of `rank` axes in which `axes` come last.

@@ -4,14 +4,11 @@ use smallvec::{SmallVec, smallvec};
 
 use crate::ir::{Graph, Streams};
 use crate::ops::layout::Expand;
-use crate::size::Dim;
 use crate::tensor::DType;
 
 /// Bounds the size of a fused expression, and how often one value is recomputed.
 const MOST_NODES: usize = 48;
 const MOST_COPIES: usize = 6;
-/// Gathering a row again is cheaper than storing it only if it is about a cache line wide.
-const LEAST_ROW_WIDTH: usize = 8;
 
 /// Positions of nodes.
 pub(crate) type Positions = SmallVec<[usize; 2]>;
@@ -63,9 +60,7 @@ impl<'g> Fusion<'g> {
             }
             let output = node.outputs[0];
             is_cheap[output.0] = match kinds[position] {
-                Streams::Rows => Dim::product(&graph.ty(output).shape[1..])
-                    .size()
-                    .is_none_or(|width| width >= LEAST_ROW_WIDTH),
+                Streams::Rows { are_wide } => are_wide,
                 Streams::Elementwise | Streams::View => node.present_inputs().any(|input| is_cheap[input.0]),
                 Streams::Never => false,
             };

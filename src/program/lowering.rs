@@ -106,20 +106,20 @@ impl Lowering {
 
     /// Rearranges the source's elements, by making the same change to the view of each of its reads.
     pub fn rearrange(&mut self, source: &Symbolic, change: impl Fn(View<Dim>) -> View<Dim>) -> Symbolic {
-        let source = if source.gathers() { self.reshape(source, &source.shape) } else { source.clone() };
-        rearranged(source, change)
+        let mut source =
+            if source.gathered_axes() > 0 { self.reshape(source, &source.shape) } else { source.clone() };
+        source.shape = change(View::row_major(&source.shape)).shape;
+        for read in &mut source.reads {
+            read.view = change(read.view.clone());
+        }
+        source
     }
 
     pub fn broadcast(&mut self, source: &Symbolic, shape: &[Dim]) -> Symbolic {
         if source.shape == shape {
             return source.clone();
         }
-        // If axis 0 stays as it is, a fused gather can stay too.
-        let keeps_rows = source.shape.len() == shape.len() && (!source.shape[0].is(1) || shape[0].is(1));
-        match keeps_rows {
-            true => rearranged(source.clone(), |view| view.broadcast(shape)),
-            false => self.rearrange(source, |view| view.broadcast(shape)),
-        }
+        self.rearrange(source, |view| view.broadcast(shape))
     }
 
     /// Applies `formula` to operands that are broadcast to `shape`.
@@ -144,12 +144,4 @@ impl Lowering {
     fn is_whole(&self, tensor: Reg, view: &View<Dim>) -> bool {
         view.offset.is(0) && view.is_contiguous() && view.len().same(&self.lowered.registers[tensor.0].len)
     }
-}
-
-fn rearranged(mut source: Symbolic, change: impl Fn(View<Dim>) -> View<Dim>) -> Symbolic {
-    source.shape = change(View::row_major(&source.shape)).shape;
-    for read in &mut source.reads {
-        read.view = change(read.view.clone());
-    }
-    source
 }

@@ -23,7 +23,7 @@ pub(crate) use lowering::{Lowered, Lowering, Symbolic};
 pub(crate) use reduction::{Folding, Reset};
 pub use reduction::{Reduction, Ties};
 pub(crate) use sized::Numbers;
-pub(crate) use source::{Read, Source};
+pub(crate) use source::{Picks, Read, Source};
 pub(crate) use view::View;
 
 use crate::error::Result;

@@ -12,8 +12,14 @@ pub(crate) struct Read<S: Size = usize> {
     pub tensor: Reg,
     pub dtype: DType,
     pub view: View<S>,
-    /// A fused gather: the slots that stand in for the coordinate on axis 0. A skipped one reads zeros.
-    pub rows: Option<Reg>,
+    pub rows: Option<Picks>,
+}
+
+/// A fused gather: the slots stand in for the coordinate on an axis. A skipped one reads zeros.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Picks {
+    pub slots: Reg,
+    pub axis: usize,
 }
 
 /// A tensor whose every element is `expr` of the elements of `reads` at the same coordinates.
@@ -75,12 +81,15 @@ impl<S: Size> Source<S> {
         self.expr.dtype(self.expr.results[0])
     }
 
-    pub fn gathers(&self) -> bool {
-        self.reads.iter().any(|read| read.rows.is_some())
+    /// How many leading axes reach up to the last one that is gathered along.
+    pub fn gathered_axes(&self) -> usize {
+        self.reads.iter().filter_map(|read| read.rows).map(|picks| picks.axis + 1).max().unwrap_or(0)
     }
 
     pub fn registers(&self) -> impl Iterator<Item = Reg> {
-        self.reads.iter().flat_map(|read| std::iter::once(read.tensor).chain(read.rows))
+        self.reads
+            .iter()
+            .flat_map(|read| std::iter::once(read.tensor).chain(read.rows.map(|picks| picks.slots)))
     }
 
     /// The one read, if nothing is computed from it.
@@ -108,15 +117,16 @@ impl Source<Dim> {
 
     /// The same rows in another shape, if every read steps through its rows evenly.
     pub fn with_rows_reshaped(&self, shape: &[Dim]) -> Option<Source<Dim>> {
-        if self.shape.first()? != shape.first()? {
+        let kept = self.gathered_axes().max(1);
+        if self.shape.get(..kept)? != shape.get(..kept)? {
             return None;
         }
-        let row = View::row_major(&shape[1..]);
+        let row = View::row_major(&shape[kept..]);
         let mut source = Source { shape: shape.to_vec(), ..self.clone() };
         for Read { view, .. } in &mut source.reads {
-            let step = view.even_step(1..view.shape.len())?;
+            let step = view.even_step(kept..view.shape.len())?;
             view.shape = shape.to_vec();
-            view.strides.truncate(1);
+            view.strides.truncate(kept);
             view.strides.extend(row.strides.iter().map(|stride| stride * &step));
         }
         Some(source)

@@ -143,6 +143,19 @@ fn functions_that_vanish_at_zero_keep_their_digits_near_it() {
 }
 
 #[test]
+fn a_fused_gather_picks_along_any_axis() {
+    let mut random = fastrand::Rng::with_seed(0);
+    for axis in 0..3 {
+        let mut sketch = Sketch::default();
+        let table = sketch.input(tensor(DType::F32, &[3, 4, 5, 8], || random.f64()));
+        let index = sketch.input(integers(&[2, 0, 2, 1, 1, 0]));
+        let rows = sketch.node(Op::new("Gather").with("axis", axis), &[table, index]);
+        let negated = sketch.node("Neg", &[rows]);
+        sketch.finish(&[negated]).assert_same(&gpu(), &reference());
+    }
+}
+
+#[test]
 fn a_gather_reads_a_strided_table() {
     let mut random = fastrand::Rng::with_seed(0);
     let mut sketch = Sketch::default();

@@ -1,7 +1,7 @@
 //! Each rewrite fires where it should, and changes no result and no error.
 
 use fastrand::Rng;
-use strew::{Code, DType, Op, Options, Reduction, ScatterReduce, Tensor, ValueHandle};
+use strew::{Code, DType, LoweredProgram, Op, Options, Reduction, ScatterReduce, Tensor, ValueHandle};
 
 use crate::scatters::random_cut;
 use crate::support::*;
@@ -117,6 +117,43 @@ fn a_reduction_computes_its_input_in_pieces_with_the_bits_of_a_stored_one() {
         let output = sketch.node(pick(random, &["ReduceSum", "ReduceMax", "ReduceProd"]), &[product, axes]);
         let problem = sketch.finish(&[output]);
         problem.assert_same_or_fails(&Options::default().threads(2), &reference(), Code::IndexOutOfRange);
+    });
+}
+
+#[test]
+fn a_gather_on_any_axis_fuses_into_what_reads_it() {
+    for_seeds(150, |random| {
+        let axis = random.usize(..3);
+        let edges = pick(random, &[1, 9, 300]);
+        let mut shape = [pick(random, &[1, 3]), 2, pick(random, &[1, 4]), 8];
+        shape[axis] = 6;
+        let mut sketch = Sketch::default();
+        let table = sketch.input(smooth(random, &shape));
+        let source = sketch.input(risky_indices(random, &[edges], 6));
+        let gathered = sketch.node(Op::new("Gather").with("axis", axis), &[table, source]);
+        shape[axis] = edges;
+        let weights = shape.map(|size| if random.bool() { 1 } else { size });
+        let weights = sketch.input(smooth(random, &weights));
+        let messages = sketch.node("Mul", &[gathered, weights]);
+        let along = random.usize(..4);
+        let output = if random.bool() {
+            let target = sketch.input(indices(random, DType::I64, &[shape[along]], 0, 5));
+            sketch
+                .node(ScatterReduce::new(Reduction::Sum).axis(along as i64).axis_size(5), &[messages, target])
+        } else {
+            let axes = sketch.constant(integers(&[0, 1, 2, 3][along..]));
+            sketch.node("ReduceSum", &[messages, axes])
+        };
+        let problem = sketch.finish(&[output]);
+        assert!(!problem.step_kinds(&Options::default()).iter().any(|kind| kind == "gather"));
+        problem.assert_same_or_fails(&random_cut(random), &reference(), Code::IndexOutOfRange);
+
+        let program = problem.graph.compile(&Options::default()).unwrap();
+        let written = program.lower(&[]).unwrap().to_json();
+        if let Ok(expected) = problem.run(&reference()) {
+            let reread = LoweredProgram::from_json(&written).unwrap();
+            assert_same(reread.run(problem.borrowed()), Ok(expected), &written);
+        }
     });
 }
 

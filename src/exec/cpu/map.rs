@@ -29,7 +29,7 @@ pub(super) fn map(cpu: &Cpu, source: &Source, registers: &Registers, out: &mut [
     let suits = |&axis: &usize| {
         columns_from(axis) <= batch || source.reads.iter().all(|read| read.view.merged(axis..rank).len() <= 1)
     };
-    let row_axes = (usize::from(source.gathers())..rank).find(suits).unwrap_or(rank);
+    let row_axes = (source.gathered_axes()..rank).find(suits).unwrap_or(rank);
     let columns = columns_from(row_axes);
 
     let rows_at_once = (Workers::GRAIN / columns).max(1);

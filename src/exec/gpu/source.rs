@@ -6,13 +6,13 @@ use super::arithmetic;
 use super::context::Context;
 use super::memory::word;
 use super::shader::Shader;
-use crate::program::{Binary, Instruction, Read, Source, View};
+use crate::program::{Binary, Instruction, Picks, Read, Source, View};
 
-/// The offset in `view` of the element at the row-major position `i`. The first `skipped` axes add nothing.
-pub(super) fn offset(shader: &mut Shader, view: &View, skipped: usize) -> String {
+/// The offset in `view` of the element at the row-major position `i`.
+pub(super) fn offset(shader: &mut Shader, view: &View) -> String {
     let mut sum = shader.size(view.offset);
     let mut inner_len = 1;
-    for (size, stride) in view.merged(skipped..view.shape.len()).into_iter().rev() {
+    for (size, stride) in view.merged(0..view.shape.len()).into_iter().rev() {
         let coordinate = format!("i / {} % {}", shader.size(inner_len), shader.size(size));
         // Words wrap, so a negative stride works too.
         sum += &format!(" + {coordinate} * {}", shader.word(stride as u32));
@@ -48,13 +48,15 @@ pub(super) fn define(shader: &mut Shader, context: &Context, source: &Source, fa
 fn load(shader: &mut Shader, context: &Context, read: &Read) -> String {
     let view = &read.view;
     let data = shader.reads(&context.inputs[&read.tensor]);
-    let Some(rows) = read.rows else {
-        return format!("{data}[{}]", offset(shader, view, 0));
+    let Some(Picks { slots, axis }) = read.rows else {
+        return format!("{data}[{}]", offset(shader, view));
     };
-    let slots = shader.reads(&context.inputs[&rows]);
-    let row_len = shader.size(view.shape[1..].iter().product());
-    let slot = format!("{slots}[i / {row_len}]");
-    let stride = shader.word(view.strides[0] as u32);
-    let within_row = offset(shader, view, 1);
+    let slots = shader.reads(&context.inputs[&slots]);
+    let row_len = shader.size(view.shape[axis + 1..].iter().product());
+    let slot = format!("{slots}[i / {row_len} % {}]", shader.size(view.shape[axis]));
+    let stride = shader.word(view.strides[axis] as u32);
+    let mut off_axis = view.clone();
+    off_axis.strides[axis] = 0;
+    let within_row = offset(shader, &off_axis);
     format!("select({data}[{slot} * {stride} + {within_row}], 0u, {slot} == SKIPPED)")
 }

@@ -84,7 +84,7 @@ fn assemble(context: &Context, step: &Assemble, out: &Buffer) -> Result<()> {
     for (piece, place) in &step.pieces {
         let mut shader = Shader::default();
         let out = shader.writes(out);
-        let at = source::offset(&mut shader, place, 0);
+        let at = source::offset(&mut shader, place);
         let piece = shader.reads(&context.inputs[piece]);
         context.device.dispatch(shader, place.len(), &format!("{out}[{at}] = {piece}[i];"))?;
     }

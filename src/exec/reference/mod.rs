@@ -10,7 +10,7 @@ use self::output::Output;
 use super::Registers;
 use crate::error::Result;
 use crate::program::{
-    Assemble, Binary, Gather, Indices, MatMul, Read, SKIPPED, Select, Source, Step, StepKind, View,
+    Assemble, Binary, Gather, Indices, MatMul, Picks, Read, SKIPPED, Select, Source, Step, StepKind, View,
 };
 use crate::tensor::Scalar::{Float, Int};
 use crate::tensor::{DType, Memory, Scalar, Tensor, coordinates};
@@ -66,10 +66,10 @@ fn offset(view: &View, coordinates: &[usize]) -> usize {
 fn element(source: &Source, registers: &Registers, position: usize) -> Result<Scalar> {
     let read = |Read { tensor, dtype, view, rows }: &Read| {
         let mut at = coordinates(position, &source.shape);
-        if let Some(rows) = rows {
-            match registers[*rows].numbers::<u32>()[at[0]] {
+        if let Some(Picks { slots, axis }) = *rows {
+            match registers[slots].numbers::<u32>()[at[axis]] {
                 SKIPPED => return Scalar::zero(*dtype),
-                slot => at[0] = slot as usize,
+                slot => at[axis] = slot as usize,
             }
         }
         registers[*tensor].get(offset(view, &at))

@@ -280,6 +280,12 @@ impl<'a, T: Copy> Pass<'a, T> {
         let (pass, values) = self.of_group(values, self.feed.groups.start);
         let scales: &[T] = cast_slice(self.feed.scales);
         let per_row = scales.len() / self.batch.targets.len();
+        if per_row == 1 {
+            return vectorized!(simd => pass.for_each_row(values, #[inline(always)] move |entry, row, update| {
+                let scale = scales[entry].widen();
+                fold_row(simd, row, update, #[inline(always)] |sum, term| sum.add(term.mul(scale)));
+            }));
+        }
         let len = self.width / per_row;
         vectorized!(simd => pass.for_each_row(values, #[inline(always)] move |entry, mut row, mut update| {
             for scale in &scales[entry * per_row..][..per_row] {

@@ -5,9 +5,14 @@ use super::{Access, Addressing, Form, Initial, Scatter};
 use crate::error::Result;
 use crate::ir::{Checks, Fact, Fragment, Inputs, Op, Operator, Site, Streams};
 use crate::opset::{BuiltIn, Wires};
-use crate::program::{self, IndexLayout, Lowering, Read, Reduction, Reg, Source, StepKind, Symbolic, View};
+use crate::program::{
+    self, IndexLayout, Lowering, Picks, Read, Reduction, Reg, Source, StepKind, Symbolic, View,
+};
 use crate::size::Dim;
 use crate::tensor::DType;
+
+/// About a cache line.
+const LEAST_WIDE_ROW: usize = 8;
 
 /// Inputs: the table, the indices, and the shape of the result, which some addressings can do without.
 /// A skipped index reads zeros.
@@ -44,10 +49,13 @@ impl Gather {
         let dtype = table.dtype();
         let (tensor, view) = three_axes(lowering, table, &form);
         let Form { indexing, .. } = form;
-        let extent = &indexing.extent;
-        let takes_rows = extent.groups.is(1)
-            && indexing.layout != IndexLayout::PerElement
-            && shape.first() == Some(&extent.updates);
+        let axis = self.0.axis();
+        let has_one_list = match indexing.layout {
+            IndexLayout::Shared => true,
+            IndexLayout::PerRow => indexing.extent.groups.is(1),
+            IndexLayout::PerElement => false,
+        };
+        let takes_rows = has_one_list && shape.get(axis) == Some(&indexing.extent.updates);
         if !(streaming && takes_rows) {
             return lowering.step(
                 StepKind::Gather(program::Gather { indexing, table: (tensor, view) }),
@@ -55,12 +63,16 @@ impl Gather {
                 shape,
             );
         }
-        let slots = lowering.step(StepKind::Slots(indexing.indices), DType::U32, &shape[..1]);
-        let mut strides: Vec<Dim> =
-            View::row_major(shape).strides.iter().map(|stride| stride * &view.strides[2]).collect();
-        strides[0] = view.strides[1].clone();
+        let slots = lowering.step(StepKind::Slots(indexing.indices), DType::U32, &shape[axis..=axis]);
+        let steps = |sizes: &[Dim], step: &Dim| -> Vec<Dim> {
+            View::row_major(sizes).strides.iter().map(|stride| stride * step).collect()
+        };
+        let mut strides = steps(&shape[..axis], &view.strides[0]);
+        strides.push(view.strides[1].clone());
+        strides.extend(steps(&shape[axis + 1..], &view.strides[2]));
         let view = View { shape: shape.to_vec(), strides, offset: view.offset };
-        Source::from_read(Read { tensor, dtype, view, rows: Some(lowering.store(&slots)) })
+        let picks = Picks { slots: lowering.store(&slots), axis };
+        Source::from_read(Read { tensor, dtype, view, rows: Some(picks) })
     }
 
     fn known_slots(&self, site: &Site) -> Option<Vec<usize>> {
@@ -110,18 +122,24 @@ impl Operator for Gather {
     fn streams(&self, site: &Site) -> Streams {
         let index = site.shape(1);
         let is_single = |dims: &[Dim]| dims.iter().all(|dim| dim.is(1));
+        let axis = self.0.axis();
+        let shape = site.output_shape(0);
         let takes_rows = match self.0.addressing {
-            _ if self.0.axis() != 0 => false,
-            Addressing::Take { .. } | Addressing::Elements { .. } => {
-                !index.is_empty() && is_single(&index[1..])
-            }
-            Addressing::Tuples { .. } => index.len() == 2,
+            Addressing::Take { .. } => !index.is_empty() && is_single(&index[1..]),
+            Addressing::Elements { .. } => axis == 0 && is_single(&index[1..]),
+            Addressing::Tuples { .. } => axis == 0 && index.len() == 2,
             Addressing::Segments { .. } => true,
             Addressing::Broadcast { grouped, .. } => {
-                is_single(&expand_index(index, site.output_shape(0).len(), 0, grouped)[1..])
+                let expanded = expand_index(index, shape.len(), axis, grouped);
+                is_single(&expanded[..axis]) && is_single(&expanded[axis + 1..])
             }
         };
-        if takes_rows { Streams::Rows } else { Streams::Never }
+        if !takes_rows {
+            return Streams::Never;
+        }
+        let are_wide = Dim::product(&shape[axis + 1..]).size().is_none_or(|width| width >= LEAST_WIDE_ROW);
+        // Off the first axis, each row takes a division to find.
+        if axis == 0 || are_wide { Streams::Rows { are_wide } } else { Streams::Never }
     }
 
     fn index_input(&self) -> Option<usize> {

@@ -130,9 +130,14 @@ impl Scatter {
         };
         let reset = self.reset.map(|reset| Reset { value: reset.value.cast(dtype), ..reset });
         let folding = Folding::new(self.reduction, dtype, self.initial != Initial::Absent, fill, reset);
+        let cuts_gathered_rows = row_axes < updates.gathered_axes();
         let step = program::Scatter {
             indexing,
-            updates: if row_axes == 0 { lowering.reshape(updates, &updates.shape) } else { updates.clone() },
+            updates: if row_axes == 0 || cuts_gathered_rows {
+                lowering.reshape(updates, &updates.shape)
+            } else {
+                updates.clone()
+            },
             row_axes,
             reduction: folding.reduction,
             start,

@@ -40,7 +40,7 @@ impl Folder<'_> {
         // Several sequences, such as the heads of one gathered row, are found at the cost of one.
         let columns_from = |axis: usize| source.shape[axis..].iter().product::<usize>();
         let longest = len.max(Lanes::best_count(&source.expr));
-        let row_axes = (usize::from(source.gathers())..=self.outer_axes())
+        let row_axes = (source.gathered_axes()..=self.outer_axes())
             .find(|&axis| columns_from(axis) <= longest)
             .unwrap_or(self.outer_axes());
         let columns = columns_from(row_axes);

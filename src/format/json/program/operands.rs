@@ -8,7 +8,7 @@ use crate::error::{Result, ensure, list};
 use crate::format::json::value::{Json, Kind, Object};
 use crate::limits;
 use crate::lowered::Values;
-use crate::program::{Encoding, IndexRange, Indices, Read, Reg, Source, View};
+use crate::program::{Encoding, IndexRange, Indices, Picks, Read, Reg, Source, View};
 use crate::tensor::DType;
 
 #[derive(Clone, Copy)]
@@ -32,12 +32,12 @@ impl Operands<'_> {
                 "{found}, but must fill the shape {}",
                 list(&shape)
             );
-            return Ok((value, plain(row_major(shape), false)));
+            return Ok((value, plain(row_major(shape), None)));
         }
         let fields = json.object_with(&["value", "shape", "strides", "offset"])?;
         let value = fields.required("value", |name| self.value(name))?;
         let view = read_view(&fields, fields.required("shape", read_shape)?)?;
-        Ok((value, plain(view, false)))
+        Ok((value, plain(view, None)))
     }
 
     /// `{"shape", "code"}`, or a name as for [`Operands::view`].
@@ -76,10 +76,15 @@ impl Operands<'_> {
     }
 
     fn read(self, fields: &Object, shape: &[usize]) -> Result<(Read, DType)> {
-        fields.check_keys(&["op", "value", "strides", "offset", "rows"])?;
+        fields.check_keys(&["op", "value", "strides", "offset", "rows", "axis"])?;
         let tensor = fields.required("value", |name| self.value(name))?;
-        let rows = fields.optional("rows", |name| self.value(name))?;
-        let view = plain(read_view(fields, shape.to_vec())?, rows.is_some());
+        let axis = fields.or_default("axis", Json::size)?;
+        let slots = fields.optional("rows", |name| self.value(name))?;
+        ensure!(slots.is_some() || axis == 0, Program, "a read has the `axis` {axis}, but no `rows`");
+        let is_axis = slots.is_none() || axis < shape.len();
+        ensure!(is_axis, Program, "rows are picked on axis {axis}, but the shape is {}", list(shape));
+        let rows = slots.map(|slots| Picks { slots, axis });
+        let view = plain(read_view(fields, shape.to_vec())?, rows);
         let dtype = self.0.storage(tensor).dtype;
         Ok((Read { tensor, dtype, view, rows }, dtype))
     }
@@ -113,15 +118,15 @@ fn row_major(shape: Vec<usize>) -> View {
     View { strides: (0..shape.len()).map(stride).collect(), shape, offset: 0 }
 }
 
-/// With 0 for each number that no element's place depends on, since no bound holds those in check. Along the
-/// first axis, a view that `picks_rows` may step even if it has one element there.
-fn plain(mut view: View, picks_rows: bool) -> View {
+/// With 0 for each number that no element's place depends on, since no bound holds those in check. Where it
+/// `picks` rows, a view may step even if it has one element there.
+fn plain(mut view: View, picks: Option<Picks>) -> View {
     let is_empty = view.len() == 0;
     if is_empty {
         view.offset = 0;
     }
     for (axis, stride) in view.strides.iter_mut().enumerate() {
-        let stays = view.shape[axis] == 1 && !(picks_rows && axis == 0);
+        let stays = view.shape[axis] == 1 && picks.is_none_or(|picks| picks.axis != axis);
         if is_empty || stays {
             *stride = 0;
         }

@@ -246,7 +246,7 @@ fn row_axes(updates: &Source, extent: Extent) -> Result<usize> {
     let splits = |&axis: &usize| {
         shape[..axis].iter().product::<usize>() == rows && shape[axis..].iter().product::<usize>() == columns
     };
-    let first_axis = usize::from(updates.gathers());
+    let first_axis = updates.gathered_axes();
     let found = (first_axis..=shape.len()).find(splits);
     found.ok_or_else(|| {
         fault!(Program, "the shape {} is not the extent's {rows} rows of {columns} columns", list(shape))

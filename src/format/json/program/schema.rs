@@ -79,7 +79,7 @@ pub(in crate::format::json) fn definitions() -> Vec<(&'static str, Value)> {
 
 fn instructions() -> Vec<Value> {
     let computed: Vec<&str> = Unary::names().chain(Binary::names()).chain(["where"]).collect();
-    let read = json!({"op": {"const": "read"}, "value": name(), "strides": strides(), "offset": count(), "rows": name()});
+    let read = json!({"op": {"const": "read"}, "value": name(), "strides": strides(), "offset": count(), "rows": name(), "axis": count()});
     let constant =
         json!({"op": {"const": "constant"}, "dtype": reference("dtype"), "value": reference("number")});
     let cast = json!({"op": {"const": "cast"}, "dtype": reference("dtype"), "of": array(count())});

@@ -225,8 +225,11 @@ impl Writer<'_> {
         let written = write_code(&source.expr, |position| {
             let read = &source.reads[position];
             let mut written = json!({"op": "read", "value": self.values.name(read.tensor), "strides": read.view.strides, "offset": read.view.offset});
-            if let Some(rows) = read.rows {
-                written["rows"] = self.values.name(rows).into();
+            if let Some(picks) = read.rows {
+                written["rows"] = self.values.name(picks.slots).into();
+                if picks.axis > 0 {
+                    written["axis"] = picks.axis.into();
+                }
             }
             written
         });
