@@ -14,6 +14,9 @@ const INDEX_COST: usize = 32;
 const PARTS_PER_THREAD: usize = 4;
 /// Shorter pieces of rows of indices are too short for the processor to fetch ahead.
 const LEAST_INDEXED_COLUMNS: usize = 32;
+/// A part of the slots must pick out its own updates, and a part of the columns reads pieces of rows. Where that
+/// costs as much as the fold, it takes this many parts to make up for it.
+const ENOUGH_PARTS: usize = 4;
 const ONE: Extent = Extent { groups: 1, slots: 1, columns: 1, updates: 1 };
 
 /// What is known of the indices: how many there are, and the slot at a position, unless it is skipped.
@@ -48,11 +51,18 @@ pub(crate) fn plan(work: &Work, threads: &dyn Fn() -> usize, probe: Option<Probe
     } else if work.may_split_updates && merges_cheaply(work, left) {
         parts.updates = left;
         Strategy::Updates
-    } else if work.layout == IndexLayout::PerElement && work.extent.columns >= 2 * LEAST_INDEXED_COLUMNS {
+    } else if left >= ENOUGH_PARTS
+        && work.layout == IndexLayout::PerElement
+        && work.extent.columns >= 2 * LEAST_INDEXED_COLUMNS
+    {
         parts.columns = most.columns.min(left).min(work.extent.columns / LEAST_INDEXED_COLUMNS);
         parts.slots = most.slots.min(left / parts.columns);
         Strategy::Columns
-    } else if groups == 1 && folds_as_fast_as_it_scans(work, left) && !probe.is_some_and(seems_sorted) {
+    } else if groups == 1
+        && left < ENOUGH_PARTS
+        && (worthwhile < ENOUGH_PARTS || folds_as_fast_as_it_scans(work))
+        && !probe.is_some_and(seems_sorted)
+    {
         Strategy::Whole
     } else {
         sample = probe.map(|probe| sample_slots(probe, left, worthwhile)).unwrap_or_default();
@@ -120,19 +130,22 @@ fn group_parts(work: &Work, threads: usize, worthwhile: usize) -> usize {
 /// Whether a table for each of `runs` stays in cache, and merging them is little beside folding.
 fn merges_cheaply(work: &Work, runs: usize) -> bool {
     let Extent { slots, columns, updates, .. } = work.extent;
-    let table_bytes = slots.saturating_mul(columns).saturating_mul(work.output_bytes);
-    table_bytes <= machine::core_cache() && slots.saturating_mul(runs * 4) <= updates
+    let row_bytes = columns.saturating_mul(work.output_bytes);
+    // Long rows lose nothing by a cut of the slots, so merging must cost next to nothing too.
+    let is_long = row_bytes >= 2 * CACHE_LINE && work.layout != IndexLayout::PerElement;
+    let least_per_slot = if is_long { 16 } else { 4 };
+    slots.saturating_mul(row_bytes) <= machine::core_cache()
+        && slots.saturating_mul(runs * least_per_slot) <= updates
 }
 
-/// A part of the slots must pick out its own updates. For short rows that stay in cache, only several parts
-/// together make up for that.
-fn folds_as_fast_as_it_scans(work: &Work, parts: usize) -> bool {
-    const LONGEST_ROW: usize = 8;
-    const ENOUGH_PARTS: usize = 4;
+/// Whether each index stands for a few bytes, of a table that stays in cache.
+fn folds_as_fast_as_it_scans(work: &Work) -> bool {
+    const LONGEST_ROW: usize = 16;
     let row_bytes = work.extent.columns.saturating_mul(work.element_bytes);
-    let is_plain = !work.has_state() && !work.computes_updates && work.layout != IndexLayout::PerElement;
+    let is_short = row_bytes <= LONGEST_ROW || work.layout == IndexLayout::PerElement;
+    let is_plain = !work.has_state() && !work.computes_updates;
     let is_cached = work.extent.slots.saturating_mul(row_bytes) <= machine::core_cache();
-    parts < ENOUGH_PARTS && row_bytes <= LONGEST_ROW && is_plain && is_cached
+    is_short && is_plain && is_cached
 }
 
 /// If they are, a part takes or leaves whole blocks of them.
