@@ -4,7 +4,7 @@ use bytemuck::{Pod, cast_slice_mut};
 
 use super::blocks::{self, Block};
 use super::slots::Slots;
-use super::walk::{Stretch, Walker};
+use super::walk::{Stretch, Upcoming, Walker};
 use super::{Cpu, piece, piece_mut, pieces};
 use crate::error::Result;
 use crate::machine::{CACHE_LINE, Span, core_cache, rows_ahead, vectorized};
@@ -148,7 +148,7 @@ impl Filler<'_> {
                 let places =
                     Places { slots: stretch.slots, offsets: stretch.offsets, stride: slot_stride as usize };
                 match per_index {
-                    1 => copy_elements(bytes.cast::<W>().skip(start), places, out),
+                    1 => copy_elements(bytes.cast::<W>().skip(start), places, stretch.upcoming, out),
                     _ => copy_rows(
                         bytes.skip(start * size_of::<W>()),
                         places,
@@ -171,42 +171,45 @@ struct Places<'a> {
     stride: usize,
 }
 
+/// It fetches the `upcoming` indices meanwhile, or the memory would be idle.
 #[inline(never)]
-fn copy_elements<W: Pod>(table: Span<W>, Places { slots, offsets, stride }: Places, out: &mut [W]) {
-    let element =
-        |slot: u32, position: usize| if slot == SKIPPED { W::zeroed() } else { table.get(position) };
-    // One test serves for the bounds and for a skipped index. Rounds spare the loop's own.
-    let or_zero = |position: usize| if position < table.len() { table.get(position) } else { W::zeroed() };
+fn copy_elements<W: Pod>(table: Span<W>, places: Places, upcoming: Upcoming, out: &mut [W]) {
+    const ROUND: usize = 8;
+    let Places { slots, offsets, stride } = places;
+    let upcoming = upcoming.or_else(slots);
+    // Where a skipped slot lies beyond the table, one test serves for it and for the bounds.
+    let is_skipped_beyond = stride > 0 && table.len() <= SKIPPED as usize;
+    let element = |position: usize| if position < table.len() { table.get(position) } else { W::zeroed() };
+    let in_rounds = if is_skipped_beyond { slots.len() / ROUND * ROUND } else { 0 };
+    let (whole, rest) = out.split_at_mut(in_rounds);
+    let rounds = whole.as_chunks_mut::<ROUND>().0.iter_mut().zip(slots.as_chunks::<ROUND>().0).enumerate();
     match offsets {
-        None if stride == 1 && table.len() <= SKIPPED as usize => {
-            let element = |slot: u32| or_zero(slot as usize);
-            let (rounds, rest) = out.as_chunks_mut::<4>();
-            let (slot_rounds, slot_rest) = slots.as_chunks::<4>();
-            for (out, slots) in rounds.iter_mut().zip(slot_rounds) {
-                (0..4).for_each(|at| out[at] = element(slots[at]));
+        None if stride == 1 => {
+            for (round, (out, slots)) in rounds {
+                upcoming.fetch(round * ROUND);
+                (0..ROUND).for_each(|at| out[at] = element(slots[at] as usize));
             }
-            rest.iter_mut().zip(slot_rest).for_each(|(out, &slot)| *out = element(slot));
         }
         None => {
-            out.iter_mut().zip(slots).for_each(|(out, &slot)| *out = element(slot, slot as usize * stride))
-        }
-        Some(offsets) if stride > 0 && table.len() <= SKIPPED as usize => {
-            let (rounds, rest) = out.as_chunks_mut::<4>();
-            let (slot_rounds, slot_rest) = slots.as_chunks::<4>();
-            let (offset_rounds, offset_rest) = offsets.as_chunks::<4>();
-            let element = |slot: u32, offset: u32| or_zero(slot as usize * stride + offset as usize);
-            for ((out, slots), offsets) in rounds.iter_mut().zip(slot_rounds).zip(offset_rounds) {
-                (0..4).for_each(|at| out[at] = element(slots[at], offsets[at]));
-            }
-            for ((out, &slot), &offset) in rest.iter_mut().zip(slot_rest).zip(offset_rest) {
-                *out = element(slot, offset);
+            for (round, (out, slots)) in rounds {
+                upcoming.fetch(round * ROUND);
+                (0..ROUND).for_each(|at| out[at] = element(slots[at] as usize * stride));
             }
         }
         Some(offsets) => {
-            for ((out, &slot), &offset) in out.iter_mut().zip(slots).zip(offsets) {
-                *out = element(slot, slot as usize * stride + offset as usize);
+            for ((round, (out, slots)), offsets) in rounds.zip(offsets.as_chunks::<ROUND>().0) {
+                upcoming.fetch(round * ROUND);
+                (0..ROUND)
+                    .for_each(|at| out[at] = element(slots[at] as usize * stride + offsets[at] as usize));
             }
         }
+    }
+    for (at, out) in (in_rounds..).zip(rest) {
+        let offset = offsets.map_or(0, |offsets| offsets[at] as usize);
+        *out = match slots[at] {
+            SKIPPED => W::zeroed(),
+            slot => table.get(slot as usize * stride + offset),
+        };
     }
 }
 

@@ -7,6 +7,7 @@ use super::pieces;
 use super::slots::{BLOCK, Slots};
 use crate::error::Result;
 use crate::limits;
+use crate::machine::Span;
 use crate::program::IndexLayout;
 use crate::tile::Tile;
 
@@ -20,8 +21,34 @@ pub(super) struct Stretch<'a> {
     pub groups: Range<usize>,
     pub updates: Range<usize>,
     pub columns: Range<usize>,
-    /// The position of the index that follows, unless the next stretch starts elsewhere.
-    pub next: Option<usize>,
+    /// The indices that follow, unless the next stretch starts elsewhere.
+    pub upcoming: Upcoming<'a>,
+}
+
+/// Memory to prefetch, at so many bytes for each entry.
+#[derive(Clone, Copy)]
+pub(super) struct Upcoming<'a> {
+    pub bytes: Span<'a, u8>,
+    pub per_entry: usize,
+}
+
+impl<'a> Upcoming<'a> {
+    pub fn nothing() -> Self {
+        Upcoming { bytes: Span::EMPTY, per_entry: 0 }
+    }
+
+    /// Itself if it has memory for all these targets, and else theirs, so that no prefetch needs a test.
+    pub fn or_else(self, targets: &'a [u32]) -> Self {
+        if self.per_entry > 0 && targets.len() * self.per_entry <= self.bytes.len() {
+            return self;
+        }
+        Upcoming { bytes: bytemuck::cast_slice::<u32, u8>(targets).into(), per_entry: 0 }
+    }
+
+    #[inline(always)]
+    pub fn fetch(self, entry: usize) {
+        self.bytes.prefetch(entry * self.per_entry);
+    }
 }
 
 /// How much one stretch takes.
@@ -84,13 +111,14 @@ impl<'a> Walker<'a> {
                         slots.reader.read(start, &mut self.read[..len])?;
                         self.held = start..start + len;
                     }
+                    let (bytes, per_entry) = slots.reader.upcoming(start + len);
                     visit(Stretch {
                         slots: &self.read[..len],
                         offsets: reach.has_offsets().then(|| &self.offsets[..len]),
                         groups: groups.clone(),
                         updates: updates.clone(),
                         columns,
-                        next: (!is_cut).then_some(start + len),
+                        upcoming: if is_cut { Upcoming::nothing() } else { Upcoming { bytes, per_entry } },
                     })?;
                 }
             }

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use crate::kernel::load::Rows;
 use crate::kernel::slots::BLOCK;
+use crate::kernel::walk::Upcoming;
 use crate::machine::Span;
 
 /// Entries wait until they make a block, and one more block may come at once.
@@ -18,32 +19,6 @@ pub(super) struct Batch<'a> {
     pub entries: Rows<'a>,
     /// The indices that the next batch is likely to be picked from.
     pub upcoming: Upcoming<'a>,
-}
-
-/// Memory to prefetch, at so many bytes for each entry.
-#[derive(Clone, Copy)]
-pub(super) struct Upcoming<'a> {
-    pub bytes: Span<'a, u8>,
-    pub per_entry: usize,
-}
-
-impl<'a> Upcoming<'a> {
-    pub fn nothing() -> Self {
-        Upcoming { bytes: Span::EMPTY, per_entry: 0 }
-    }
-
-    /// Itself if it has memory for all these targets, and else theirs, so that no prefetch needs a test.
-    pub fn or_else(self, targets: &'a [u32]) -> Self {
-        if self.per_entry > 0 && targets.len() * self.per_entry <= self.bytes.len() {
-            return self;
-        }
-        Upcoming { bytes: bytemuck::cast_slice::<u32, u8>(targets).into(), per_entry: 0 }
-    }
-
-    #[inline(always)]
-    pub fn fetch(self, entry: usize) {
-        self.bytes.prefetch(entry * self.per_entry);
-    }
 }
 
 impl Batch<'_> {

@@ -4,14 +4,14 @@ use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
-use super::batch::{Batch, Upcoming};
+use super::batch::Batch;
 use super::buckets::Buckets;
 use crate::error::Result;
 use crate::kernel::divisor::Divisor;
 use crate::kernel::load::Rows;
 use crate::kernel::pieces;
 use crate::kernel::slots::Slots;
-use crate::kernel::walk::{Stretch, Walker};
+use crate::kernel::walk::{Stretch, Upcoming, Walker};
 use crate::machine::vectorized;
 use crate::program::IndexLayout;
 use crate::tile::Tile;
@@ -182,10 +182,8 @@ impl<'a> Stream<'a> {
                 scale: own.len() as u32,
                 base: (stretch.groups.start * count * own.len() + stretch.columns.start) as u32,
             };
-            let upcoming = stretch.next.map_or(Upcoming::nothing(), |next| {
-                let (bytes, size) = slots.reader.upcoming(next);
-                Upcoming { bytes, per_entry: size * scanned_per_kept }
-            });
+            let upcoming =
+                Upcoming { per_entry: stretch.upcoming.per_entry * scanned_per_kept, ..stretch.upcoming };
             let len = stretch.slots.len();
             let owns_all = match keeps_all {
                 _ if len < least_batch => None,
