@@ -51,7 +51,7 @@ def test_a_small_call_has_the_bits_and_errors_of_a_program(reduction, axis):
     def outcomes(dtype):
         scattered = strew.torch.scatter(data, TARGET.to(dtype), reduction, axis=axis, size=4)
         gathered = strew.torch.gather(scattered, SOURCE.to(dtype), axis=axis)
-        with pytest.raises(strew.IndexOutOfRange) as raised:
+        with pytest.raises(IndexError) as raised:
             strew.torch.scatter(data, TARGET.to(dtype), reduction, axis=axis, size=2)
         return [scattered, gathered, *torch.autograd.grad(gathered, data, data)], str(raised.value).splitlines()[0]
 
