@@ -19,7 +19,7 @@ pub struct CheckCommand {
     graph: GraphFile,
     #[command(flatten)]
     dims: Dims,
-    /// Also refuse what PopART lacks
+    /// Also refuse each ScatterReduce that PopART cannot run
     #[arg(long)]
     strict: bool,
     /// Print the types, nodes, assumptions and errors as JSON

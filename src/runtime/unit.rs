@@ -10,7 +10,7 @@ use crate::error::{Result, ensure, fault};
 use crate::ir::{Checks, Fact, Graph, Inputs, Node, Site, Type, ValueId};
 use crate::program::{Lowered, Lowering, Numbers, Reg, Source, Step, StepKind, Storage, Symbolic};
 use crate::size::{Condition, Dim, Sizes};
-use crate::tensor::Tensor;
+use crate::tensor::{DType, Tensor};
 
 /// Each node comes after those that it reads. The outputs of the last are the unit's.
 pub(crate) struct Unit<'g> {
@@ -174,12 +174,11 @@ impl Scope<'_> {
 }
 
 fn store_known(lowering: &mut Lowering, fact: &Fact) -> Symbolic {
-    match fact.tensor() {
-        Some(tensor) => lowering.constant(tensor),
-        None => {
-            lowering.step(StepKind::Sizes(fact.elements().unwrap_or_default()), fact.ty.dtype, &fact.ty.shape)
-        }
+    if let Some(tensor) = fact.tensor() {
+        return lowering.constant(tensor);
     }
+    let sizes = StepKind::Sizes(fact.elements().unwrap_or_default());
+    lowering.step(sizes, DType::I64, &fact.ty.shape).cast(fact.ty.dtype)
 }
 
 impl LoweredUnit {

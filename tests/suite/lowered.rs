@@ -55,6 +55,28 @@ fn a_program_that_is_written_and_read_gives_the_bits_of_its_graph() {
     assert!(compared.get() > 70, "{}", compared.get());
 }
 
+#[test]
+fn a_value_that_follows_from_sizes_has_its_dtype() {
+    let graph = json!({
+        "inputs": {"x": {"dtype": "i32", "shape": ["n", 0]}},
+        "nodes": [
+            {"op": "Neg", "inputs": ["x"], "outputs": ["negated"]},
+            {"op": "Equal", "inputs": ["x", "x"], "outputs": ["equal"]},
+            {"op": "Shape", "inputs": ["x"], "outputs": ["shape"]},
+            {"op": "Cast", "inputs": ["shape"], "outputs": ["narrow"], "attributes": {"to": "i32"}},
+        ],
+        "outputs": ["negated", "equal", "narrow"],
+    });
+    let program = Graph::from_json(&graph.to_string()).unwrap().compile(&Options::default()).unwrap();
+    let lowered = read(&json_of(&program.lower(&[("n", 3)]).unwrap())).unwrap();
+    let inputs = || [("x", Tensor::new(&[3, 0], Vec::<i32>::new()).unwrap())];
+    for outputs in [program.run(inputs()).unwrap(), lowered.run(inputs()).unwrap()] {
+        assert_eq!(outputs.get("negated").unwrap().dtype(), DType::I32);
+        assert_eq!(outputs.get("equal").unwrap().dtype(), DType::Bool);
+        assert_eq!(outputs.get("narrow").unwrap().as_slice::<i32>().unwrap(), [3, 0]);
+    }
+}
+
 #[cfg(feature = "onnx")]
 #[test]
 fn the_exported_models_and_their_gradients_lower() {
@@ -283,6 +305,9 @@ fn each_kind_of_fault_is_named() {
     refused("/steps/0/updates", beyond, &["reads its element 6"]);
     let unchecked = json!({"shape": [3, 2], "code": [{"op": "read", "value": "v1", "rows": "v2"}]});
     refused("/steps/0/updates", unchecked, &["`check_indices`"]);
+    let misspelt = json!({"shape": [3, 2], "code": [{"op": "raed", "value": "v1"}]});
+    refused("/steps/0/updates", misspelt, &["unknown instruction `raed`", "did you mean `read`"]);
+    assert_fails(with("/target", json!({})), Code::Parse, &["`name`"]);
     assert_fails(with("/program_version", json!(2)), Code::Parse, &["version is 2"]);
 
     let program = read(&sound).unwrap();

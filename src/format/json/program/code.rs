@@ -18,16 +18,22 @@ pub(super) struct Code<I> {
     inputs: Vec<I>,
 }
 
-/// Reads the instructions that are inputs where the code stands, and gives `None` for any other `op`.
-pub(super) type ReadInput<'r, I> = dyn Fn(&str, &Object) -> Option<Result<(I, DType)>> + 'r;
+/// The instructions that are inputs where the code stands.
+pub(super) struct InputOps<'r, I> {
+    pub names: &'r [&'r str],
+    pub read: &'r ReadInput<'r, I>,
+}
+
+/// Takes the name of the instruction, and its fields.
+type ReadInput<'r, I> = dyn Fn(&str, &Object) -> Result<(I, DType)> + 'r;
 
 impl<I> Code<I> {
-    pub fn read(json: Json, read_input: &ReadInput<I>) -> Result<Code<I>> {
+    pub fn read(json: Json, input_ops: &InputOps<I>) -> Result<Code<I>> {
         // A faulty instruction has no dtype, and those that use it are not at fault themselves.
         let mut dtypes: Vec<Option<DType>> = Vec::new();
         let mut inputs = Vec::new();
         let instructions = json.items(|json| {
-            let typed = read_instruction(json, &dtypes, &mut inputs, read_input);
+            let typed = read_instruction(json, &dtypes, &mut inputs, input_ops);
             dtypes.push(if let Ok(Some((_, dtype))) = typed { Some(dtype) } else { None });
             typed
         })?;
@@ -66,12 +72,13 @@ fn read_instruction<I>(
     json: Json,
     earlier: &[Option<DType>],
     inputs: &mut Vec<I>,
-    read_input: &ReadInput<I>,
+    input_ops: &InputOps<I>,
 ) -> Result<Option<(Instruction, DType)>> {
     let fields = json.object()?;
     let op = fields.required("op", Json::text)?;
-    if let Some(input) = read_input(&op, &fields) {
-        let (input, dtype) = input?;
+    check_name(&op, input_ops.names)?;
+    if input_ops.names.contains(&&*op) {
+        let (input, dtype) = (input_ops.read)(&op, &fields)?;
         inputs.push(input);
         return Ok(Some((Instruction::Input(inputs.len() - 1), dtype)));
     }
@@ -97,12 +104,7 @@ fn read_instruction<I>(
         ("where", _, _, &[condition, a, b]) => Instruction::Where(condition, a, b),
         (_, Some(unary), _, &[a]) => Instruction::Unary(unary, a),
         (_, _, Some(binary), &[a, b]) => Instruction::Binary(binary, a, b),
-        _ => {
-            let known = Unary::names().chain(Binary::names()).chain(["cast", "where", "constant"]);
-            return Err(
-                fault!(Program, "no instruction `{op}` takes {} operands", terms.len()).suggest(&op, known)
-            );
-        }
+        _ => return Err(fault!(Program, "`{op}` does not take {} operands", terms.len())),
     };
     let dtype = match instruction {
         Instruction::Cast(_) => fields.required("dtype", read_dtype)?,
@@ -110,6 +112,16 @@ fn read_instruction<I>(
             .ok_or_else(|| fault!(Program, "`{op}` does not take {}", list(&dtypes)))?,
     };
     Ok(Some((instruction, dtype)))
+}
+
+fn check_name(op: &str, input_ops: &[&str]) -> Result<()> {
+    let mut known = vec!["cast", "where", "constant"];
+    known.extend(Unary::names().chain(Binary::names()));
+    let known = [&known, input_ops].concat();
+    if known.contains(&op) {
+        return Ok(());
+    }
+    Err(fault!(Program, "unknown instruction `{op}`").suggest(op, known))
 }
 
 /// `None` if the operands have dtypes that it does not take.

@@ -2,7 +2,7 @@
 
 use indexmap::IndexSet;
 
-use super::code::Code;
+use super::code::{Code, InputOps};
 use super::names::Named;
 use crate::error::{Result, ensure, list};
 use crate::format::json::value::{Json, Kind, Object};
@@ -48,8 +48,8 @@ impl Operands<'_> {
         }
         let fields = json.object_with(&["shape", "code"])?;
         let shape = fields.required("shape", read_shape)?;
-        let read_input = |op: &str, fields: &Object| (op == "read").then(|| self.read(fields, &shape));
-        let code = fields.required("code", |code| Code::read(code, &read_input))?;
+        let input_ops = InputOps { names: &["read"], read: &|_, fields| self.read(fields, &shape) };
+        let code = fields.required("code", |code| Code::read(code, &input_ops))?;
         let mut reads = IndexSet::new();
         let expr = code.build(&[code.last()], |read| reads.insert_full(read.clone()).0)?;
         Ok(Source { shape, reads: reads.into_iter().collect(), expr: expr.into() })

@@ -95,7 +95,7 @@ fn read_any_target(json: Json) -> Result<Target> {
                 return read_target(json);
             }
             fields.check_keys(if is_plan_of_host { &["name", "tiles", "tile_bytes"] } else { &["name"] })?;
-            name
+            fields.required("name", Json::text)?
         }
         _ => json.text()?,
     };

@@ -1,6 +1,6 @@
 //! Reads what a planned step does.
 
-use super::code::{Code, read_scalar};
+use super::code::{Code, InputOps, read_scalar};
 use super::names::Named;
 use super::operands::Operands;
 use crate::error::{Error, Result, ensure, fault, list};
@@ -262,13 +262,12 @@ fn read_body(json: Json, dtypes: &[DType]) -> Result<Expr> {
         ensure!(operand < count, Program, "there is no operand {operand}, since the step has {count}");
         Ok((first + operand, dtypes[operand]))
     };
-    let read_input = |op: &str, fields: &Object| match op {
-        "left" => Some(read_operand(fields, 0)),
-        "right" => Some(read_operand(fields, count)),
-        _ => None,
+    let input_ops = InputOps {
+        names: &["left", "right"],
+        read: &|op, fields| read_operand(fields, if op == "left" { 0 } else { count }),
     };
     let body = json.object_with(&["code", "results"])?;
-    let code = body.required("code", |code| Code::read(code, &read_input))?;
+    let code = body.required("code", |code| Code::read(code, &input_ops))?;
     let results = body.required("results", |results| results.items(Json::size))?;
     ensure!(results.len() == count, Program, "the body has {} results for {count} operands", results.len());
     code.build(&results, |&position| position)
