@@ -35,8 +35,9 @@ def check(model, arguments=None, **options):
     return compiled
 
 
-def test_the_back_end_is_found_by_its_name():
-    assert_same_training(neighbours, torch.compile(neighbours, backend="strew"), inputs())
+@pytest.mark.parametrize("tuning", [{}, {"mode": "max-autotune"}, {"options": {"cpp_wrapper": True}}])
+def test_the_back_end_is_found_by_its_name(tuning):
+    assert_same_training(neighbours, torch.compile(neighbours, backend="strew", **tuning), inputs())
 
 
 def test_a_model_without_scatters_is_unchanged():
@@ -56,6 +57,7 @@ def test_no_row_for_each_edge_is_kept():
     assert shapes == {(NODES, WIDTH), (EDGES,)}
 
 
+@torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True)
 def test_new_sizes_compile_nothing():
     def layer(x, source, target):
         kept = source != target
@@ -64,7 +66,7 @@ def test_new_sizes_compile_nothing():
         return aggregate(messages.view(-1, 2, WIDTH // 2).flatten(1), target, x) / (messages.size(0) + x.size(0))
 
     compiled = check(layer, dynamic=True, fullgraph=True)
-    with torch.compiler.set_stance("fail_on_recompile"):
+    with torch._dynamo.config.patch(error_on_recompile=True):
         for nodes, edges in [(9, 31), (40, 7), (2, 2)]:
             assert_same_training(layer, compiled, inputs(nodes, edges))
     assert len(compiled.explanation.taken) == 1
@@ -285,9 +287,19 @@ def test_a_bad_index_raises(position, bad):
     with pytest.raises(strew.Error) as caught:
         Compiled(layer)(*arguments)
     assert f"index {bad} " in str(caught.value)
+    assert "in the region at test_backend.py:" in str(caught.value)
     assert caught.value.code == "index_out_of_range"
     assert isinstance(caught.value, IndexError)
     assert isinstance(caught.value, RuntimeError)
+
+
+def test_explain_tells_what_a_checkpoint_hides():
+    def layer(*arguments):
+        return checkpoint(neighbours, *arguments, use_reentrant=False)
+
+    (left,) = explain(layer, *inputs()).left
+    assert left.ops == ["index_select", "index_select", "index_add_"]
+    assert "checkpoint" in left.reason
 
 
 def test_explain_tells_what_was_taken_and_left():

@@ -86,6 +86,6 @@ def test_trains_as_in_eager_mode(name):
 
     check(nodes=17, edges=40)
     assert compiled.explanation.taken
-    with torch.compiler.set_stance("fail_on_recompile"):
+    with torch._dynamo.config.patch(error_on_recompile=True):
         check(nodes=29, edges=71)
     check(nodes=7, edges=0)

@@ -4,6 +4,7 @@
 regions. Every other node runs as the model wrote it.
 """
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,8 +17,13 @@ from strew.torch.backend._report import Explanation, Left, Taken
 __all__ = ["Explanation", "Left", "Taken", "compile_graph", "explain"]
 
 
-def compile_graph(module: GraphModule, example_inputs: Sequence[object]) -> Callable[..., Any]:
-    """Replaces each region of gathers and scatters in a graph of Dynamo's by one strew program."""
+def compile_graph(
+    module: GraphModule, example_inputs: Sequence[object], *, mode: object = None, options: object = None
+) -> Callable[..., Any]:
+    """Replaces each region of gathers and scatters in a graph of Dynamo's by one strew program.
+
+    `mode` and `options` tune Inductor, and have no effect here.
+    """
     return partition(module, Explanation())
 
 
@@ -28,5 +34,8 @@ def explain(model: Callable[..., Any], /, *inputs: object, **keywords: object) -
     def backend(module: GraphModule, example_inputs: Sequence[object]) -> Callable[..., Any]:
         return partition(module, explanation)
 
-    torch.compile(model, backend=backend, isolate_recompiles=True)(*inputs, **keywords)
+    # Where PyTorch can, this call does not count toward the model's limit of recompilations.
+    can_isolate = "isolate_recompiles" in inspect.signature(torch.compile).parameters
+    isolation = {"isolate_recompiles": True} if can_isolate else {}
+    torch.compile(model, backend=backend, **isolation)(*inputs, **keywords)
     return explanation

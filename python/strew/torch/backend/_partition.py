@@ -122,6 +122,8 @@ class _Partitioner:
             self._demand(step.overwrites.users)
         if step.is_indexed and reason:
             self._explanation.left.append(Left(step.place, [call.name for call in step.calls], reason))
+        if ops := step.indexed_ops_within():
+            self._explanation.left.append(Left(step.place, ops, f"it lies within {node.target}"))
         self._settle(node, self._graph.node_copy(node, self._results.__getitem__))
 
     def _take(self, roots: Sequence[Node]) -> None:
@@ -148,7 +150,8 @@ class _Partitioner:
             values[node] = self._steps[node].translate(b, value_of)
         recipe = b.finish([values[node] for node in outputs])
         sources = [b.sources[name] for name in recipe.inputs]
-        region = Region(recipe, [position for position, source in enumerate(sources) if self._is_volatile(source, cone)])
+        volatile = [position for position, source in enumerate(sources) if self._is_volatile(source, cone)]
+        region = Region(recipe, volatile, self._place(cone))
         self._report(cone, recipe.to_run())
 
         name = f"strew_region_{len(self._graph.nodes)}"
@@ -205,9 +208,12 @@ class _Partitioner:
 
     def _report(self, cone: Sequence[Node], graph: strew.Graph) -> None:
         steps = [self._steps[node] for node in cone]
-        place = next((step for step in steps if step.is_indexed), steps[0]).place
         ops = [call.name for step in steps if not step.has_only(Kind.FILL, Kind.VIEW) for call in step.calls]
-        self._explanation.taken.append(Taken(place, ops, graph))
+        self._explanation.taken.append(Taken(self._place(cone), ops, graph))
+
+    def _place(self, cone: Sequence[Node]) -> str:
+        steps = [self._steps[node] for node in cone]
+        return next((step for step in steps if step.is_indexed), steps[0]).place
 
     def _settle(self, node: Node, result: Argument) -> None:
         self._settled.add(node)

@@ -19,9 +19,10 @@ class BadIndex(IndexOutOfRange, RuntimeError):
 class Region(nn.Module):
     """`volatile` are the positions of the inputs that the model may overwrite before the backward pass."""
 
-    def __init__(self, recipe: Recipe, volatile: Sequence[int]) -> None:
+    def __init__(self, recipe: Recipe, volatile: Sequence[int], place: str) -> None:
         super().__init__()
         self.volatile = volatile
+        self.place = place
         self.function = _shared_function(json.dumps(asdict(recipe)))
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
@@ -35,7 +36,7 @@ class Region(nn.Module):
         try:
             return self.function(*arguments)
         except IndexOutOfRange as error:
-            both = BadIndex(*error.args)
+            both = BadIndex(f"in the region at {self.place}: {error}")
             vars(both).update(vars(error))
             raise both from None
 

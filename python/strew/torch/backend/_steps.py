@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -13,10 +14,11 @@ from typing import Any
 
 import torch
 from torch import SymBool, SymFloat, SymInt, Tensor
+from torch._dispatch.python import enable_python_dispatcher
 from torch._ops import HigherOrderOperator, OpOverload
-from torch._prims_common import is_contiguous_or_false
 from torch._subclasses import FakeTensor
-from torch.fx import Graph, Node, map_arg
+from torch.fx import Graph, GraphModule, Node, map_arg
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -48,7 +50,8 @@ class Call:
         schema = self.op._schema.arguments
         given = {**dict(zip((argument.name for argument in schema), self.arguments, strict=False)), **self.keywords}
         # Batch normalisation's schema does not admit that it updates these.
-        names = ["running_mean", "running_var", *(argument.name for argument in schema if argument.is_write)]
+        names = ["running_mean", "running_var"]
+        names += [argument.name for argument in schema if argument.alias_info and argument.alias_info.is_write]
         return _tensors([given.get(name) for name in names])
 
 
@@ -82,6 +85,14 @@ class Step:
     def place(self) -> str:
         frames = re.findall(r'File "(.*)", line (\d+)', self.node.stack_trace or "")
         return f"{Path(frames[-1][0]).name}:{frames[-1][1]}" if frames else self.node.name
+
+    def indexed_ops_within(self) -> list[str]:
+        """The gathers and scatters in the graphs that the node wraps, as a checkpoint does."""
+        owner = self.node.graph.owning_module
+        attributes = [getattr(owner, operand.target, None) for operand in self.operands if operand.op == "get_attr"]
+        calls = [node for inner in attributes if isinstance(inner, GraphModule) for node in inner.graph.nodes]
+        names = [getattr(node.target, "__name__", node.target) for node in calls if node.op.startswith("call")]
+        return list(filter(_INDEXED_OPS.search, names))
 
     def reads(self) -> list[Node]:
         """The operands whose elements it reads."""
@@ -139,7 +150,8 @@ def storage(tensor: Tensor) -> int:
 
 def exposed_storages(graph: Graph) -> set[int]:
     """Those of the graph's inputs and outputs. Parameters change only after the backward pass, and do not count."""
-    nodes = [*graph.find_nodes(op="placeholder"), *graph.output_node().all_input_nodes]
+    (output,) = graph.find_nodes(op="output")
+    nodes = [*graph.find_nodes(op="placeholder"), *output.all_input_nodes]
     tensors = filter(_is_plain, _tensors([example(node) for node in nodes]))
     return {storage(tensor) for tensor in tensors if not isinstance(tensor, torch.nn.Parameter)}
 
@@ -257,7 +269,8 @@ def _record(step: Step) -> None:
     unbacked = mode.shape_env.ignore_fresh_unbacked_symbols() if mode.shape_env else nullcontext()
     recorder = _Recorder()
     try:
-        with torch.no_grad(), mode, unbacked, recorder:
+        # As in Dynamo. Without the Python dispatcher some ops fix their sizes, and new ones would compile again.
+        with torch.no_grad(), enable_python_dispatcher(), mode, unbacked, recorder:
             if node.op == "call_method":
                 step.result = getattr(arguments[0], node.target)(*arguments[1:], **keywords)
             else:
@@ -286,10 +299,24 @@ def _check_translation(step: Step) -> None:
         raise Untranslatable("autocast changes its dtype")
     if step.node.kwargs.get("requires_grad"):
         raise Untranslatable("it makes a leaf of autograd")
-    if not step.has_only(Kind.VIEW) and not is_contiguous_or_false(expected):
+    if not step.has_only(Kind.VIEW) and not _is_contiguous(expected):
         raise Untranslatable("its result is not contiguous, as a region's would be")
     b = Builder()
     step.translate(b, lambda node: b.input(node, example(node)))
+
+
+def _is_contiguous(tensor: Tensor) -> bool:
+    """Whether it is so at all sizes. PyTorch's own test may ask for a size that only the data decides."""
+    if statically_known_true(tensor.numel() <= 1):
+        return True
+    for axis, (size, stride) in enumerate(zip(tensor.shape, tensor.stride(), strict=True)):
+        inner = tensor.shape[axis + 1 :]
+        # PyTorch spells a stride in two ways, which differ only for an empty tensor.
+        spellings = [math.prod(inner), math.prod(torch.sym_max(length, 1) for length in inner)]
+        is_dense = any(statically_known_true(stride == spelling) for spelling in spellings)
+        if not is_dense and not statically_known_true(size == 1):
+            return False
+    return True
 
 
 def _tensors(tree: object) -> list[Any]:

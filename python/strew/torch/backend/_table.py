@@ -382,14 +382,18 @@ def _pow(b: Builder, x: Value, exponent: Operand) -> Value:
     return b.apply("Pow", x, exponent)
 
 
+def _bounded(b: Builder, x: Value, low: "Number | None", high: "Number | None", has_gradient_on_bounds: bool) -> Value:
+    below, above = ("Less", "Greater") if has_gradient_on_bounds else ("LessOrEqual", "GreaterOrEqual")
+    if low is not None:
+        x = b.where(b.compare(below, x, low), low, x)
+    if high is not None:
+        x = b.where(b.compare(above, x, high), high, x)
+    return x
+
+
 @_formula(aten.clamp.default, aten.clamp_min.default)
 def _clamp(b: Builder, x: Value, low: "Number | None" = None, high: "Number | None" = None) -> Value:
-    """PyTorch gives no gradient on a bound, where Clip does."""
-    if low is not None:
-        x = b.where(b.compare("LessOrEqual", x, low), low, x)
-    if high is not None:
-        x = b.where(b.compare("GreaterOrEqual", x, high), high, x)
-    return x
+    return _bounded(b, x, low, high, has_gradient_on_bounds=torch.__version__ < "2.14")
 
 
 @_formula(aten.clamp_max.default)
@@ -399,7 +403,7 @@ def _clamp_max(b: Builder, x: Value, high: Number) -> Value:
 
 @_formula(aten.hardtanh.default)
 def _hardtanh(b: Builder, x: Value, low: Number = -1, high: Number = 1) -> Value:
-    return _clamp(b, x, low, high)
+    return _bounded(b, x, low, high, has_gradient_on_bounds=False)
 
 
 @_formula(aten.leaky_relu.default)
