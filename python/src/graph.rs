@@ -157,8 +157,8 @@ impl Graph {
     fn grad(
         &self,
         py: Python,
-        wrt: Option<Vec<String>>,
-        of: Option<Vec<String>>,
+        wrt: Option<Names>,
+        of: Option<Names>,
         parameters: bool,
         ties: Option<&str>,
     ) -> Result<Graph> {
@@ -175,12 +175,7 @@ impl Graph {
     ///
     /// It adds an input `X.tangent` for each `X` in `wrt`, and an output `Y.tangent` for each `Y` in `of`.
     #[pyo3(signature = (wrt = None, *, of = None, ties = None))]
-    fn tangent(
-        &self,
-        wrt: Option<Vec<String>>,
-        of: Option<Vec<String>>,
-        ties: Option<&str>,
-    ) -> Result<Graph> {
+    fn tangent(&self, wrt: Option<Names>, of: Option<Names>, ties: Option<&str>) -> Result<Graph> {
         Ok(Graph(self.with_ties(ties)?.tangent(&names(&of), &names(&wrt))?))
     }
 
@@ -241,8 +236,20 @@ fn dialect(graphcore: bool) -> OnnxDialect {
     if graphcore { OnnxDialect::Graphcore } else { OnnxDialect::Standard }
 }
 
-fn names(given: &Option<Vec<String>>) -> Vec<&str> {
-    given.iter().flatten().map(String::as_str).collect()
+#[derive(FromPyObject)]
+enum Names {
+    #[pyo3(annotation = "str")]
+    One(String),
+    #[pyo3(annotation = "Sequence[str]")]
+    Many(Vec<String>),
+}
+
+fn names(given: &Option<Names>) -> Vec<&str> {
+    match given {
+        None => Vec::new(),
+        Some(Names::One(name)) => vec![name],
+        Some(Names::Many(names)) => names.iter().map(String::as_str).collect(),
+    }
 }
 
 /// Such as `(x: f32[N]) -> (y: f32[])`.

@@ -17,7 +17,8 @@ def as_array(name: str, given: Any) -> Array:
         is_foreign = hasattr(given, "__dlpack__") and not isinstance(given, np.ndarray)
         return np.from_dlpack(given) if is_foreign else np.asarray(given)
     except (TypeError, ValueError, BufferError, RuntimeError) as cause:
-        raise error("input", f"`{name}` cannot be read as an array: {cause}") from None
+        advice = "\n`strew.torch` has the same functions for tensors." if hasattr(given, "requires_grad") else ""
+        raise error("input", f"`{name}` cannot be read as an array: {cause}{advice}") from None
 
 
 def as_indices(name: str, given: object) -> Array:

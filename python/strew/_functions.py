@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from strew import _calls, _operands
 from strew._arrays import Array, as_array, as_array_like, as_indices
 from strew._errors import error
-from strew._index import Index, check_size, slots_of
+from strew._index import Index, check_not_index, check_size, slots_of
 from strew._kernels import Kernels
 from strew._native import Library
 from strew._threads import get_num_threads
@@ -138,6 +138,7 @@ def segment_reduce(data: object, offsets: object, reduction: str = "sum", *, axi
     >>> segment_reduce([1, 2, 3, 4], [0, 3, 3, 4])
     array([6, 0, 4])
     """
+    check_not_index("offsets", offsets)
     offsets = as_indices("offsets", offsets)
     settings = (max(offsets.size - 1, 0), reduction, axis, "all")
     output: Array = _KERNELS.run(_calls.segment_reduce, get_num_threads(), (as_array("data", data), offsets), settings)

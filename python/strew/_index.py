@@ -60,3 +60,8 @@ def slots_of(name: str, indices: Any, size: int | None) -> int:
     size = checked_size(size)
     check_size(indices, size)
     return size
+
+
+def check_not_index(name: str, given: object) -> None:
+    if isinstance(given, Index):
+        raise TypeError(f"`{name}` is an Index, but must be the positions at which the runs start and end")

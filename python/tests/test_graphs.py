@@ -64,8 +64,9 @@ def test_a_program_pickles_with_its_options(graph):
     assert "ipu-mk2" in repr(program.plan({"edges": 3}))
 
 
-def test_a_gradient_graph_runs(graph):
-    outputs = graph.grad(["messages"]).compile().run({**INPUTS, "nodes.grad": np.arange(8.0).reshape(4, 2)})
+@pytest.mark.parametrize("wrt", [["messages"], "messages"])
+def test_a_gradient_graph_runs(graph, wrt):
+    outputs = graph.grad(wrt).compile().run({**INPUTS, "nodes.grad": np.arange(8.0).reshape(4, 2)})
     assert outputs["messages.grad"].tolist() == [[0, 1], [0, 1], [6, 7]]
 
 

@@ -193,10 +193,38 @@ def test_compile_without_a_size():
     assert compiled(torch.ones(5)).tolist() == [3, 1, 4]
 
 
+@pytest.mark.filterwarnings("ignore")
 def test_a_trace_records_the_call():
-    with pytest.warns():
-        traced = torch.jit.trace(lambda data: strew.torch.scatter(data, TARGET), torch.ones(5))
+    traced = torch.jit.trace(lambda data: strew.torch.scatter(data, TARGET), torch.ones(5))
     assert traced(torch.arange(5.0)).tolist() == [5, 0, 5]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "number"),
+    [(torch.int64, 0.5), (torch.int64, float("nan")), (torch.uint8, -1), (torch.int8, 128), (torch.bool, 2)],
+)
+def test_a_number_is_never_changed_to_fit_the_data(dtype, number):
+    data = torch.ones(2, dtype=dtype)
+    with pytest.raises(strew.Error, match="`initial` is"):
+        strew.torch.scatter(data, [0, 0], "max", initial=number)
+    with pytest.raises(strew.Error, match="`weight` is"):
+        strew.torch.propagate(data, [0, 1], [0, 0], [1, number], "max")
+
+
+def test_a_whole_number_takes_the_dtype_of_the_data():
+    def call(data):
+        return strew.torch.scatter(data, TARGET, size=3, initial=2.0)
+
+    for function in (call, torch.compile(call, backend="aot_eager", fullgraph=True)):
+        assert_close(function(torch.ones(5, dtype=torch.uint8)), torch.tensor([4, 2, 5], dtype=torch.uint8))
+
+
+def test_a_wrong_kind_of_argument_is_told_what_would_do():
+    for module in (strew, strew.torch):
+        with pytest.raises(TypeError, match="`offsets` is an Index"):
+            module.segment_reduce(torch.ones(2), strew.Index([0, 1], 2))
+    with pytest.raises(strew.Error, match="strew.torch"):
+        strew.scatter(torch.ones(2, requires_grad=True), [0, 0])
 
 
 def test_autocast_promotes_mixed_dtypes():

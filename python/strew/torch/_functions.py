@@ -2,12 +2,13 @@
 
 from typing import Any, Literal, overload
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from strew import _operands
 from strew._errors import error
-from strew._index import Index
+from strew._index import Index, check_not_index
 from strew.torch import _indices, _modes, _routes
 from strew.torch._operations import Gather, Propagate, Scatter, SegmentReduce, Softmax, Winners
 
@@ -100,6 +101,7 @@ def gather(data: Tensor, indices: Tensor | Index, *, axis: int = 0) -> Tensor:
 def segment_reduce(data: Tensor, offsets: Tensor, reduction: str = "sum", *, axis: int = 0, ties: str = "split") -> Tensor:
     """Reduces the run from `offsets[i]` up to `offsets[i + 1]` along an axis into slot `i`. See `strew.segment_reduce`."""
     data = _values("data", data)
+    check_not_index("offsets", offsets)
     output: Tensor = _routes.apply(SegmentReduce(reduction, axis, ties), (data, _index_operand(offsets, data)))
     return output
 
@@ -124,7 +126,7 @@ def propagate(
     """`scatter(weight * x[source], target, reduction, size=size)`, without storing the messages. See `strew.propagate`."""
     x = _values("x", x)
     if weight is not None:
-        x, weight = _promoted(x, _values("weight", weight, like=x))
+        x, weight = _promoted(x, _values_like("weight", weight, x))
     operands = (x, _index_operand(source, x), _index_operand(target, x), weight)
     output: Tensor = _routes.apply(Propagate(reduction, _size(target, size), ties), operands)
     return output
@@ -146,13 +148,35 @@ def _scatter(operation: Scatter, data: Tensor, indices: Tensor | Index, initial:
     return out.copy_(output)
 
 
-def _values(name: str, values: Any, like: Tensor | None = None) -> Tensor:
+def _values(name: str, values: Any, dtype: torch.dtype | None = None) -> Tensor:
     if isinstance(values, Tensor):
         return values
     try:
-        return torch.as_tensor(values) if like is None else torch.as_tensor(values, dtype=like.dtype, device=like.device)
+        return torch.as_tensor(values, dtype=dtype)
     except (TypeError, ValueError, RuntimeError) as cause:
         raise error("input", f"`{name}` is no tensor: {cause}") from None
+
+
+def _values_like(name: str, values: Any, like: Tensor) -> Tensor:
+    """A list or a number takes the dtype of `like`, unless that is no float and would change a value."""
+    if isinstance(values, Tensor):
+        return values
+    converts = isinstance(values, (list, tuple, int, float)) and _holds(like.dtype, values)
+    return _values(name, values, like.dtype if converts else None).to(like.device)
+
+
+def _holds(dtype: torch.dtype, values: Any) -> bool:
+    """Whether the dtype has each of these numbers, or rounds it. A tracer can follow this, as it makes no tensor."""
+    if dtype.is_floating_point or dtype.is_complex:
+        return True
+    if isinstance(values, (list, tuple)):
+        return all(_holds(dtype, value) for value in values)
+    if dtype == torch.bool:
+        return values in (0, 1)
+    limits = torch.iinfo(dtype)
+    return (
+        isinstance(values, (int, float, np.integer, np.floating)) and values % 1 == 0 and limits.min <= int(values) <= limits.max
+    )
 
 
 def _index_operand(indices: Any, data: Tensor) -> Tensor | Index:
@@ -184,7 +208,7 @@ def _length(out: object, axis: int) -> int | None:
 
 
 def _initial(initial: object, data: Tensor, indices: Tensor | Index, axis: int, size: int | None) -> Tensor:
-    tensor = _values("initial", initial, like=data)
+    tensor = _values_like("initial", initial, data)
     if tensor.dim() > 0 or _length(data, axis) is None:
         return tensor
     shape = list(data.shape)
