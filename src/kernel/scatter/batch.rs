@@ -22,6 +22,13 @@ pub(super) struct Batch<'a> {
 }
 
 impl Batch<'_> {
+    /// Whether a target often follows itself, as when the indices are sorted.
+    pub fn has_runs(&self) -> bool {
+        const SAMPLE: usize = 32;
+        let repeats = self.targets.windows(2).take(SAMPLE).filter(|pair| pair[0] == pair[1]).count();
+        repeats > SAMPLE / 2
+    }
+
     pub fn part(&self, part: Range<usize>) -> Self {
         Batch {
             targets: &self.targets[part.clone()],

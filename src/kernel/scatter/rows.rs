@@ -100,6 +100,10 @@ impl<'a, T: Copy> Pass<'a, T> {
                 4 if const { size_of::<T>() == size_of::<A>() && matches!(size_of::<A>(), 4 | 8) } => {
                     pass.fold_narrow::<A, 4>(values, f)
                 }
+                // Pieces that overlap cannot be loaded until their stores are done, so a run of one slot would stall.
+                5..=16 if !self.width.is_power_of_two() && self.batch.has_runs() => pass.fold_wide(values, f),
+                5..=8 if const { matches!(size_of::<A>(), 4 | 8) } => pass.fold_short::<A, 4>(values, f),
+                9..=16 if const { matches!(size_of::<A>(), 4 | 8) } => pass.fold_short::<A, 8>(values, f),
                 _ => pass.fold_wide(values, f),
             }
         }
@@ -207,6 +211,24 @@ impl<'a, T: Copy> Pass<'a, T> {
         for (at, &target) in targets.iter().enumerate().skip(rounds.len() * ROUND) {
             fold_row(&mut values[target as usize], data.row(rows.get(at) * stride, WIDTH));
         }
+    }
+
+    /// A row is its first `N` elements and its last `N`, which may overlap, and needs no test of its width.
+    #[inline(never)]
+    fn fold_short<A: Arithmetic, const N: usize>(self, values: &mut [A], f: impl Fn(A, A) -> A + Copy)
+    where
+        T: Widen<A>,
+    {
+        vectorized!(simd => {
+            // The clamp changes nothing, but lets the compiler drop the checks that depend on the width.
+            let width = self.width.clamp(N, 2 * N);
+            Pass { width, ..self }.for_each_row(values, #[inline(always)] move |_, row, update| {
+                let head = folded_piece::<T, A, N>(simd, row, update, 0, f);
+                let tail = folded_piece::<T, A, N>(simd, row, update, width - N, f);
+                *piece_mut(row, 0) = head;
+                *piece_mut(row, width - N) = tail;
+            })
+        });
     }
 
     #[inline(never)]
@@ -369,11 +391,20 @@ pub(super) fn fold_row<T: Widen<A>, A: Arithmetic>(
     f: impl Fn(A, A) -> A,
 ) {
     let update = &update[..row.len()];
-    in_pieces!(row.len(), |at, N| {
-        let values = piece_mut::<_, N>(row, at);
-        let updates = T::widen_vector(simd, *piece::<_, N>(update, at));
-        let mut folded = *values;
-        (0..N).for_each(|lane| folded[lane] = f(folded[lane], updates[lane]));
-        *values = folded;
-    });
+    in_pieces!(row.len(), |at, N| *piece_mut(row, at) = folded_piece::<T, A, N>(simd, row, update, at, &f));
+}
+
+/// What the `N` elements of the row from `at` on become.
+#[inline(always)]
+fn folded_piece<T: Widen<A>, A: Arithmetic, const N: usize>(
+    simd: impl Simd,
+    row: &[A],
+    update: &[T],
+    at: usize,
+    f: impl Fn(A, A) -> A,
+) -> [A; N] {
+    let updates = T::widen_vector(simd, *piece::<_, N>(update, at));
+    let mut folded = *piece::<_, N>(row, at);
+    (0..N).for_each(|lane| folded[lane] = f(folded[lane], updates[lane]));
+    folded
 }
