@@ -115,13 +115,14 @@ fn read_instruction<I>(
 }
 
 fn check_name(op: &str, input_ops: &[&str]) -> Result<()> {
-    let mut known = vec!["cast", "where", "constant"];
-    known.extend(Unary::names().chain(Binary::names()));
-    let known = [&known, input_ops].concat();
-    if known.contains(&op) {
+    let known = || {
+        let others = ["cast", "where", "constant"].iter().chain(input_ops).copied();
+        Unary::names().chain(Binary::names()).map(|name| -> &str { name }).chain(others)
+    };
+    if known().any(|name| name == op) {
         return Ok(());
     }
-    Err(fault!(Program, "unknown instruction `{op}`").suggest(op, known))
+    Err(fault!(Program, "unknown instruction `{op}`").suggest(op, known()))
 }
 
 /// `None` if the operands have dtypes that it does not take.
