@@ -122,9 +122,7 @@ impl Engine {
                 registers.values[input.0].as_mut().map(|value| self.fetch(value, transfers)).transpose()?;
             }
         }
-        if let Some(indices) = step.kind.indices().filter(|indices| indices.encoding == Encoding::Offsets) {
-            indices.check(&registers[indices.tensor])?;
-        }
+        check_offsets(step, registers)?;
         let outputs = if let StepKind::Call(call) = &step.kind {
             let input =
                 |(register, shape): &(Reg, Vec<usize>)| registers[*register].borrowed().reshaped(shape);
@@ -139,5 +137,31 @@ impl Engine {
             cpu::run(cpu, step, tiling, registers, base)
         };
         Ok(outputs?.into_iter().map(Held::new).collect())
+    }
+
+    /// Whether `later` can run in one walk over the indices with `first`, if it is cut in the same way.
+    pub fn can_join(&self, first: &Step, later: &Step) -> bool {
+        let Some((one, other)) = first.kind.as_scatter().zip(later.kind.as_scatter()) else { return false };
+        self.backend == Backend::Cpu && first.outputs[0].1.len > 0 && one.can_join(other)
+    }
+
+    /// Runs such steps, none of which reads another's output, and gives the outputs of all.
+    pub fn run_joined<'a>(
+        &self,
+        cpu: &crate::kernel::Cpu,
+        steps: &[Step],
+        tiling: &Tiling,
+        registers: &Registers<'a>,
+    ) -> Result<Vec<Held<'a>>> {
+        check_offsets(&steps[0], registers)?;
+        Ok(cpu::run_joined(cpu, steps, tiling, registers)?.into_iter().map(Held::new).collect())
+    }
+}
+
+/// Other indices are checked as they are read.
+fn check_offsets(step: &Step, registers: &Registers) -> Result<()> {
+    match step.kind.indices() {
+        Some(indices) if indices.encoding == Encoding::Offsets => indices.check(&registers[indices.tensor]),
+        _ => Ok(()),
     }
 }

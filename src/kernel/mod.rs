@@ -17,7 +17,9 @@ mod walk;
 use std::ops::Range;
 
 pub(crate) use gather::{Table, gather};
-pub(crate) use scatter::{Beginning, Computed, Direct, ScatterJob, Side, Updates, scatter};
+pub(crate) use scatter::{
+    Beginning, Computed, Direct, Joined, ScatterJob, Side, Updates, scatter, scatter_joined,
+};
 pub(crate) use slots::{SlotReader, Slots};
 
 use crate::machine::Span;

@@ -114,7 +114,6 @@ impl Flattener {
 
     fn add_stage(&mut self, fixed: FixedStage, scope: &mut Scope) -> Result<()> {
         let FixedStage { stage, unit, constants, outputs } = fixed;
-        let nodes = stage.names(scope.graph);
         let results: HashMap<Reg, ValueId> =
             outputs.iter().copied().zip(stage.outputs.iter().map(|output| output.value)).collect();
         let mut own = HashMap::new();
@@ -141,10 +140,7 @@ impl Flattener {
                 own.insert(register, value);
                 step.outputs[position] = (value, storage);
             }
-            let nodes = match step.kind {
-                StepKind::Slots(_) => vec![step.node.to_string()],
-                _ => nodes.clone(),
-            };
+            let nodes = stage.names_in(scope.graph, &step);
             self.entries.push(Entry { nodes, action: Action::Planned { step, cut: None } });
         }
         for (register, result) in outputs.into_iter().zip(&stage.outputs) {

@@ -7,6 +7,7 @@ mod constants;
 mod dead_code;
 mod duplicates;
 mod fuse;
+mod join;
 mod no_ops;
 mod rewriter;
 mod scatter_idioms;
@@ -14,6 +15,7 @@ mod slice_assignment;
 mod uniform_columns;
 
 pub(crate) use fuse::{Positions, fuse};
+pub(crate) use join::{Chains, join};
 pub(crate) use rewriter::{LateCheck, Log, Settings, Specialized};
 use rewriter::{Rewriter, Rule};
 

@@ -47,7 +47,7 @@ pub(crate) enum Encoding {
 }
 
 /// A tensor of indices as the user gave it, and how to read slots from it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Indices<S = usize> {
     pub tensor: Reg,
     /// The shape in which errors give positions.
@@ -153,7 +153,7 @@ pub(crate) fn check_offsets(offsets: impl Iterator<Item = i128>, updates: usize)
     Ok(())
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Indexing<S = usize> {
     pub indices: Indices<S>,
     pub extent: Extent<S>,
@@ -257,6 +257,21 @@ pub(crate) struct Scatter<S: Size = usize> {
 impl Scatter {
     pub fn folding(&self) -> Folding {
         Folding { reduction: self.reduction, reset: self.reset, start_takes_part: self.start_takes_part }
+    }
+
+    /// Whether one walk over the indices can serve both.
+    pub fn can_join(&self, other: &Scatter) -> bool {
+        let reduces_from_fill = |scatter: &Scatter| {
+            scatter.reduction != Reduction::None
+                && matches!(scatter.start, Start::Fill(_))
+                && scatter.record != Record::Trail
+        };
+        let dtype = self.updates.dtype();
+        dtype.is_float()
+            && other.updates.dtype() == dtype
+            && self.indexing == other.indexing
+            && reduces_from_fill(self)
+            && reduces_from_fill(other)
     }
 }
 

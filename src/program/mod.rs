@@ -243,6 +243,13 @@ impl<S: Size> StepKind<S> {
         }
     }
 
+    pub fn as_scatter(&self) -> Option<&Scatter<S>> {
+        match self {
+            StepKind::Scatter(step) => Some(step),
+            _ => None,
+        }
+    }
+
     /// The indices that the step must check, even if it has nothing to compute.
     pub fn indices(&self) -> Option<&Indices<S>> {
         match self {

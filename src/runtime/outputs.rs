@@ -97,6 +97,6 @@ pub struct StepTime {
     pub node: String,
     /// Where it ran.
     pub backend: Backend,
-    /// How long it took.
+    /// How long it took. Joined scatters have equal shares of their time.
     pub time: Duration,
 }

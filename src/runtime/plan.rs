@@ -12,7 +12,7 @@ use crate::exec::Registers;
 use crate::program::{Step, StepKind};
 use crate::size::Sizes;
 use crate::tensor::Tensor;
-use crate::tile::{Plan, PlannedStep};
+use crate::tile::{Plan, PlannedStep, Tiling};
 
 impl Program {
     /// Plans every step, with no data. `sizes` has a size for each named dimension of the inputs.
@@ -97,32 +97,49 @@ impl Walk<'_, '_> {
     fn visit_unit(&mut self, stage: &Stage, lowered: &LoweredUnit, sized: &SizedUnit) -> Result<()> {
         let inputs = self.run.take_inputs(stage, sized.storage.len());
         let mut registers = Runner::registers(lowered, sized, inputs);
-        for step in &sized.steps {
-            self.visit_step(stage, step, &mut registers)?;
+        let mut joined_until = 0;
+        for (position, step) in sized.steps.iter().enumerate() {
+            let tiling = self.plan_step(step, &mut registers)?;
+            let joined = position < joined_until;
+            if !joined {
+                let later = &sized.steps[position..];
+                joined_until = position + self.run.runner.count_joined(later, tiling.as_ref(), &registers)?;
+            }
+            let described = self.describe(stage, step, tiling.as_ref(), &registers)?;
+            self.planned.push(PlannedStep { joined, ..described });
+            self.compute(step, tiling.as_ref(), &mut registers)?;
         }
         let results = lowered.outputs.iter().map(|register| registers.values[register.0].clone());
         self.run.keep_outputs(stage, lowered, sized, results);
         Ok(())
     }
 
-    fn visit_step(&mut self, stage: &Stage, step: &Step, registers: &mut Registers) -> Result<()> {
-        let Context { engine, planner, .. } = self.context;
+    fn plan_step(&self, step: &Step, registers: &mut Registers) -> Result<Option<Tiling>> {
         if let Some(indices) =
             step.kind.indices().and_then(|indices| registers.values[indices.tensor.0].as_mut())
         {
-            engine.fetch(indices, &mut Default::default())?;
+            self.context.engine.fetch(indices, &mut Default::default())?;
         }
-        let tiling = self.run.runner.plan(step, registers)?;
-        let described = planner
-            .describe(&request(step, registers), tiling.as_ref())
-            .map_err(|error| error.in_node(&step.node))?;
-        let nodes = match step.kind {
-            StepKind::Slots(_) => vec![step.node.to_string()],
-            _ => stage.names(&self.run.schedule.graph),
-        };
-        self.planned.push(PlannedStep { backend: engine.backend_for(step).to_string(), nodes, ..described });
+        self.run.runner.plan(step, registers)
+    }
+
+    fn describe(
+        &self,
+        stage: &Stage,
+        step: &Step,
+        tiling: Option<&Tiling>,
+        registers: &Registers,
+    ) -> Result<PlannedStep> {
+        let Context { engine, planner, .. } = self.context;
+        let described =
+            planner.describe(&request(step, registers), tiling).map_err(|error| error.in_node(&step.node))?;
+        let nodes = stage.names_in(&self.run.schedule.graph, step);
+        Ok(PlannedStep { backend: engine.backend_for(step).to_string(), nodes, ..described })
+    }
+
+    fn compute(&mut self, step: &Step, tiling: Option<&Tiling>, registers: &mut Registers) -> Result<()> {
         if self.computes && step.kind.inputs().iter().all(|input| registers.values[input.0].is_some()) {
-            self.run.runner.run_step(step, tiling.as_ref(), registers, &[])?;
+            self.run.runner.run_step(step, tiling, registers, &[])?;
         } else if matches!(step.kind, StepKind::NonZero { .. }) {
             self.warnings
                 .insert("NonZero is taken to keep every element; give the inputs to plan with its real size");

@@ -48,12 +48,21 @@ impl<'p> Runner<'p> {
         inputs: Vec<Option<Held<'a>>>,
     ) -> Result<Vec<Held<'a>>> {
         let mut registers = Runner::registers(lowered, sized, inputs);
-        for (step, dying) in sized.steps.iter().zip(&lowered.dying) {
+        let mut next = 0;
+        while let Some(step) = sized.steps.get(next) {
             let tiling = self.plan(step, &registers)?;
-            self.run_step(step, tiling.as_ref(), &mut registers, dying)?;
-            for register in dying {
+            let count = self.count_joined(&sized.steps[next..], tiling.as_ref(), &registers)?;
+            let positions = next..next + count;
+            match &tiling {
+                Some(tiling) if count > 1 => {
+                    self.run_joined(&sized.steps[positions.clone()], tiling, &mut registers)?
+                }
+                _ => self.run_step(step, tiling.as_ref(), &mut registers, &lowered.dying[next])?,
+            }
+            for register in lowered.dying[positions].iter().flatten() {
                 registers.values[register.0] = None;
             }
+            next += count;
         }
         Ok(lowered.outputs.iter().map(|&register| registers.value(register).clone()).collect())
     }
@@ -77,6 +86,28 @@ impl<'p> Runner<'p> {
         Ok(tiling)
     }
 
+    /// How many of the `steps`, from the first, run in one walk over their indices. `tiling` is the first's.
+    pub fn count_joined(
+        &self,
+        steps: &[Step],
+        tiling: Option<&Tiling>,
+        registers: &Registers,
+    ) -> Result<usize> {
+        let mut count = 1;
+        while let (Some(later), Some(tiling)) = (steps.get(count), tiling) {
+            let mut earlier_outputs = steps[..count].iter().flat_map(|step| &step.outputs);
+            let joins = self.context.engine.can_join(&steps[0], later)
+                && tiling.parts().updates == 1
+                && !earlier_outputs.any(|(output, _)| later.kind.inputs().contains(output))
+                && self.plan(later, registers)?.as_ref() == Some(tiling);
+            if !joins {
+                break;
+            }
+            count += 1;
+        }
+        Ok(count)
+    }
+
     /// Runs one step, which may take over the memory of a `dying` register.
     pub fn run_step(
         &mut self,
@@ -85,20 +116,36 @@ impl<'p> Runner<'p> {
         registers: &mut Registers,
         dying: &[Reg],
     ) -> Result<()> {
+        self.supervised(std::slice::from_ref(step), |runner| runner.compute(step, tiling, registers, dying))
+    }
+
+    fn run_joined(&mut self, steps: &[Step], tiling: &Tiling, registers: &mut Registers) -> Result<()> {
+        self.supervised(steps, |runner| {
+            let outputs = runner.context.engine.run_joined(&runner.cpu, steps, tiling, registers)?;
+            for ((register, _), value) in steps.iter().flat_map(|step| &step.outputs).zip(outputs) {
+                registers.values[register.0] = Some(value);
+            }
+            Ok(())
+        })
+    }
+
+    /// Does the `work` of some steps, unless the run is interrupted, and shares its time out among them.
+    fn supervised(&mut self, steps: &[Step], work: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         let is_interrupted = self.context.options.interrupt.as_ref().is_some_and(|interrupt| (interrupt.0)());
         ensure!(!is_interrupted, Limit, "the run was interrupted");
         let start = self.timings.is_some().then(Instant::now);
         let earlier_transfers = self.transfers;
-        let outcome = self.compute(step, tiling, registers, dying);
+        let outcome = work(self);
         if let Some((timings, start)) = self.timings.as_mut().zip(start) {
-            timings.push(StepTime {
+            let time = start.elapsed().saturating_sub(self.transfers - earlier_transfers);
+            timings.extend(steps.iter().map(|step| StepTime {
                 kind: step.kind.name(),
                 node: step.node.to_string(),
                 backend: self.context.engine.backend_for(step),
-                time: start.elapsed().saturating_sub(self.transfers - earlier_transfers),
-            });
+                time: time / steps.len() as u32,
+            }));
         }
-        outcome.map_err(|error| error.in_node(&step.node))
+        outcome.map_err(|error| error.in_node(&steps[0].node))
     }
 
     /// The value in host memory and in its shape.

@@ -72,9 +72,11 @@ impl Schedule {
             rule: rule.to_string(),
             nodes: nodes.iter().map(|node| node.to_string()).collect(),
         });
-        let fused = self.stages.iter().filter(|stage| stage.is_fused());
-        let fused: IndexSet<Vec<String>> = fused.map(|stage| stage.names(&self.graph)).collect();
-        logged.chain(fused.into_iter().map(|nodes| Rewrite { rule: "fuse".to_owned(), nodes })).collect()
+        let fused: IndexSet<_> = self.stages.iter().flat_map(|stage| stage.fused(&self.graph)).collect();
+        let fused = fused.into_iter().map(|nodes| Rewrite { rule: "fuse".to_owned(), nodes });
+        let joined = self.stages.iter().filter_map(|stage| stage.joined(&self.graph));
+        let joined = joined.map(|nodes| Rewrite { rule: "join-scatters".to_owned(), nodes });
+        logged.chain(fused).chain(joined).collect()
     }
 
     /// For each value of the graph, what a run starts with.
@@ -169,7 +171,7 @@ fn evaluate(
         inputs.push((*input, fact));
     }
     alone.push_named_after("output", node, facts.to_vec())?;
-    let unit = Unit { graph: &alone, nodes: vec![&alone.nodes[0]] };
+    let unit = Unit { graph: &alone, nodes: vec![&alone.nodes[0]], storing: 1 };
     let lowered =
         unit.lower(inputs, &graph.sizes)?.ok_or_else(|| fault!(Unsupported, "its sizes are not known"))?;
     let mut runner = Runner::new(context, None);

@@ -6,16 +6,19 @@ use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
 use rustc_hash::FxHashMap;
+use smallvec::smallvec;
 
 use super::unit::{LoweredUnit, Pattern, SizedUnit, Unit};
 use crate::error::Result;
 use crate::ir::{Graph, ValueId};
-use crate::passes::{self, Positions};
-use crate::program::StepKind;
+use crate::passes::{self, Chains, Positions};
+use crate::program::{Step, StepKind};
 use crate::size::{Condition, Dim, Sizes};
 
 /// A unit and its place in a run.
 pub(crate) struct Stage {
+    chains: Chains,
+    /// Those of all the chains, in the order of the unit.
     nodes: Positions,
     pub inputs: Box<[StageInput]>,
     pub outputs: Box<[StageOutput]>,
@@ -45,20 +48,26 @@ pub(super) struct Stages {
 }
 
 impl Stages {
-    pub fn lower(graph: &Graph, fuses: bool) -> Result<Stages> {
+    pub fn lower(graph: &Graph, optimizes: bool) -> Result<Stages> {
         let mut stages = Stages::default();
         let mut by_pattern: FxHashMap<Pattern, Option<Arc<LoweredUnit>>> = FxHashMap::default();
-        for nodes in passes::fuse(graph, fuses) {
-            let unit = unit_of(graph, &nodes);
+        let chains = passes::fuse(graph, optimizes);
+        let units = match optimizes {
+            true => passes::join(graph, chains),
+            false => chains.into_iter().map(|chain| smallvec![chain]).collect(),
+        };
+        for chains in units {
+            let nodes = in_order(&chains);
+            let unit = unit_of(graph, &nodes, &chains);
             let inputs = unit.inputs();
             let lowered = match by_pattern.entry(unit.pattern(&inputs)) {
                 Entry::Occupied(known) => known.get().clone(),
                 Entry::Vacant(new) => new.insert(stages.lower_unit(&unit, &inputs)?).clone(),
             };
-            let wanted = unit.nodes[nodes.len() - 1].wanted_outputs();
             stages.in_order.push(Stage {
                 inputs: inputs.into_iter().map(|value| StageInput { value, is_last_use: false }).collect(),
-                outputs: wanted.map(|value| StageOutput { value, is_read: false }).collect(),
+                outputs: unit.outputs().map(|value| StageOutput { value, is_read: false }).collect(),
+                chains,
                 nodes,
                 lowered,
             });
@@ -97,7 +106,7 @@ impl Stages {
 
 impl Stage {
     pub fn unit<'g>(&self, graph: &'g Graph) -> Unit<'g> {
-        unit_of(graph, &self.nodes)
+        unit_of(graph, &self.nodes, &self.chains)
     }
 
     /// Its steps at these sizes. `None` if it has to be lowered for them.
@@ -105,14 +114,29 @@ impl Stage {
         self.lowered.as_ref()?.sized_for(sizes, |position| &graph.nodes[self.nodes[position]].name)
     }
 
-    pub fn is_fused(&self) -> bool {
-        self.nodes.len() > 1
-    }
-
     /// The nodes of the user's graph that it computes.
     pub fn names(&self, graph: &Graph) -> Vec<String> {
-        let names: IndexSet<&Arc<str>> = self.nodes.iter().map(|&node| &graph.nodes[node].name).collect();
-        names.into_iter().map(|name| name.to_string()).collect()
+        names_of(graph, &self.nodes)
+    }
+
+    /// Those that one of its steps computes.
+    pub fn names_in(&self, graph: &Graph, step: &Step) -> Vec<String> {
+        if let StepKind::Slots(_) = step.kind {
+            return vec![step.node.to_string()];
+        }
+        let serves = |chain: &&Positions| chain.iter().any(|&node| graph.nodes[node].name == step.node);
+        names_of(graph, self.chains.iter().filter(serves).flatten())
+    }
+
+    /// The names in each chain of more than one node.
+    pub fn fused(&self, graph: &Graph) -> impl Iterator<Item = Vec<String>> {
+        self.chains.iter().filter(|chain| chain.len() > 1).map(|chain| names_of(graph, chain))
+    }
+
+    /// The names of its scatters, if it has joined some.
+    pub fn joined(&self, graph: &Graph) -> Option<Vec<String>> {
+        let scatters = &self.nodes[self.nodes.len() - self.chains.len()..];
+        (scatters.len() > 1).then(|| names_of(graph, scatters))
     }
 
     /// Whether it only lists sizes, which no step reads.
@@ -123,6 +147,20 @@ impl Stage {
     }
 }
 
-fn unit_of<'g>(graph: &'g Graph, nodes: &[usize]) -> Unit<'g> {
-    Unit { graph, nodes: nodes.iter().map(|&node| &graph.nodes[node]).collect() }
+/// The nodes that store come last, so that no other's step comes between theirs.
+fn in_order(chains: &Chains) -> Positions {
+    let mut nodes: Positions = chains.iter().flat_map(|chain| &chain[..chain.len() - 1]).copied().collect();
+    nodes.sort_unstable();
+    nodes.dedup();
+    nodes.extend(chains.iter().map(|chain| chain[chain.len() - 1]));
+    nodes
+}
+
+fn unit_of<'g>(graph: &'g Graph, nodes: &[usize], chains: &Chains) -> Unit<'g> {
+    Unit { graph, nodes: nodes.iter().map(|&node| &graph.nodes[node]).collect(), storing: chains.len() }
+}
+
+fn names_of<'n>(graph: &Graph, nodes: impl IntoIterator<Item = &'n usize>) -> Vec<String> {
+    let names: IndexSet<&Arc<str>> = nodes.into_iter().map(|&node| &graph.nodes[node].name).collect();
+    names.into_iter().map(|name| name.to_string()).collect()
 }

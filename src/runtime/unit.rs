@@ -12,10 +12,12 @@ use crate::program::{Lowered, Lowering, Numbers, Reg, Source, Step, StepKind, St
 use crate::size::{Condition, Dim, Sizes};
 use crate::tensor::{DType, Tensor};
 
-/// Each node comes after those that it reads. The outputs of the last are the unit's.
+/// Each node comes after those that it reads.
 pub(crate) struct Unit<'g> {
     pub graph: &'g Graph,
     pub nodes: Vec<&'g Node>,
+    /// How many of the nodes, from the last, store their outputs. Those are the unit's.
+    pub storing: usize,
 }
 
 /// The addresses of a unit's ops and facts, and how its nodes are wired.
@@ -56,6 +58,15 @@ impl Unit<'_> {
         read.into_iter().filter(is_outside).collect()
     }
 
+    pub fn outputs(&self) -> impl Iterator<Item = ValueId> {
+        self.nodes[self.fused()..].iter().flat_map(|node| node.wanted_outputs())
+    }
+
+    /// How many nodes come before those that store.
+    fn fused(&self) -> usize {
+        self.nodes.len() - self.storing
+    }
+
     /// Infers again from what is known of the inputs now, and lowers. `None` means that more must be known.
     pub fn lower(&self, inputs: Vec<(ValueId, Fact)>, sizes: &Sizes) -> Result<Option<LoweredUnit>> {
         let mut scope = Scope {
@@ -71,14 +82,14 @@ impl Unit<'_> {
         let mut step_nodes = Vec::new();
         for (position, node) in self.nodes.iter().enumerate() {
             scope.lowering.node = node.name.clone();
-            scope.lowering.streaming = position + 1 < self.nodes.len();
+            scope.lowering.streaming = position < self.fused();
             if !scope.add_node(node).map_err(|error| error.in_node(&node.name))? {
                 return Ok(None);
             }
             step_nodes.resize(scope.lowering.step_count(), position);
         }
-        let wanted = self.nodes.last().into_iter().flat_map(|node| node.wanted_outputs());
-        let outputs = wanted.map(|output| scope.lowering.store(&scope.values[&output].source)).collect();
+        let outputs =
+            self.outputs().map(|output| scope.lowering.store(&scope.values[&output].source)).collect();
         step_nodes.resize(scope.lowering.step_count(), self.nodes.len() - 1);
         Ok(Some(LoweredUnit::new(scope.lowering.finish(), step_nodes, outputs, scope.found_sizes)))
     }
@@ -86,7 +97,7 @@ impl Unit<'_> {
     /// Units of one graph that have the same pattern lower to the same steps, but for their names.
     pub fn pattern(&self, inputs: &[ValueId]) -> Pattern {
         let fact = |value: &ValueId| Arc::as_ptr(&self.graph.values[value.0].fact).addr();
-        let mut pattern: Vec<usize> = vec![inputs.len()];
+        let mut pattern: Vec<usize> = vec![self.storing, inputs.len()];
         pattern.extend(inputs.iter().map(fact));
         let outputs = self.nodes.iter().flat_map(|node| &node.outputs);
         let values: IndexSet<&ValueId, FxBuildHasher> = inputs.iter().chain(outputs).collect();

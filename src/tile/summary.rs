@@ -99,6 +99,9 @@ impl PlannedStep {
             lines.push(format!("{total}: exchange {exchange}, compute {compute}, merge {merge}"));
         }
         lines.extend(self.skew());
+        if self.joined {
+            lines.push("joined: it shares one walk over the indices with the step before".to_owned());
+        }
         lines
     }
 

@@ -16,6 +16,7 @@ mod fuzz;
 mod gpu;
 mod gradients;
 mod graphs;
+mod joins;
 mod limits;
 mod lowered;
 mod memory;

@@ -2,8 +2,10 @@
 
 use crate::error::Result;
 use crate::exec::Registers;
-use crate::kernel::{self, Beginning, Computed, Cpu, ScatterJob, Side, SlotReader, Slots, Table, Updates};
-use crate::program::{Gather, Indexing, Indices, Record, Reduction, Scatter, Start};
+use crate::kernel::{
+    self, Beginning, Computed, Cpu, Joined, ScatterJob, Side, SlotReader, Slots, Table, Updates,
+};
+use crate::program::{Gather, Indexing, Indices, Record, Reduction, Scatter, Start, Step};
 use crate::tensor::{Tensor, TensorView};
 use crate::tile::Tiling;
 
@@ -22,20 +24,7 @@ pub(super) fn scatter(
     in_place: bool,
 ) -> Result<()> {
     let indices = view(&step.indexing.indices, registers);
-    let is_plain_sum =
-        matches!(step.reduction, Reduction::Sum | Reduction::Mean) && step.record == Record::Nothing;
-    let computed = Computed { source: &step.updates, row_axes: step.row_axes, operands: registers };
-    let job = ScatterJob {
-        slots: lowered_slots(&step.indexing, &indices),
-        updates: Updates::of(computed, step.indexing.layout, is_plain_sum),
-        dtype: step.updates.dtype(),
-        folding: step.folding(),
-        beginning: match step.start {
-            _ if in_place => Beginning::InPlace,
-            Start::Fill(value) => Beginning::Fill(value),
-            Start::Tensor(initial) => Beginning::Table(registers[initial].bytes()),
-        },
-    };
+    let job = job(step, &indices, registers, in_place);
     let mut outputs = outputs.into_iter();
     let table = outputs.next().unwrap_or_default();
     let side = match (step.record, outputs.next()) {
@@ -44,6 +33,52 @@ pub(super) fn scatter(
         _ => Side::Nothing,
     };
     kernel::scatter(cpu, &job, tiling.unless_whole(), table, side)
+}
+
+/// `outputs` has those of all the steps, in order.
+pub(super) fn scatter_joined(
+    cpu: &Cpu,
+    steps: &[Step],
+    tiling: &Tiling,
+    registers: &Registers,
+    outputs: Vec<&mut [u8]>,
+) -> Result<()> {
+    let scatters: Vec<&Scatter> = steps.iter().filter_map(|step| step.kind.as_scatter()).collect();
+    let indices = view(&scatters[0].indexing.indices, registers);
+    let mut outputs = outputs.into_iter();
+    let mut joined = Vec::new();
+    for scatter in scatters {
+        let table = outputs.next().unwrap_or_default();
+        let winners = if scatter.record == Record::Winners { outputs.next() } else { None };
+        joined.push(Joined {
+            job: job(scatter, &indices, registers, false),
+            table,
+            winners: winners.map(bytemuck::cast_slice_mut).unwrap_or_default(),
+        });
+    }
+    kernel::scatter_joined(cpu, &mut joined, tiling)
+}
+
+fn job<'a>(
+    step: &'a Scatter,
+    indices: &'a TensorView,
+    registers: &'a Registers,
+    in_place: bool,
+) -> ScatterJob<'a> {
+    let is_plain_sum =
+        matches!(step.reduction, Reduction::Sum | Reduction::Mean) && step.record == Record::Nothing;
+    let computed = Computed { source: &step.updates, row_axes: step.row_axes, operands: registers };
+    ScatterJob {
+        slots: lowered_slots(&step.indexing, indices),
+        updates: Updates::of(computed, step.indexing.layout, is_plain_sum),
+        dtype: step.updates.dtype(),
+        folding: step.folding(),
+        beginning: match step.start {
+            _ if in_place => Beginning::InPlace,
+            Start::Fill(value) => Beginning::Fill(value),
+            Start::Tensor(initial) => Beginning::Table(registers[initial].bytes()),
+        },
+    }
 }
 
 pub(super) fn gather(

@@ -12,7 +12,7 @@ mod select;
 use super::Registers;
 use crate::error::{Result, fault};
 use crate::kernel::Cpu;
-use crate::program::{Step, StepKind};
+use crate::program::{Reg, Step, StepKind, Storage};
 use crate::tensor::{Buffer, Tensor};
 use crate::tile::Tiling;
 
@@ -54,8 +54,33 @@ pub(super) fn run(
         // These have returned above, or are the same under every back end.
         StepKind::Slots(_) | StepKind::NonZero { .. } | StepKind::Sizes(_) | StepKind::Call(_) => {}
     }
-    let stored = buffers.into_iter().zip(&step.outputs);
-    Ok(stored
-        .map(|(buffer, (_, storage))| Tensor::from_buffer(storage.dtype, &[storage.len], buffer))
-        .collect())
+    Ok(tensors(buffers, step.outputs.iter()))
+}
+
+/// Runs scatters that [can be joined](crate::program::Scatter::can_join), and gives the outputs of all.
+pub(super) fn run_joined(
+    cpu: &Cpu,
+    steps: &[Step],
+    tiling: &Tiling,
+    registers: &Registers,
+) -> Result<Vec<Tensor<'static>>> {
+    let mut buffers = Vec::new();
+    for step in steps {
+        for (_, storage) in &step.outputs {
+            buffers.push(
+                cpu.memory.take(storage.dtype, storage.len).map_err(|error| error.in_node(&step.node))?,
+            );
+        }
+    }
+    let outputs = buffers.iter_mut().map(Buffer::as_mut_slice).collect();
+    indexed::scatter_joined(cpu, steps, tiling, registers, outputs)?;
+    Ok(tensors(buffers, steps.iter().flat_map(|step| &step.outputs)))
+}
+
+fn tensors<'s>(
+    buffers: Vec<Buffer>,
+    outputs: impl Iterator<Item = &'s (Reg, Storage)>,
+) -> Vec<Tensor<'static>> {
+    let stored = buffers.into_iter().zip(outputs);
+    stored.map(|(buffer, (_, storage))| Tensor::from_buffer(storage.dtype, &[storage.len], buffer)).collect()
 }

@@ -263,7 +263,7 @@ fn plan() -> Value {
     let tile = json!({"tile": n, "groups": range, "slots": range, "columns": range, "updates": range, "bytes": n, "temporary_bytes": n, "real_updates": n});
     let step = json!({
         "kind": text, "backend": {"enum": ["cpu", "reference", "gpu"]}, "nodes": names, "output_bytes": n, "extent": extent, "split": extent, "indices": n,
-        "strategy": text, "reason": text, "routing": {"enum": ["direct", "rescan", "buckets"]},
+        "strategy": text, "reason": text, "routing": {"enum": ["direct", "rescan", "buckets"]}, "joined": of_type("boolean"),
         "passes": n, "worst_tile_bytes": n, "estimated_cycles": {"description": "From a model, never measured on an IPU.", "type": "integer"},
         "cycles": open(json!({"exchange": n, "compute": n, "merge": n}), &[]), "tiles": array(open(tile, &["real_updates"])),
     });
@@ -271,7 +271,7 @@ fn plan() -> Value {
         json!({
             "target": open(json!({"name": text, "tiles": n, "tile_bytes": n, "clock_hz": of_type("number")}), &["clock_hz"]),
             "rewrites": array(open(json!({"rule": text, "nodes": names}), &[])),
-            "steps": array(open(step, &["extent", "split", "indices", "strategy", "reason", "routing"])),
+            "steps": array(open(step, &["extent", "split", "indices", "strategy", "reason", "routing", "joined"])),
             "warnings": names,
         }),
         &[],

@@ -1,7 +1,5 @@
 //! Finds the updates that fall in a tile, in order, a batch at a time.
 
-use std::ops::Range;
-
 use fearless_simd::prelude::*;
 
 use super::batch::Batch;
@@ -147,13 +145,13 @@ impl<'a> Stream<'a> {
         }
     }
 
-    pub fn for_each_batch(&mut self, tile: &Tile, groups: Range<usize>, visit: Visit) -> Result<()> {
+    pub fn for_each_batch(&mut self, tile: &Tile, visit: Visit) -> Result<()> {
         let reaching = self.walker.slots.reader.updates_of(&tile.slots);
         let updates = tile.updates.start.max(reaching.start)..tile.updates.end.min(reaching.end);
         let at_once =
             if self.passes == 1 { usize::MAX } else { tile.updates.len().div_ceil(self.passes).max(1) };
         for updates in pieces(updates, at_once) {
-            let pass = Tile { groups: groups.clone(), updates, ..tile.clone() };
+            let pass = Tile { updates, ..tile.clone() };
             match self.buckets {
                 Some(buckets) => self.take_from_buckets(buckets, &pass, visit)?,
                 None => self.scan(&pass, visit)?,

@@ -7,6 +7,8 @@ use std::sync::atomic::AtomicU32;
 use bytemuck::{cast_slice, cast_slice_mut};
 use half::{bf16, f16};
 
+use super::accumulator::{Accumulator, Owned};
+use super::batch::Batch;
 use super::buckets::Buckets;
 use super::feed::Feeder;
 use super::job::{Beginning, ScatterJob, Side};
@@ -16,7 +18,8 @@ use super::state::{FoldRule, Partial, State};
 use super::stream::Stream;
 use crate::error::Result;
 use crate::kernel::arithmetic::{Arithmetic, Widen};
-use crate::kernel::blocks::{self, Block};
+use crate::kernel::blocks::Block;
+use crate::kernel::slots::Slots;
 use crate::kernel::{Cpu, pieces};
 use crate::machine::{self, core_cache};
 use crate::program::{Extent, IndexLayout, Reduction};
@@ -49,10 +52,8 @@ pub(crate) fn scatter(
         return reader.check();
     }
     let buckets = match tiling {
-        Some(tiling) if tiling.routing(reader.encoding, reader.is_lasting()) == Routing::Buckets => {
-            Some(Buckets::shared(cpu, &job.slots, tiling)?)
-        }
-        _ => None,
+        Some(tiling) => route(cpu, &job.slots, tiling)?,
+        None => None,
     };
     let tiles = Tiles { cpu, job, tiling, buckets, trail, has_winners: !winners.is_empty() };
     match (job.folding.reduction, job.dtype) {
@@ -74,34 +75,20 @@ pub(crate) fn scatter(
     }
 }
 
-struct Tiles<'a> {
-    cpu: &'a Cpu,
-    job: &'a ScatterJob<'a>,
-    tiling: Option<&'a Tiling>,
-    buckets: Option<Arc<Buckets>>,
-    trail: &'a [AtomicU32],
-    has_winners: bool,
+/// The buckets, if the tiles are to find their updates in those.
+pub(super) fn route(cpu: &Cpu, slots: &Slots, tiling: &Tiling) -> Result<Option<Arc<Buckets>>> {
+    let routing = tiling.routing(slots.reader.encoding, slots.reader.is_lasting());
+    (routing == Routing::Buckets).then(|| Buckets::shared(cpu, slots, tiling)).transpose()
 }
 
-/// A block of the outputs.
-struct Owned<'a, T> {
-    table: Block<'a, T>,
-    winners: Option<Block<'a, i64>>,
-}
-
-impl<T> Owned<'_, T> {
-    fn groups(&mut self, groups: Range<usize>) -> Owned<'_, T> {
-        Owned {
-            table: self.table.groups(groups.clone()),
-            winners: self.winners.as_mut().map(|winners| winners.groups(groups)),
-        }
-    }
-}
-
-/// What brings one tile its updates.
-struct Supply<'a> {
-    stream: Stream<'a>,
-    feeder: Feeder<'a>,
+/// What the tiles of one scatter have in common.
+pub(super) struct Tiles<'a> {
+    pub cpu: &'a Cpu,
+    pub job: &'a ScatterJob<'a>,
+    pub tiling: Option<&'a Tiling>,
+    pub buckets: Option<Arc<Buckets>>,
+    pub trail: &'a [AtomicU32],
+    pub has_winners: bool,
 }
 
 impl Tiles<'_> {
@@ -125,13 +112,7 @@ impl Tiles<'_> {
         let partial = if tiling.parts().updates > 1 { size_of::<Partial<A>>() } else { 0 };
         let per_tile = size_of::<Tile>() + 2 * size_of::<Owned<T>>() + partial;
         let _lists = self.cpu.memory.charge_scratch(tiles.len() as u128 * per_tile as u128)?;
-        let cuts = [&tiling.groups[..], &tiling.slots, &tiling.columns];
-        let mut winners =
-            if self.has_winners { blocks::split(winners, cuts) } else { Vec::new() }.into_iter();
-        let blocks: Vec<Owned<T>> = blocks::split(table, cuts)
-            .into_iter()
-            .map(|table| Owned { table, winners: winners.next() })
-            .collect();
+        let blocks = Owned::split(table, winners, tiling);
         match tiling.parts().updates {
             1 => self.cpu.workers.for_each(tiles.iter().zip(blocks).collect(), |(tile, owned)| {
                 self.run_whole::<T, A>(tile, owned)
@@ -152,29 +133,15 @@ impl Tiles<'_> {
             return Ok(());
         }
         let rule = FoldRule::first_part::<T>(self.job, tile, self.has_winners);
-        self.with_supply(tile, &mut |supply| {
+        let mut feeder = self.feeder();
+        self.with_stream(tile, &mut |stream| {
             for groups in self.spans(tile) {
-                let Owned { mut table, mut winners } =
-                    owned.groups(groups.start - tile.groups.start..groups.end - tile.groups.start);
-                self.copy_initial(tile, groups.start, &mut table);
-                let is_accumulator = rule.may_use_output::<T>() && matches!(table, Block::Dense(..));
-                let mut partial;
-                let mut state = State { values: &mut [], counts: &mut [], winners: &mut [] };
-                if !is_accumulator || rule.keeps_more_than_values() {
-                    partial = Partial::new(self.cpu, &rule, table.shape(), !is_accumulator)?;
-                    state = partial.state();
-                }
-                if let (Block::Dense(values, _), true) = (&mut table, is_accumulator) {
-                    let mut state = State { values: cast_slice_mut(values), ..state };
-                    state.begin_with_fill(&rule);
-                    self.fold::<T, A>(supply, tile, groups, &rule, &mut state)?;
-                    state.finish(&rule);
-                    state.store_winners(winners.as_mut());
-                } else {
-                    state.begin(&rule, &mut table);
-                    self.fold::<T, A>(supply, tile, groups, &rule, &mut state)?;
-                    state.store(&rule, &mut table, winners.as_mut());
-                }
+                let mut own = owned.groups(groups.start - tile.groups.start..groups.end - tile.groups.start);
+                self.copy_initial(tile, groups.start, &mut own.table);
+                let mut accumulator = Accumulator::begin(self.cpu, &rule, own)?;
+                let span = Tile { groups, ..tile.clone() };
+                self.fold::<T, A>(stream, &mut feeder, &span, &rule, &mut accumulator.state())?;
+                accumulator.finish();
             }
             Ok(())
         })
@@ -235,36 +202,32 @@ impl Tiles<'_> {
         if state.values.is_empty() {
             return Ok(partial);
         }
-        self.with_supply(tile, &mut |supply| {
+        let mut feeder = self.feeder();
+        self.with_stream(tile, &mut |stream| {
             for groups in self.spans(tile) {
                 let own = groups.start - tile.groups.start..groups.end - tile.groups.start;
-                self.fold::<T, A>(
-                    supply,
-                    tile,
-                    groups,
-                    &rule,
-                    &mut state.groups(own, tile.groups.len(), &rule),
-                )?;
+                let mut state = state.groups(own, tile.groups.len(), &rule);
+                self.fold::<T, A>(stream, &mut feeder, &Tile { groups, ..tile.clone() }, &rule, &mut state)?;
             }
             Ok(())
         })?;
         Ok(partial)
     }
 
-    fn with_supply(&self, tile: &Tile, work: &mut dyn FnMut(&mut Supply) -> Result<()>) -> Result<()> {
+    pub fn with_stream(&self, tile: &Tile, work: &mut dyn FnMut(&mut Stream) -> Result<()>) -> Result<()> {
         let slots = self.job.slots;
         let mut room = self.cpu.memory.scratch::<u32>(Stream::room(&slots, tile))?;
         let passes = self.tiling.map_or(1, |tiling| tiling.passes);
-        let stream = Stream::new(slots, self.buckets.as_deref(), passes, room.as_mut_slice());
-        work(&mut Supply {
-            stream,
-            feeder: Feeder::new(&self.cpu.memory, &self.job.updates, slots, self.job.dtype),
-        })
+        work(&mut Stream::new(slots, self.buckets.as_deref(), passes, room.as_mut_slice()))
+    }
+
+    pub fn feeder(&self) -> Feeder<'_> {
+        Feeder::new(&self.cpu.memory, &self.job.updates, self.job.slots, self.job.dtype)
     }
 
     /// A tile's groups, as many at once as stay in the nearest cache. Those that share their indices go a few
     /// at a time even if they do not, since their folds then run side by side.
-    fn spans(&self, tile: &Tile) -> impl Iterator<Item = Range<usize>> + use<> {
+    pub fn spans(&self, tile: &Tile) -> impl Iterator<Item = Range<usize>> + use<> {
         let slots = self.job.slots;
         let mut at_once = 1;
         if tile.groups.len() > 1 {
@@ -292,33 +255,42 @@ impl Tiles<'_> {
         });
     }
 
+    /// `span` is the part of a tile that has one of its [`spans`](Tiles::spans) for its groups.
     fn fold<T: Widen<A>, A: Arithmetic + Widen<A>>(
         &self,
-        supply: &mut Supply,
-        tile: &Tile,
-        groups: Range<usize>,
+        stream: &mut Stream,
+        feeder: &mut Feeder,
+        span: &Tile,
+        rule: &FoldRule<A>,
+        state: &mut State<A>,
+    ) -> Result<()> {
+        stream.for_each_batch(span, &mut |batch| self.fold_batch::<T, A>(feeder, span, batch, rule, state))
+    }
+
+    pub fn fold_batch<T: Widen<A>, A: Arithmetic + Widen<A>>(
+        &self,
+        feeder: &mut Feeder,
+        span: &Tile,
+        batch: &Batch,
         rule: &FoldRule<A>,
         state: &mut State<A>,
     ) -> Result<()> {
         let slots = self.job.slots;
-        let per_group = tile.slots.len() * tile.columns.len();
+        let per_group = span.slots.len() * span.columns.len();
         let ledger = (self.has_winners || !self.trail.is_empty()).then(|| Ledger {
             slots,
             numbering: Numbering::new(&slots),
-            first_group: groups.start,
-            first_column: tile.columns.start,
+            first_group: span.groups.start,
+            first_column: span.columns.start,
             trail: self.trail,
         });
-        let Supply { stream, feeder } = supply;
-        stream.for_each_batch(tile, groups.clone(), &mut |batch| {
-            state.count(rule, batch.targets);
-            feeder.for_each_feed(batch, groups.clone(), &tile.columns, &mut |batch, feed| {
-                if let Some(ledger) = &ledger {
-                    record::fold_and_record::<T, A>(rule, state, per_group, batch, feed, ledger);
-                } else {
-                    rows::fold::<T, A>(rule, state.values, per_group, batch, feed);
-                }
-            })
+        state.count(rule, batch.targets);
+        feeder.for_each_feed(batch, span.groups.clone(), &span.columns, &mut |batch, feed| {
+            if let Some(ledger) = &ledger {
+                record::fold_and_record::<T, A>(rule, state, per_group, batch, feed, ledger);
+            } else {
+                rows::fold::<T, A>(rule, state.values, per_group, batch, feed);
+            }
         })
     }
 }

@@ -1,0 +1,119 @@
+//! Runs several scatters of the same indices in one walk over them. They take turns at a few updates at a
+//! time, so that the rows which the first one fetches are still in cache for the others.
+
+use bytemuck::cast_slice_mut;
+use half::{bf16, f16};
+
+use super::accumulator::{Accumulator, Owned};
+use super::batch::Batch;
+use super::feed::Feeder;
+use super::job::ScatterJob;
+use super::state::FoldRule;
+use super::tiles::{Tiles, route};
+use crate::error::Result;
+use crate::kernel::arithmetic::{Arithmetic, Widen};
+use crate::kernel::{Cpu, pieces};
+use crate::machine::core_cache;
+use crate::program::IndexLayout;
+use crate::tensor::{DType, Number};
+use crate::tile::{Tile, Tiling};
+
+/// One of the scatters, and its outputs. `winners` is empty if it has none.
+pub(crate) struct Joined<'a> {
+    pub job: ScatterJob<'a>,
+    pub table: &'a mut [u8],
+    pub winners: &'a mut [i64],
+}
+
+/// The scatters reduce floats of one dtype from a fill, and the tiling leaves the updates in one run.
+pub(crate) fn scatter_joined(cpu: &Cpu, scatters: &mut [Joined], tiling: &Tiling) -> Result<()> {
+    match scatters[0].job.dtype {
+        DType::F16 => run::<f16, f32>(cpu, scatters, tiling),
+        DType::BF16 => run::<bf16, f32>(cpu, scatters, tiling),
+        DType::F32 => run::<f32, f32>(cpu, scatters, tiling),
+        DType::F64 => run::<f64, f64>(cpu, scatters, tiling),
+        dtype => unreachable!("scatters of {dtype} run alone"),
+    }
+}
+
+fn run<T: Number + Widen<A>, A: Arithmetic + Widen<A>>(
+    cpu: &Cpu,
+    scatters: &mut [Joined],
+    tiling: &Tiling,
+) -> Result<()> {
+    let buckets = route(cpu, &scatters[0].job.slots, tiling)?;
+    let tiles = tiling.tiles();
+    let per_tile = size_of::<Tile>() + 2 * scatters.len() * size_of::<Owned<T>>();
+    let _lists = cpu.memory.charge_scratch(tiles.len() as u128 * per_tile as u128)?;
+    let mut members = Vec::new();
+    let mut blocks_by_tile: Vec<Vec<Owned<T>>> = tiles.iter().map(|_| Vec::new()).collect();
+    for Joined { job, table, winners } in scatters {
+        let has_winners = !winners.is_empty();
+        let buckets = buckets.clone();
+        members.push(Tiles { cpu, job, tiling: Some(tiling), buckets, trail: &[], has_winners });
+        let blocks = Owned::split(cast_slice_mut(table), winners, tiling);
+        blocks_by_tile.iter_mut().zip(blocks).for_each(|(blocks, block)| blocks.push(block));
+    }
+    let tasks = tiles.iter().zip(blocks_by_tile).collect();
+    cpu.workers.for_each(tasks, |(tile, blocks)| run_tile::<T, A>(&members, tile, blocks))
+}
+
+/// `blocks` has the tile's block of each of the `members`.
+fn run_tile<T: Number + Widen<A>, A: Arithmetic + Widen<A>>(
+    members: &[Tiles],
+    tile: &Tile,
+    mut blocks: Vec<Owned<T>>,
+) -> Result<()> {
+    if blocks[0].table.len() == 0 {
+        return Ok(());
+    }
+    let first = &members[0];
+    let mut rules = Vec::new();
+    let mut feeders = Vec::new();
+    for member in members {
+        rules.push(FoldRule::<A>::first_part::<T>(member.job, tile, member.has_winners));
+        feeders.push(member.feeder());
+    }
+    first.with_stream(tile, &mut |stream| {
+        for groups in first.spans(tile) {
+            let own = groups.start - tile.groups.start..groups.end - tile.groups.start;
+            let mut accumulators = Vec::new();
+            for (rule, block) in rules.iter().zip(&mut blocks) {
+                accumulators.push(Accumulator::begin(first.cpu, rule, block.groups(own.clone()))?);
+            }
+            let span = Tile { groups, ..tile.clone() };
+            let turn = entries_per_turn(first.job, &span);
+            stream.for_each_batch(&span, &mut |batch| {
+                pieces(0..batch.targets.len(), turn).try_for_each(|part| {
+                    take_turns(members, &mut feeders, &mut accumulators, &span, &batch.part(part))
+                })
+            })?;
+            accumulators.into_iter().for_each(Accumulator::finish);
+        }
+        Ok(())
+    })
+}
+
+fn take_turns<T: Number + Widen<A>, A: Arithmetic + Widen<A>>(
+    members: &[Tiles],
+    feeders: &mut [Feeder],
+    accumulators: &mut [Accumulator<T, A>],
+    span: &Tile,
+    batch: &Batch,
+) -> Result<()> {
+    for ((member, feeder), accumulator) in members.iter().zip(feeders).zip(accumulators) {
+        let rule = accumulator.rule;
+        member.fold_batch::<T, A>(feeder, span, batch, rule, &mut accumulator.state())?;
+    }
+    Ok(())
+}
+
+/// The rows of a turn leave most of the cache to the slots that they are folded into.
+fn entries_per_turn(job: &ScatterJob, span: &Tile) -> usize {
+    let entry_bytes = match job.slots.layout {
+        IndexLayout::Shared => span.groups.len() * span.columns.len() * job.dtype.size(),
+        IndexLayout::PerRow => span.columns.len() * job.dtype.size(),
+        IndexLayout::PerElement => job.dtype.size(),
+    };
+    (core_cache() / 8 / entry_bytes).max(1)
+}

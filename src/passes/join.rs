@@ -1,0 +1,83 @@
+//! Finds scatters that reduce the same rows by the same indices, such as the sum, maximum and minimum of a
+//! layer's messages. They are lowered as one unit, and then run in one walk over the indices.
+
+use rustc_hash::FxHashMap;
+use smallvec::{SmallVec, smallvec};
+
+use super::Positions;
+use crate::ir::{Graph, Node, Streams, ValueId};
+use crate::ops::indexed::{Initial, Scatter};
+use crate::program::{Record, Reduction};
+
+/// All their tables are written at once, and must share a cache.
+const MOST_JOINED: usize = 6;
+
+/// Nodes that are lowered together. Each chain is a group that [`fuse`](super::fuse()) has made, and only
+/// scatters make more than one.
+pub(crate) type Chains = SmallVec<[Positions; 1]>;
+
+/// A scatter runs at the place of an earlier one of the same rows, if all that it reads is there by then.
+pub(crate) fn join(graph: &Graph, chains: Vec<Positions>) -> Vec<Chains> {
+    let mut units: Vec<Chains> = Vec::with_capacity(chains.len());
+    // For each value, how many units have run when it is there.
+    let mut ready_after = vec![0; graph.values.len()];
+    let mut latest: FxHashMap<Reading, usize> = FxHashMap::default();
+    for chain in chains {
+        let last = last_of(graph, &chain);
+        let readings = readings(graph, &chain);
+        let fits = |&unit: &usize| {
+            let mut inputs = chain.iter().flat_map(|&node| graph.nodes[node].present_inputs());
+            units[unit].len() < MOST_JOINED
+                && are_alike(graph, last_of(graph, &units[unit][0]), last)
+                && inputs.all(|input| ready_after[input.0] <= unit)
+        };
+        let host = readings.iter().filter_map(|reading| latest.get(reading).copied()).find(fits);
+        let unit = host.unwrap_or(units.len());
+        match host {
+            Some(host) => units[host].push(chain),
+            None => units.push(smallvec![chain]),
+        }
+        last.outputs.iter().for_each(|output| ready_after[output.0] = unit + 1);
+        latest.extend(readings.into_iter().map(|reading| (reading, unit)));
+    }
+    units
+}
+
+/// Rows that are stored or gathered, and the indices by which a scatter reduces what follows from them.
+#[derive(PartialEq, Eq, Hash)]
+struct Reading {
+    rows: ValueId,
+    indices: ValueId,
+}
+
+/// Empty unless the chain ends in a scatter that can be joined.
+fn readings(graph: &Graph, chain: &[usize]) -> Vec<Reading> {
+    let last = last_of(graph, chain);
+    let Some(scatter) = last.operator_as::<Scatter>() else { return Vec::new() };
+    let (Some(updates), Some(indices)) = (last.input(0), last.input(1)) else { return Vec::new() };
+    let can_join = graph.ty(updates).dtype.is_float()
+        && scatter.reduction != Reduction::None
+        && scatter.initial != Initial::Tensor
+        && scatter.record != Record::Trail;
+    if !can_join {
+        return Vec::new();
+    }
+    let fused: Vec<&Node> = chain[..chain.len() - 1].iter().map(|&node| &graph.nodes[node]).collect();
+    let is_fetched = |value: &ValueId| match fused.iter().find(|node| node.outputs[0] == *value) {
+        Some(node) => matches!(node.operator.streams(&graph.site(node)), Streams::Rows { .. }),
+        None => true,
+    };
+    let has_rows = |value: &ValueId| graph.ty(*value).shape == graph.ty(updates).shape;
+    let read = fused.iter().flat_map(|node| node.present_inputs()).chain([updates]);
+    read.filter(has_rows).filter(is_fetched).map(|rows| Reading { rows, indices }).collect()
+}
+
+/// Whether two scatters of the same indices find the same slots in the same kind of table.
+fn are_alike(graph: &Graph, first: &Node, later: &Node) -> bool {
+    let access = |node: &Node| node.operator_as::<Scatter>().map(|scatter| scatter.access);
+    access(first) == access(later) && graph.ty(first.outputs[0]) == graph.ty(later.outputs[0])
+}
+
+fn last_of<'g>(graph: &'g Graph, chain: &[usize]) -> &'g Node {
+    &graph.nodes[chain[chain.len() - 1]]
+}

@@ -1,0 +1,131 @@
+//! Scatters of the same rows run in one walk over their indices, and give what they give apart.
+
+use fastrand::Rng;
+use strew::{Code, DType, Op, Options, Plan, Reduction, ScatterReduce, ValueHandle};
+
+use crate::scatters::random_cut;
+use crate::support::*;
+
+fn plan(problem: &Problem, options: &Options) -> Plan {
+    problem.graph.compile(options).unwrap().plan(&[]).unwrap()
+}
+
+fn count_joined(problem: &Problem, options: &Options) -> usize {
+    plan(problem, options).steps.iter().filter(|step| step.joined).count()
+}
+
+fn reduce(reduction: Reduction, slots: usize) -> ScatterReduce {
+    ScatterReduce::new(reduction).axis(0).axis_size(slots)
+}
+
+/// Several reductions of messages `[groups, edges, columns]`, or of what follows from them.
+fn aggregations(random: &mut Rng, edges: usize) -> Problem {
+    let dtype = pick(random, &[DType::F32, DType::F32, DType::F64, DType::F16, DType::BF16]);
+    let groups = pick(random, &[1, 1, 3]);
+    let columns = pick(random, &[1, 3, 8, 16, 70]);
+    let nodes = edges / pick(random, &[1, 10]) + 1;
+    let mut sketch = Sketch::default();
+    let messages = if random.bool() {
+        let x = sketch.input(awkward(random, dtype, &[groups, nodes, columns]));
+        let sources = sketch.input(indices(random, DType::I64, &[edges], 0, nodes));
+        sketch.node(Op::new("Gather").with("axis", 1), &[x, sources])
+    } else {
+        sketch.input(awkward(random, dtype, &[groups, edges, columns]))
+    };
+    let index_shape =
+        pick(random, &[vec![edges], vec![edges], vec![groups, edges, 1], vec![groups, edges, columns]]);
+    let skips = one_in(4, random);
+    let beyond = usize::from(skips || one_in(8, random));
+    let targets = indices(random, DType::I64, &index_shape, 0, nodes + beyond);
+    let targets = if one_in(4, random) { sketch.constant(targets) } else { sketch.input(targets) };
+    let mut outputs = Vec::new();
+    for _ in 0..random.usize(2..5) {
+        let updates = match random.u8(..4) {
+            0 => sketch.node("Mul", &[messages, messages]),
+            _ => messages,
+        };
+        let reductions = [Reduction::Sum, Reduction::Mean, Reduction::Max, Reduction::Min, Reduction::Mul];
+        let reduction = pick(random, &reductions);
+        let mut op = ScatterReduce::new(reduction).axis(1).axis_size(nodes);
+        if skips {
+            op = op.skip_out_of_range();
+        }
+        if one_in(3, random) {
+            op = op.init(random.i64(-3..3));
+        }
+        if matches!(reduction, Reduction::Max | Reduction::Min) && random.bool() {
+            outputs.extend(sketch.nodes::<2>(op, &[updates, targets]));
+        } else {
+            outputs.push(sketch.node(op, &[updates, targets]));
+        }
+    }
+    sketch.finish(&outputs)
+}
+
+#[test]
+fn joined_scatters_equal_the_reference() {
+    let joined = std::cell::Cell::new(0);
+    for_seeds(200, |random| {
+        let edges = pick(random, &[0, 1, 40, 40, 700, 2500]);
+        let problem = aggregations(random, edges);
+        let options = random_cut(random).optimize(true);
+        problem.assert_same_or_fails(&options, &reference(), Code::IndexOutOfRange);
+        // A plan fails where constant indices are out of range.
+        let plan = problem.graph.compile(&options).unwrap().plan(&[]);
+        joined.set(
+            joined.get() + usize::from(plan.is_ok_and(|plan| plan.steps.iter().any(|step| step.joined))),
+        );
+    });
+    assert!(joined.get() > 60, "only {} problems had joined scatters", joined.get());
+}
+
+/// A sum, a maximum and a sum of squares of gathered rows. `between` may put nodes before the last.
+fn three_reductions(
+    random: &mut Rng,
+    between: fn(&mut Sketch, ValueHandle, ValueHandle) -> ValueHandle,
+) -> Problem {
+    let mut sketch = Sketch::default();
+    let x = sketch.input(smooth(random, &[50, 32]));
+    let sources = sketch.input(indices(random, DType::I64, &[50], 0, 50));
+    let targets = sketch.input(indices(random, DType::I64, &[50], 0, 50));
+    let messages = sketch.node("Gather", &[x, sources]);
+    let sum = sketch.node(reduce(Reduction::Sum, 50), &[messages, targets]);
+    let greatest = sketch.node(reduce(Reduction::Max, 50), &[messages, targets]);
+    let messages = between(&mut sketch, messages, sum);
+    let squares = sketch.node("Mul", &[messages, messages]);
+    let squares = sketch.node(reduce(Reduction::Sum, 50), &[squares, targets]);
+    sketch.finish(&[sum, greatest, squares])
+}
+
+#[test]
+fn a_plan_tells_which_scatters_are_joined_and_what_each_computes() {
+    let problem = three_reductions(&mut Rng::with_seed(0), |_, messages, _| messages);
+    let plan = plan(&problem, &Options::default());
+    let steps: Vec<_> =
+        plan.steps.iter().map(|step| (&*step.kind, step.nodes.join(" "), step.joined)).collect();
+    let expected = [
+        ("check_indices", "v4", false),
+        ("scatter", "v4 v5", false),
+        ("scatter", "v4 v6", true),
+        ("scatter", "v4 v7 v8", true),
+    ];
+    assert_eq!(steps, expected.map(|(kind, nodes, joined)| (kind, nodes.to_owned(), joined)));
+    assert!(plan.to_string().contains("rewrite join-scatters: v5, v6, v8"), "{plan}");
+    assert_eq!(plan.to_json().matches(r#""joined":true"#).count(), 2);
+    assert_eq!(count_joined(&problem, &Options::default().optimize(false)), 0);
+    assert_eq!(count_joined(&problem, &reference().optimize(true)), 0);
+
+    let program = problem.graph.compile(&Options::default()).unwrap();
+    let (_, profile) = program.profile(problem.borrowed()).unwrap();
+    let timed: Vec<&str> = profile.steps.iter().map(|step| &*step.node).collect();
+    assert_eq!(timed, ["v4", "v5", "v6", "v8"]);
+}
+
+#[test]
+fn a_scatter_that_reads_another_waits_for_it() {
+    let problem = three_reductions(&mut Rng::with_seed(0), |sketch, messages, sum| {
+        sketch.node("Sub", &[messages, sum])
+    });
+    assert_eq!(count_joined(&problem, &Options::default()), 1);
+    problem.assert_same(&Options::default(), &reference());
+}
