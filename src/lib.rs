@@ -103,6 +103,8 @@ pub use opset::{
 pub use program::Reduction;
 pub use runtime::{Options, Outputs, Profile, Program, StepTime};
 pub use size::{Dim, Factor, Term};
+#[doc(hidden)]
+pub use tensor::SharedMemo;
 pub use tensor::{DType, Element, Tensor, TensorView};
 pub use testing::{Case, Failure, check_cases};
 pub use tile::{

@@ -35,7 +35,7 @@ mod native {
     #[pymodule_export]
     use crate::plan::Plan;
     #[pymodule_export]
-    use crate::program::Program;
+    use crate::program::{Memo, Program};
     #[pymodule_export]
     use crate::threads::default_threads;
     #[pymodule_export]

@@ -1,5 +1,7 @@
 //! `strew.Program`
 
+use std::collections::HashMap;
+
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyMapping, PyTuple};
 
@@ -10,6 +12,19 @@ use crate::lowered::LoweredProgram;
 use crate::plan::Plan;
 use crate::signals::run_interruptibly;
 use crate::{named, options};
+
+/// What runs have derived from one tensor of indices. Its holder sees to it that they do not change.
+#[pyclass(frozen, module = "strew._native")]
+#[derive(Default)]
+pub struct Memo(strew::SharedMemo);
+
+#[pymethods]
+impl Memo {
+    #[new]
+    fn new() -> Memo {
+        Memo::default()
+    }
+}
 
 /// A graph that is ready to run, from any number of threads at once. `Graph.compile` makes one.
 #[pyclass(frozen, module = "strew")]
@@ -30,12 +45,16 @@ impl Program {
     ///
     /// An input of another dtype is converted if every value survives, or if both are floats.
     fn run<'py>(&self, inputs: &Bound<'py, PyMapping>) -> Result<Bound<'py, PyDict>> {
-        self.run_as(Form::NumPy, inputs)
+        self.run_as(Form::NumPy, inputs, HashMap::new())
     }
 
-    /// As `run`, but gives DLPack capsules.
-    fn _run_dlpack<'py>(&self, inputs: &Bound<'py, PyMapping>) -> Result<Bound<'py, PyDict>> {
-        self.run_as(Form::DLPack, inputs)
+    /// As `run`, but gives DLPack capsules. `memos` has one for each input that has its own.
+    fn _run_dlpack<'py>(
+        &self,
+        inputs: &Bound<'py, PyMapping>,
+        memos: HashMap<String, Py<Memo>>,
+    ) -> Result<Bound<'py, PyDict>> {
+        self.run_as(Form::DLPack, inputs, memos)
     }
 
     /// Plans every step. `dims` gives the named sizes that `inputs` do not.
@@ -115,10 +134,18 @@ impl Program {
         Ok(Program { program, keywords: keywords.unbind() })
     }
 
-    fn run_as<'py>(&self, form: Form, inputs: &Bound<'py, PyMapping>) -> Result<Bound<'py, PyDict>> {
+    fn run_as<'py>(
+        &self,
+        form: Form,
+        inputs: &Bound<'py, PyMapping>,
+        memos: HashMap<String, Py<Memo>>,
+    ) -> Result<Bound<'py, PyDict>> {
         let py = inputs.py();
         let arrays = named::arrays(inputs)?;
-        let tensors = named::tensors(&arrays)?;
+        let tensors = named::tensors(&arrays)?.into_iter().map(|(name, tensor)| match memos.get(name) {
+            Some(memo) => (name, memo.get().0.attach(tensor)),
+            None => (name, tensor),
+        });
         let outputs = run_interruptibly(py, || self.program.run(tensors))?;
         named::export(py, form, outputs)
     }

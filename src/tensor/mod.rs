@@ -17,6 +17,7 @@ use std::sync::Arc;
 pub(crate) use buffer::Buffer;
 pub use dtype::DType;
 pub(crate) use memo::Memo;
+pub use memo::SharedMemo;
 pub(crate) use memory::{Memory, Scratch};
 pub use number::Element;
 pub(crate) use number::{Number, with_integer, with_number, with_word};

@@ -8,7 +8,10 @@ from torch import Tensor
 from torch.utils.dlpack import to_dlpack
 
 from strew._kernels import Kernels
-from strew._native import Graph, Library, Program
+from strew._native import Graph, Library, Memo, Program
+
+# Fewer indices are checked again in less time than it takes to share them.
+_FEWEST_SHARED = 8192
 
 
 def _find_openmp() -> int | None:
@@ -25,9 +28,23 @@ def compile_graph(graph: Graph, threads: int | None = None) -> Program:
     return LIBRARY.compile(graph, threads or torch.get_num_threads())
 
 
+def with_memo(indices: Tensor) -> Tensor:
+    """An alias of indices that will not change, whose runs share what they derive: the checked slots, and the buckets.
+
+    Autograd saves the alias itself, so the backward pass shares them too, and they are freed with it.
+    """
+    if indices.numel() < _FEWEST_SHARED:
+        return indices
+    alias = indices.detach()
+    alias.strew_memo = Memo()
+    return alias
+
+
 def run(program: Program, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Runs a program on plain CPU tensors, unseen by autograd. Only inputs that are not dense are copied."""
-    outputs = program._run_dlpack({name: to_dlpack(tensor.resolve_neg()) for name, tensor in inputs.items()})
+    capsules = {name: to_dlpack(tensor.resolve_neg()) for name, tensor in inputs.items()}
+    memos = {name: tensor.strew_memo for name, tensor in inputs.items() if hasattr(tensor, "strew_memo")}
+    outputs = program._run_dlpack(capsules, memos)
     return {name: torch._C._from_dlpack(capsule) for name, capsule in outputs.items()}
 
 

@@ -13,6 +13,7 @@ from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import Argument
 
 import strew
+from strew.torch._bridge import with_memo
 from strew.torch._graph_function import make_carrier
 from strew.torch.backend._builder import Builder, NumberSource, SizeSource, Source, TensorSource, Untranslatable, Value
 from strew.torch.backend._region import Region
@@ -45,6 +46,8 @@ class _Partitioner:
         # The nodes that have run or need not, and for those whose results exist, what gives them in the new graph.
         self._settled: set[Node] = set()
         self._results: dict[Node, Argument] = {}
+        # The indices that regions have read since the last barrier, each as the one argument that they all take.
+        self._indices: dict[TensorSource, Node] = {}
 
     def rewrite(self) -> Graph:
         useful = self._near_indexed_ops()
@@ -59,6 +62,8 @@ class _Partitioner:
                 if step.is_barrier:
                     self._demand(earlier for earlier in self._in_order(self._put_off) if self._is_used_later(earlier))
                 self._copy(node, step.refusal)
+                if step.is_barrier:
+                    self._indices.clear()
         return self._graph
 
     def _near_indexed_ops(self) -> set[Node]:
@@ -189,11 +194,18 @@ class _Partitioner:
             case NumberSource(number, dtype):
                 keywords = {"dtype": dtype, "device": "cpu"}
                 return self._graph.call_function(torch.scalar_tensor, (self._sizes.compute(number),), keywords)
-            case TensorSource(node, repeated_axes):
-                argument = self._results[node]
-                for axis in repeated_axes:
-                    argument = self._graph.call_method("narrow", (argument, axis, 0, 1))
-                return argument
+            case TensorSource(node) if example(node).dtype in (torch.int32, torch.int64):
+                if source not in self._indices:
+                    self._indices[source] = self._graph.call_function(with_memo, (self._tensor(source),))
+                return self._indices[source]
+            case TensorSource():
+                return self._tensor(source)
+
+    def _tensor(self, source: TensorSource) -> Node:
+        argument = self._results[source.node]
+        for axis in source.repeated_axes:
+            argument = self._graph.call_method("narrow", (argument, axis, 0, 1))
+        return argument
 
     def _is_volatile(self, source: Source, cone: Sequence[Node]) -> bool:
         """Whether a later node overwrites the input, or it is a table that the code around this graph can reach."""
