@@ -3,7 +3,7 @@
 use indexmap::IndexSet;
 
 use super::run::Run;
-use super::runner::{Runner, request};
+use super::runner::{Next, Runner, request};
 use super::stage::Stage;
 use super::unit::{LoweredUnit, SizedUnit};
 use super::{Context, Program, inputs};
@@ -97,30 +97,29 @@ impl Walk<'_, '_> {
     fn visit_unit(&mut self, stage: &Stage, lowered: &LoweredUnit, sized: &SizedUnit) -> Result<()> {
         let inputs = self.run.take_inputs(stage, sized.storage.len());
         let mut registers = Runner::registers(lowered, sized, inputs);
-        let mut joined_until = 0;
-        for (position, step) in sized.steps.iter().enumerate() {
-            let tiling = self.plan_step(step, &mut registers)?;
-            let joined = position < joined_until;
-            if !joined {
-                let later = &sized.steps[position..];
-                joined_until = position + self.run.runner.count_joined(later, tiling.as_ref(), &registers)?;
+        let mut steps = &sized.steps[..];
+        while let Some(first) = steps.first() {
+            self.fetch_indices(first, &mut registers)?;
+            let Next { count, tiling } = self.run.runner.plan_next(steps, &registers)?;
+            for (position, step) in steps[..count].iter().enumerate() {
+                let described = self.describe(stage, step, tiling.as_ref(), &registers)?;
+                self.planned.push(PlannedStep { joined: position > 0, ..described });
+                self.compute(step, tiling.as_ref(), &mut registers)?;
             }
-            let described = self.describe(stage, step, tiling.as_ref(), &registers)?;
-            self.planned.push(PlannedStep { joined, ..described });
-            self.compute(step, tiling.as_ref(), &mut registers)?;
+            steps = &steps[count..];
         }
         let results = lowered.outputs.iter().map(|register| registers.values[register.0].clone());
         self.run.keep_outputs(stage, lowered, sized, results);
         Ok(())
     }
 
-    fn plan_step(&self, step: &Step, registers: &mut Registers) -> Result<Option<Tiling>> {
+    fn fetch_indices(&self, step: &Step, registers: &mut Registers) -> Result<()> {
         if let Some(indices) =
             step.kind.indices().and_then(|indices| registers.values[indices.tensor.0].as_mut())
         {
             self.context.engine.fetch(indices, &mut Default::default())?;
         }
-        self.run.runner.plan(step, registers)
+        Ok(())
     }
 
     fn describe(

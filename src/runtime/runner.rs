@@ -18,6 +18,12 @@ pub(crate) struct Runner<'p> {
     pub transfers: Duration,
 }
 
+/// What runs next: one step, or several joined scatters.
+pub(crate) struct Next {
+    pub count: usize,
+    pub tiling: Option<Tiling>,
+}
+
 impl<'p> Runner<'p> {
     pub fn new(context: &'p Context, timings: Option<&'p mut Vec<StepTime>>) -> Runner<'p> {
         let cpu = Cpu { memory: Memory::limited(context.options.allowed_memory()), ..context.options.cpu() };
@@ -50,8 +56,7 @@ impl<'p> Runner<'p> {
         let mut registers = Runner::registers(lowered, sized, inputs);
         let mut next = 0;
         while let Some(step) = sized.steps.get(next) {
-            let tiling = self.plan(step, &registers)?;
-            let count = self.count_joined(&sized.steps[next..], tiling.as_ref(), &registers)?;
+            let Next { count, tiling } = self.plan_next(&sized.steps[next..], &registers)?;
             let positions = next..next + count;
             match &tiling {
                 Some(tiling) if count > 1 => {
@@ -86,26 +91,29 @@ impl<'p> Runner<'p> {
         Ok(tiling)
     }
 
-    /// How many of the `steps`, from the first, run in one walk over their indices. `tiling` is the first's.
-    pub fn count_joined(
-        &self,
-        steps: &[Step],
-        tiling: Option<&Tiling>,
-        registers: &Registers,
-    ) -> Result<usize> {
+    /// Plans the first of the `steps`, and with it those that can share its walk over the indices.
+    pub fn plan_next(&self, steps: &[Step], registers: &Registers) -> Result<Next> {
+        let Some(mut tiling) = self.plan(&steps[0], registers)? else {
+            return Ok(Next { count: 1, tiling: None });
+        };
+        let Context { engine, planner, .. } = self.context;
+        let first = request(&steps[0], registers);
         let mut count = 1;
-        while let (Some(later), Some(tiling)) = (steps.get(count), tiling) {
+        while let Some(later) = steps.get(count) {
             let mut earlier_outputs = steps[..count].iter().flat_map(|step| &step.outputs);
-            let joins = self.context.engine.can_join(&steps[0], later)
-                && tiling.parts().updates == 1
+            let joins = engine.can_join(&steps[0], later)
+                && planner.joins(&first, &tiling)
                 && !earlier_outputs.any(|(output, _)| later.kind.inputs().contains(output))
-                && self.plan(later, registers)?.as_ref() == Some(tiling);
+                && self.plan(later, registers)?.as_ref() == Some(&tiling);
             if !joins {
                 break;
             }
             count += 1;
         }
-        Ok(count)
+        if count > 1 {
+            tiling = planner.plan_joined(&first, tiling, count);
+        }
+        Ok(Next { count, tiling: Some(tiling) })
     }
 
     /// Runs one step, which may take over the memory of a `dying` register.

@@ -90,6 +90,31 @@ pub(crate) fn plan(work: &Work, threads: &dyn Fn() -> usize, probe: Option<Probe
     (parts != ONE).then_some(tiling)
 }
 
+/// Whether fetching a row once saves more than it costs to fold into several tables at once.
+pub(super) fn gains_by_joining(work: &Work, tiling: &Tiling) -> bool {
+    let parts = tiling.parts();
+    let row_bytes = (work.extent.columns / parts.columns).saturating_mul(work.element_bytes);
+    parts.updates == 1 && work.layout != IndexLayout::PerElement && row_bytes >= 2 * CACHE_LINE
+}
+
+/// Cuts the slots finer for a walk that folds into several tables at once. If their parts did not stay in cache
+/// together, it would be slower than a walk for each.
+pub(super) fn refine_for_joined(work: &Work, tiling: Tiling, tables: usize) -> Tiling {
+    let parts = tiling.parts();
+    let columns = work.extent.columns.div_ceil(parts.columns);
+    let slot_bytes = columns.saturating_mul(tables * work.accumulator_bytes.max(work.output_bytes));
+    let largest = tiling.slots.windows(2).map(|ends| ends[1] - ends[0]).max().unwrap_or(0);
+    if largest.saturating_mul(slot_bytes) <= machine::core_cache() {
+        return tiling;
+    }
+    // Each of the old parts may leave a short one.
+    let most_parts = (limits::TILES / parts.groups / parts.columns).saturating_sub(parts.slots).max(1);
+    let longest = (machine::core_cache() / 4 / slot_bytes).max(work.extent.slots.div_ceil(most_parts));
+    let starts = tiling.slots.windows(2).flat_map(|ends| (ends[0]..ends[1]).step_by(longest));
+    let slots = starts.chain([work.extent.slots]).collect();
+    Tiling { slots, strategy: Strategy::JoinedTiles, ..tiling }
+}
+
 /// As near to `tiles` as the shape allows. Of equal counts, the one that cuts the most dimensions, and then
 /// one that needs no second table for few updates.
 pub(super) fn force(work: &Work, tiles: usize) -> Tiling {

@@ -74,7 +74,7 @@ impl Planner {
         let Some(work) = Work::of(request, self.order) else {
             return self.ipu.as_ref().map_or(Ok(None), |ipu| ipu::check_spread(ipu, request).map(|()| None));
         };
-        if self.ipu.is_none() && self.forced_tiles.is_none() {
+        if self.chooses_freely() {
             let known = request.step.kind.indices().zip(request.indices);
             let slot =
                 |position: usize| known.and_then(|(indices, tensor)| indices.slot(tensor, position).ok()?);
@@ -97,5 +97,23 @@ impl Planner {
         }
         cache.insert(work, tiling.clone());
         Ok(Some(tiling))
+    }
+
+    /// Whether a scatter with this `tiling` should share its walk with others. The model of an IPU has no such walk.
+    pub fn joins(&self, first: &Request, tiling: &Tiling) -> bool {
+        self.ipu.is_none()
+            && Work::of(first, self.order).is_some_and(|work| host::gains_by_joining(&work, tiling))
+    }
+
+    /// The tiles of `count` joined scatters, each of which would have this `tiling` alone.
+    pub fn plan_joined(&self, first: &Request, tiling: Tiling, count: usize) -> Tiling {
+        match Work::of(first, self.order) {
+            Some(work) if self.chooses_freely() => host::refine_for_joined(&work, tiling, count),
+            _ => tiling,
+        }
+    }
+
+    fn chooses_freely(&self) -> bool {
+        self.ipu.is_none() && self.forced_tiles.is_none()
     }
 }

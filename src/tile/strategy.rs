@@ -21,6 +21,8 @@ pub(crate) enum Strategy {
     HotSlot,
     /// Many parts of the slots, for the sake of the cache.
     SmallTiles,
+    /// The same, where several tables share it.
+    JoinedTiles,
     /// Not the host planner's choice: an IPU's search, `--tiles`, or a program file.
     Given,
 }
@@ -35,7 +37,7 @@ impl Strategy {
             Strategy::Slots => "slots",
             Strategy::BalancedSlots => "balanced-slots",
             Strategy::HotSlot => "hot-slot",
-            Strategy::SmallTiles => "small-tiles",
+            Strategy::SmallTiles | Strategy::JoinedTiles => "small-tiles",
             Strategy::Given => "given",
         }
     }
@@ -52,6 +54,7 @@ impl Strategy {
             Strategy::SmallTiles => {
                 "the table is large and the updates few, so each tile's state stays in cache"
             }
+            Strategy::JoinedTiles => "a tile's parts of all the joined tables stay in cache together",
             Strategy::Given => "the target or the caller has decided the tiles",
         }
     }

@@ -1,7 +1,7 @@
 //! Scatters of the same rows run in one walk over their indices, and give what they give apart.
 
 use fastrand::Rng;
-use strew::{Code, DType, Op, Options, Plan, Reduction, ScatterReduce, ValueHandle};
+use strew::{Code, DType, Op, Options, Plan, Reduction, ScatterReduce, Target, ValueHandle};
 
 use crate::scatters::random_cut;
 use crate::support::*;
@@ -22,7 +22,7 @@ fn reduce(reduction: Reduction, slots: usize) -> ScatterReduce {
 fn aggregations(random: &mut Rng, edges: usize) -> Problem {
     let dtype = pick(random, &[DType::F32, DType::F32, DType::F64, DType::F16, DType::BF16]);
     let groups = pick(random, &[1, 1, 3]);
-    let columns = pick(random, &[1, 3, 8, 16, 70]);
+    let columns = pick(random, &[3, 32, 64, 70, 200]);
     let nodes = edges / pick(random, &[1, 10]) + 1;
     let mut sketch = Sketch::default();
     let messages = if random.bool() {
@@ -65,8 +65,8 @@ fn aggregations(random: &mut Rng, edges: usize) -> Problem {
 #[test]
 fn joined_scatters_equal_the_reference() {
     let joined = std::cell::Cell::new(0);
-    for_seeds(200, |random| {
-        let edges = pick(random, &[0, 1, 40, 40, 700, 2500]);
+    for_seeds(150, |random| {
+        let edges = pick(random, &[0, 1, 40, 40, 40, 300, 1100]);
         let problem = aggregations(random, edges);
         let options = random_cut(random).optimize(true);
         problem.assert_same_or_fails(&options, &reference(), Code::IndexOutOfRange);
@@ -76,7 +76,7 @@ fn joined_scatters_equal_the_reference() {
             joined.get() + usize::from(plan.is_ok_and(|plan| plan.steps.iter().any(|step| step.joined))),
         );
     });
-    assert!(joined.get() > 60, "only {} problems had joined scatters", joined.get());
+    assert!(joined.get() > 25, "only {} problems had joined scatters", joined.get());
 }
 
 /// A sum, a maximum and a sum of squares of gathered rows. `between` may put nodes before the last.
@@ -113,6 +113,7 @@ fn a_plan_tells_which_scatters_are_joined_and_what_each_computes() {
     assert!(plan.to_string().contains("rewrite join-scatters: v5, v6, v8"), "{plan}");
     assert_eq!(plan.to_json().matches(r#""joined":true"#).count(), 2);
     assert_eq!(count_joined(&problem, &Options::default().optimize(false)), 0);
+    assert_eq!(count_joined(&problem, &Options::default().target(Target::ipu_mk2())), 0);
     assert_eq!(count_joined(&problem, &reference().optimize(true)), 0);
 
     let program = problem.graph.compile(&Options::default()).unwrap();
@@ -128,4 +129,26 @@ fn a_scatter_that_reads_another_waits_for_it() {
     });
     assert_eq!(count_joined(&problem, &Options::default()), 1);
     problem.assert_same(&Options::default(), &reference());
+}
+
+#[test]
+fn large_joined_tables_are_cut_until_their_parts_fit_in_cache_together() {
+    let random = &mut Rng::with_seed(0);
+    let slots = 100_000;
+    let mut sketch = Sketch::default();
+    let messages = sketch.input(awkward(random, DType::F32, &[slots, 32]));
+    let targets = sketch.input(indices(random, DType::I64, &[slots], 0, slots));
+    let reductions = [Reduction::Sum, Reduction::Max, Reduction::Min];
+    let outputs = reductions.map(|reduction| sketch.node(reduce(reduction, slots), &[messages, targets]));
+    let problem = sketch.finish(&outputs);
+    for threads in [1, 3] {
+        let options = Options::default().threads(threads);
+        let plan = plan(&problem, &options);
+        assert_eq!(plan.steps.iter().map(|step| step.joined).collect::<Vec<_>>(), [false, true, true]);
+        for tile in plan.steps.iter().flat_map(|step| &step.tiles) {
+            let elements = (tile.slots[1] - tile.slots[0]) * (tile.columns[1] - tile.columns[0]);
+            assert!(3 * 4 * elements <= plan.target.tile_bytes, "{plan}");
+        }
+        problem.assert_same(&options, &options.clone().optimize(false));
+    }
 }

@@ -110,10 +110,7 @@ fn take_turns<T: Number + Widen<A>, A: Arithmetic + Widen<A>>(
 
 /// The rows of a turn leave most of the cache to the slots that they are folded into.
 fn entries_per_turn(job: &ScatterJob, span: &Tile) -> usize {
-    let entry_bytes = match job.slots.layout {
-        IndexLayout::Shared => span.groups.len() * span.columns.len() * job.dtype.size(),
-        IndexLayout::PerRow => span.columns.len() * job.dtype.size(),
-        IndexLayout::PerElement => job.dtype.size(),
-    };
+    let sharing = if job.slots.layout == IndexLayout::Shared { span.groups.len() } else { 1 };
+    let entry_bytes = sharing * span.columns.len() * job.dtype.size();
     (core_cache() / 8 / entry_bytes).max(1)
 }
