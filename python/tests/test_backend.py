@@ -10,6 +10,7 @@ from torch._dynamo.utils import counters
 from torch.utils.checkpoint import checkpoint
 
 import strew
+from strew.torch import _bridge
 from strew.torch.backend import explain
 
 NODES, EDGES, WIDTH = 6, 20, 16
@@ -315,3 +316,59 @@ def test_explain_tells_what_was_taken_and_left():
         assert [str(output) for output in taken.graph.outputs.values()] == [f"f32[{NODES}, {WIDTH}]"]
         assert [left.ops for left in explanation.left] == [["scatter"], ["index"]]
         assert "aten.scatter.value has no translation" in str(explanation)
+
+
+def two_layers(x, edges):
+    for _ in range(2):
+        x = neighbours(x, edges[0], edges[1]).sin() @ x.new_ones(x.shape[1], x.shape[1])
+    return x
+
+
+@pytest.fixture
+def memos_by_run(monkeypatch):
+    """For each run of a program from now on, the memos of its inputs."""
+    found = []
+    run = _bridge.run
+
+    def watch(program, tensors):
+        found.append({tensor.strew_memo for tensor in tensors.values() if hasattr(tensor, "strew_memo")})
+        return run(program, tensors)
+
+    monkeypatch.setattr(_bridge, "run", watch)
+    return found
+
+
+def test_all_layers_and_both_directions_share_what_is_derived_from_an_index(memos_by_run):
+    x, source, target = inputs(edges=10_000)
+    x = x.double()
+    edges = torch.stack([source, target])
+    compiled = torch.compile(two_layers, backend="strew")
+    compiled(x, edges).sum().backward()
+    first = memos_by_run[0]
+    assert len(first) == 2
+    assert memos_by_run == [first] * 4
+    assert not hasattr(edges, "strew_memo")
+
+    # No later call may rely on them, since NumPy changes a tensor without a trace.
+    edges.numpy()[:] = edges.flip(0).numpy()
+    torch.testing.assert_close(compiled(x, edges), two_layers(x, edges))
+    assert first.isdisjoint(memos_by_run[-1])
+
+
+def index_overwritten_between_layers(x, source, target):
+    source = source + 0
+    x = neighbours(x.detach(), source, target).sort(1).values + x
+    source.copy_(target)
+    return neighbours(x, source, target)
+
+
+def index_overwritten_through_a_view_between_layers(x, source, target):
+    source = source + 0
+    x = neighbours(x, source, target).sort(1).values.detach() + x
+    source[::2].zero_()
+    return neighbours(x, source, target)
+
+
+@pytest.mark.parametrize("model", [index_overwritten_between_layers, index_overwritten_through_a_view_between_layers])
+def test_nothing_derived_from_an_index_outlasts_a_change_of_it(model):
+    check(model, inputs(edges=10_000))
