@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::Operands;
 use super::lanes::Lanes;
 use super::load::{Loader, Rows};
+use super::pairs::Pair;
 use crate::error::Result;
 use crate::program::{Instruction, Source};
 
@@ -14,6 +15,7 @@ pub(crate) struct Evaluator<'a> {
     loaders: Vec<Loader<'a>>,
     borrowed: Vec<Option<&'a [u8]>>,
     lanes: Lanes<'a>,
+    pair: Option<Pair>,
     /// The most elements of one batch.
     pub batch: usize,
 }
@@ -24,13 +26,17 @@ impl<'a> Evaluator<'a> {
         let batch = Lanes::best_count(&source.expr).min(source.len().max(1));
         let loaders = source.reads.iter().map(|read| Loader::new(read, row_axes, operands)).collect();
         let lanes = Lanes::new(&source.expr, if source.as_read().is_some() { 0 } else { batch })?;
-        Ok(Evaluator { source, loaders, borrowed: vec![None; source.reads.len()], lanes, batch })
+        let pair = Pair::of(&source.expr);
+        Ok(Evaluator { source, loaders, borrowed: vec![None; source.reads.len()], lanes, pair, batch })
     }
 
     /// Writes as many of `rows` as fill `out`, one after another. The rest are taken to be needed next.
     pub fn evaluate(&mut self, rows: &Rows, columns: Range<usize>, out: &mut [u8]) -> Result<()> {
         if self.source.as_read().is_some() && columns.len() <= self.batch {
             self.loaders[0].load(rows, &columns, out);
+            return Ok(());
+        }
+        if self.pair.is_some_and(|pair| pair.evaluate(&mut self.loaders, rows, &columns, out)) {
             return Ok(());
         }
         let size = self.source.dtype().size();

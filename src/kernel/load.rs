@@ -154,7 +154,12 @@ impl<'a> Loader<'a> {
         with_word!(self.dtype, W => copy::<W>(self.data.cast(), &self.starts, &self.runs, stride, cast_slice_mut(out)));
     }
 
-    fn find_rows(&mut self, rows: &Rows) {
+    /// Where the rows that were last found start, unless one stands for a skipped index.
+    pub fn found_rows(&self) -> Option<&[usize]> {
+        (!self.starts.contains(&ZEROS)).then_some(&self.starts)
+    }
+
+    pub fn find_rows(&mut self, rows: &Rows) {
         let mut starts = std::mem::take(&mut self.starts);
         let offset = self.offset;
         match (&self.row_axes[..], self.slots) {

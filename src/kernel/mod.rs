@@ -10,6 +10,7 @@ pub(crate) mod extremum;
 mod gather;
 pub(crate) mod lanes;
 pub(crate) mod load;
+mod pairs;
 mod scatter;
 mod slots;
 mod walk;

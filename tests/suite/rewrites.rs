@@ -121,6 +121,43 @@ fn a_reduction_computes_its_input_in_pieces_with_the_bits_of_a_stored_one() {
 }
 
 #[test]
+fn two_wide_rows_are_combined_where_they_lie_with_the_bits_of_stored_ones() {
+    for_seeds(150, |random| {
+        let dtype = pick(random, &[DType::F32, DType::F64]);
+        let width = pick(random, &[8, 16, 23, 64, 301]);
+        let edges = pick(random, &[1, 70, 500]);
+        let mut sketch = Sketch::default();
+        let mut operand = |random: &mut Rng| {
+            let skips = one_in(4, random);
+            let table = sketch.input(awkward(random, dtype, &[9, width]));
+            let index = sketch.input(indices(random, DType::I64, &[edges], 0, 9 + usize::from(skips)));
+            let gather = Op::new("IndexedGather").with("axis", 0).with("out_of_range", "skip");
+            match random.u8(..6) {
+                0 => sketch.input(awkward(random, dtype, &[edges, width])),
+                1 => sketch.input(awkward(random, dtype, &[width])),
+                _ => sketch.node(gather, &[table, index]),
+            }
+        };
+        let left = operand(random);
+        let right = if one_in(5, random) { left } else { operand(random) };
+        let combined = sketch.node(pick(random, &["Add", "Sub", "Mul"]), &[left, right]);
+        let combined = expand(&mut sketch, combined, &[edges as i64, width as i64]);
+        let output = match random.u8(..3) {
+            0 => combined,
+            1 => {
+                let axes = sketch.constant(integers(&[1]));
+                sketch.node("ReduceSum", &[combined, axes])
+            }
+            _ => {
+                let targets = sketch.input(indices(random, DType::I64, &[edges], 0, 20));
+                sketch.node(ScatterReduce::new(Reduction::Sum).axis(0).axis_size(20), &[combined, targets])
+            }
+        };
+        sketch.finish(&[output]).assert_same(&random_cut(random).optimize(true), &reference());
+    });
+}
+
+#[test]
 fn a_gather_on_any_axis_fuses_into_what_reads_it() {
     for_seeds(150, |random| {
         let axis = random.usize(..3);

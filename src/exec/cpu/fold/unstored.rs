@@ -13,6 +13,9 @@ use crate::tensor::Buffer;
 
 /// The most elements that are computed at once: whole chunks.
 const STAGED: usize = 512 * TreeFold::CHUNK;
+/// Nothing has fetched a task's first rows ahead of it. So a task stages several times, if enough tasks remain.
+const MOST_STAGINGS: usize = 16;
+const FEWEST_TASKS: usize = 64;
 
 /// One thread's means to compute them.
 struct Staging<'a> {
@@ -45,14 +48,20 @@ impl Folder<'_> {
             .unwrap_or(self.outer_axes());
         let columns = columns_from(row_axes);
         let rows_at_once = (STAGED / columns).max(1);
-        let tasks =
-            (0..).step_by(rows_at_once).zip(out.chunks_mut(rows_at_once * columns / len * size)).collect();
+        let bytes_per_row = columns / len * size;
         let rows = source.len() / columns;
+        let rows_per_task = rows_at_once * (rows / rows_at_once / FEWEST_TASKS).clamp(1, MOST_STAGINGS);
+        let tasks = (0..).step_by(rows_per_task).zip(out.chunks_mut(rows_per_task * bytes_per_row)).collect();
         let prepare = || self.stage(registers, row_axes);
         self.cpu.workers.for_each_with(tasks, prepare, |stage, (first, out): (usize, &mut [u8])| {
-            let elements = &mut stage.elements.as_mut_slice()[..out.len() * len];
-            stage.evaluator.evaluate(&Rows::Range(first..rows), 0..columns, elements)?;
-            self.reduce(Layout { outer: out.len() / size, len, inner: 1 }, &[elements], vec![out])
+            for (first, out) in
+                (first..).step_by(rows_at_once).zip(out.chunks_mut(rows_at_once * bytes_per_row))
+            {
+                let elements = &mut stage.elements.as_mut_slice()[..out.len() * len];
+                stage.evaluator.evaluate(&Rows::Range(first..rows), 0..columns, elements)?;
+                self.reduce(Layout { outer: out.len() / size, len, inner: 1 }, &[elements], vec![out])?;
+            }
+            Ok(())
         })
     }
 
