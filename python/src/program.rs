@@ -48,7 +48,7 @@ impl Program {
         self.run_as(Form::NumPy, inputs, HashMap::new())
     }
 
-    /// As `run`, but gives DLPack capsules. `memos` has one for each input that has its own.
+    /// As `run`, but gives DLPack capsules. The inputs named in `memos` keep there what is derived from them.
     fn _run_dlpack<'py>(
         &self,
         inputs: &Bound<'py, PyMapping>,

@@ -1,6 +1,7 @@
 """What surrounds a region behaves as in eager mode, and `explain` tells what was done."""
 
 import copy
+import pickle
 
 import pytest
 import torch
@@ -331,7 +332,7 @@ def memos_by_run(monkeypatch):
     run = _bridge.run
 
     def watch(program, tensors):
-        found.append({tensor.strew_memo for tensor in tensors.values() if hasattr(tensor, "strew_memo")})
+        found.append({_bridge._MEMOS.get(id(tensor)) for tensor in tensors.values()} - {None})
         return run(program, tensors)
 
     monkeypatch.setattr(_bridge, "run", watch)
@@ -347,7 +348,7 @@ def test_all_layers_and_both_directions_share_what_is_derived_from_an_index(memo
     first = memos_by_run[0]
     assert len(first) == 2
     assert memos_by_run == [first] * 4
-    assert not hasattr(edges, "strew_memo")
+    assert first.isdisjoint(_bridge._MEMOS.values()), "they outlast the step"
 
     # No later call may rely on them, since NumPy changes a tensor without a trace.
     edges.numpy()[:] = edges.flip(0).numpy()
@@ -372,3 +373,8 @@ def index_overwritten_through_a_view_between_layers(x, source, target):
 @pytest.mark.parametrize("model", [index_overwritten_between_layers, index_overwritten_through_a_view_between_layers])
 def test_nothing_derived_from_an_index_outlasts_a_change_of_it(model):
     check(model, inputs(edges=10_000))
+
+
+def test_saved_tensors_can_be_pickled():
+    with torch.autograd.graph.saved_tensors_hooks(pickle.dumps, pickle.loads):
+        check(neighbours, inputs(edges=10_000))

@@ -1,6 +1,7 @@
 """Tensors and threads, between PyTorch and the extension."""
 
 import ctypes
+import weakref
 from collections.abc import Mapping
 
 import torch
@@ -12,6 +13,8 @@ from strew._native import Graph, Library, Memo, Program
 
 # Fewer indices are checked again in less time than it takes to share them.
 _FEWEST_SHARED = 8192
+# By the `id` of a living alias. As an attribute, a memo would keep hooks from pickling or copying a saved tensor.
+_MEMOS: dict[int, Memo] = {}
 
 
 def _find_openmp() -> int | None:
@@ -36,14 +39,15 @@ def with_memo(indices: Tensor) -> Tensor:
     if indices.numel() < _FEWEST_SHARED:
         return indices
     alias = indices.detach()
-    alias.strew_memo = Memo()
+    _MEMOS[id(alias)] = Memo()
+    weakref.finalize(alias, _MEMOS.pop, id(alias))
     return alias
 
 
 def run(program: Program, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Runs a program on plain CPU tensors, unseen by autograd. Only inputs that are not dense are copied."""
     capsules = {name: to_dlpack(tensor.resolve_neg()) for name, tensor in inputs.items()}
-    memos = {name: tensor.strew_memo for name, tensor in inputs.items() if hasattr(tensor, "strew_memo")}
+    memos = {name: _MEMOS[id(tensor)] for name, tensor in inputs.items() if id(tensor) in _MEMOS}
     outputs = program._run_dlpack(capsules, memos)
     return {name: torch._C._from_dlpack(capsule) for name, capsule in outputs.items()}
 

@@ -46,8 +46,8 @@ class _Partitioner:
         # The nodes that have run or need not, and for those whose results exist, what gives them in the new graph.
         self._settled: set[Node] = set()
         self._results: dict[Node, Argument] = {}
-        # The indices that regions have read since the last barrier, each as the one argument that they all take.
-        self._indices: dict[TensorSource, Node] = {}
+        # For each tensor of an index dtype that regions have read since the last barrier, the one alias that they all take.
+        self._aliases: dict[TensorSource, Node] = {}
 
     def rewrite(self) -> Graph:
         useful = self._near_indexed_ops()
@@ -63,7 +63,7 @@ class _Partitioner:
                     self._demand(earlier for earlier in self._in_order(self._put_off) if self._is_used_later(earlier))
                 self._copy(node, step.refusal)
                 if step.is_barrier:
-                    self._indices.clear()
+                    self._aliases.clear()
         return self._graph
 
     def _near_indexed_ops(self) -> set[Node]:
@@ -195,9 +195,9 @@ class _Partitioner:
                 keywords = {"dtype": dtype, "device": "cpu"}
                 return self._graph.call_function(torch.scalar_tensor, (self._sizes.compute(number),), keywords)
             case TensorSource(node) if example(node).dtype in (torch.int32, torch.int64):
-                if source not in self._indices:
-                    self._indices[source] = self._graph.call_function(with_memo, (self._tensor(source),))
-                return self._indices[source]
+                if source not in self._aliases:
+                    self._aliases[source] = self._graph.call_function(with_memo, (self._tensor(source),))
+                return self._aliases[source]
             case TensorSource():
                 return self._tensor(source)
 
