@@ -55,6 +55,12 @@ pub(crate) fn widen_halves<S: fearless_simd::Simd>(simd: S, halves: [half::f16; 
     None
 }
 
+/// Whether random accesses to this many bytes will miss a core's cache, which they share with what streams past.
+#[inline(always)]
+pub(crate) fn is_far(bytes: usize) -> bool {
+    bytes > core_cache() / 2
+}
+
 /// How many rows of this many bytes to prefetch before they are needed.
 #[inline(always)]
 pub(crate) fn rows_ahead(row_bytes: usize) -> usize {

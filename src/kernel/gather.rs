@@ -7,7 +7,7 @@ use super::slots::Slots;
 use super::walk::{Stretch, Upcoming, Walker};
 use super::{Cpu, piece, piece_mut, pieces};
 use crate::error::Result;
-use crate::machine::{CACHE_LINE, Span, core_cache, rows_ahead, vectorized};
+use crate::machine::{CACHE_LINE, Span, core_cache, is_far, rows_ahead, vectorized};
 use crate::program::{Extent, IndexLayout, SKIPPED};
 use crate::tensor::{DType, with_word};
 use crate::tile::{Tile, Tiling};
@@ -121,7 +121,7 @@ impl Filler<'_> {
         let repeats = if layout == IndexLayout::Shared { tile.groups.len() } else { 1 };
         // The walker's offsets are of use only where the table steps forward, and by 1 along its columns.
         let is_plain = group_stride >= 0 && slot_stride >= 0 && (column_stride == 1 || width == 1);
-        let is_far = self.walker.slots.extent.slots * per_index * size_of::<W>() > core_cache() / 2;
+        let is_far = is_far(self.walker.slots.extent.slots * per_index * size_of::<W>());
         // Fetching a small table in order is faster than missing most of its lines at random.
         let table_bytes = self.walker.slots.extent.slots * slot_stride.unsigned_abs() * size_of::<W>();
         let fetches_tables = per_index == 1

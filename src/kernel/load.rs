@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytemuck::{Pod, cast_slice_mut};
 
 use super::{Operands, piece};
-use crate::machine::{CACHE_LINE, Span, core_cache, rows_ahead, vectorized};
+use crate::machine::{CACHE_LINE, Span, is_far, rows_ahead, vectorized};
 use crate::program::{Picks, Read, SKIPPED};
 use crate::tensor::{DType, with_word};
 
@@ -146,7 +146,7 @@ impl<'a> Loader<'a> {
     pub fn load(&mut self, rows: &Rows, columns: &Range<usize>, out: &mut [u8]) {
         let row_bytes = columns.len() * self.dtype.size();
         let count = out.len() / row_bytes;
-        let fetches = row_bytes >= CACHE_LINE || is_far(self.data);
+        let fetches = row_bytes >= CACHE_LINE || is_far(self.data.len());
         let ahead = if fetches { rows_ahead(row_bytes).min(count) } else { 0 };
         self.find_rows(&rows.part(0..rows.len().min(count + ahead)));
         self.find_runs(columns);
@@ -261,10 +261,6 @@ fn copy<W: Pod>(data: Span<W>, starts: &[usize], runs: &[(isize, usize)], stride
     }
 }
 
-fn is_far<W: Pod>(data: Span<W>) -> bool {
-    data.len() * size_of::<W>() > core_cache() / 2
-}
-
 #[inline(never)]
 fn copy_short_rows<W: Pod, const LEN: usize>(data: Span<W>, starts: &[usize], offset: isize, out: &mut [W]) {
     let row = |start: usize| match start {
@@ -272,7 +268,8 @@ fn copy_short_rows<W: Pod, const LEN: usize>(data: Span<W>, starts: &[usize], of
         _ => *piece(data.row(start.wrapping_add_signed(offset), LEN), 0),
     };
     let out = out.as_chunks_mut::<LEN>().0;
-    let later = starts.get(rows_ahead(size_of::<[W; LEN]>())..).filter(|_| is_far(data)).unwrap_or_default();
+    let fetches = is_far(data.len() * size_of::<W>());
+    let later = starts.get(rows_ahead(size_of::<[W; LEN]>())..).filter(|_| fetches).unwrap_or_default();
     let (fetching, rest) = out.split_at_mut(later.len().min(out.len()));
     for ((out, &start), &later) in fetching.iter_mut().zip(starts).zip(later) {
         data.prefetch(later.wrapping_add_signed(offset));

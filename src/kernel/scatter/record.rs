@@ -13,7 +13,7 @@ use crate::kernel::divisor::Divisor;
 use crate::kernel::load::Rows;
 use crate::kernel::slots::Slots;
 use crate::kernel::{in_pieces, piece, piece_mut, pieces};
-use crate::machine::{Span, core_cache, rows_ahead, vectorized};
+use crate::machine::{Span, core_cache, is_far, rows_ahead, vectorized};
 use crate::program::{IndexLayout, Reduction};
 
 /// What a second output needs to know of a batch's place in the whole.
@@ -166,7 +166,7 @@ impl<T: Copy> Pass<'_, T> {
     {
         let Pass { width, batch: &Batch { targets, ref entries, .. }, .. } = self;
         let ahead = rows_ahead(width * size_of::<A>());
-        let is_far = size_of_val(values) + size_of_val(winners) > core_cache() / 2;
+        let is_far = is_far(size_of_val(values) + size_of_val(winners));
         vectorized!(simd => {
             let winners = &mut *winners;
             self.for_each_row(values, #[inline(always)] move |entry, row, update| {

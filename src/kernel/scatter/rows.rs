@@ -11,7 +11,7 @@ use crate::kernel::arithmetic::{Arithmetic, Widen};
 use crate::kernel::load::Rows;
 use crate::kernel::slots::BLOCK;
 use crate::kernel::{in_pieces, piece, piece_mut, pieces};
-use crate::machine::{CACHE_LINE, Span, core_cache, rows_ahead, vectorized};
+use crate::machine::{CACHE_LINE, Span, core_cache, is_far, rows_ahead, vectorized};
 use crate::program::Reduction;
 
 /// Groups of single elements that share their indices are folded this many at once. A slot that comes twice in
@@ -151,7 +151,7 @@ impl<'a, T: Copy> Pass<'a, T> {
         let data = self.data;
         let values = values.as_chunks_mut::<WIDTH>().0;
         let rounds = targets.as_chunks::<ROUND>().0;
-        let is_cached = size_of_val(values) <= core_cache() / 2;
+        let is_cached = !is_far(size_of_val(values));
         let rounds_ahead = if is_cached { rounds.len() } else { rows_ahead(size_of::<[A; WIDTH]>()) / ROUND };
         let fold_row = |row: &mut [A; WIDTH], update: &[T]| {
             *row = std::array::from_fn(|at| f(row[at], update[at].widen()))
@@ -340,7 +340,7 @@ impl<'a, T: Copy> Pass<'a, T> {
             Rows::List { base, rows } => (base, &rows[..targets.len()], true),
         };
         let data = self.data.skip(first * stride);
-        let are_values_far = size_of_val(values) > core_cache() / 2;
+        let are_values_far = is_far(size_of_val(values));
         let are_updates_far = self.data.len() * size_of::<T>() > core_cache();
         let fetches = are_values_far || (are_updates_far && is_scattered);
         let ahead = if fetches { rows_ahead(width * size_of::<A>()).min(targets.len()) } else { 0 };
