@@ -1,7 +1,8 @@
 //! Finds scatters that reduce the same rows by the same indices, such as the sum, maximum and minimum of a
-//! layer's messages. They are lowered as one unit, and then run in one walk over the indices.
+//! layer's messages. They are lowered as one unit. Whether their steps then share one walk over the
+//! indices is for the planner to say, which knows the sizes.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
 
 use super::Positions;
@@ -16,13 +17,15 @@ const MOST_JOINED: usize = 6;
 /// scatters make more than one.
 pub(crate) type Chains = SmallVec<[Positions; 1]>;
 
-/// A scatter runs at the place of an earlier one of the same rows, if all that it reads is there by then.
+/// A scatter runs at the place of an earlier one of the same rows, if all that it reads is there by then, and if
+/// their tables would have been in memory at once anyway.
 pub(crate) fn join(graph: &Graph, chains: Vec<Positions>) -> Vec<Chains> {
+    let lifetimes = Lifetimes::new(graph, &chains);
     let mut units: Vec<Chains> = Vec::with_capacity(chains.len());
     // For each value, how many units have run when it is there.
     let mut ready_after = vec![0; graph.values.len()];
     let mut latest: FxHashMap<Reading, usize> = FxHashMap::default();
-    for chain in chains {
+    for (position, chain) in chains.into_iter().enumerate() {
         let last = last_of(graph, &chain);
         let readings = readings(graph, &chain);
         let fits = |&unit: &usize| {
@@ -30,6 +33,7 @@ pub(crate) fn join(graph: &Graph, chains: Vec<Positions>) -> Vec<Chains> {
             units[unit].len() < MOST_JOINED
                 && are_alike(graph, last_of(graph, &units[unit][0]), last)
                 && inputs.all(|input| ready_after[input.0] <= unit)
+                && lifetimes.are_all_held(&units[unit], position)
         };
         let host = readings.iter().filter_map(|reading| latest.get(reading).copied()).find(fits);
         let unit = host.unwrap_or(units.len());
@@ -41,6 +45,58 @@ pub(crate) fn join(graph: &Graph, chains: Vec<Positions>) -> Vec<Chains> {
         latest.extend(readings.into_iter().map(|reading| (reading, unit)));
     }
     units
+}
+
+/// How long values stay in memory while the chains run in their first order.
+struct Lifetimes<'g> {
+    graph: &'g Graph,
+    /// For each value.
+    last_uses: Vec<LastUse>,
+}
+
+#[derive(Clone, Copy)]
+enum LastUse {
+    None,
+    Chain { position: usize, output: ValueId },
+    Result,
+}
+
+impl<'g> Lifetimes<'g> {
+    fn new(graph: &'g Graph, chains: &[Positions]) -> Lifetimes<'g> {
+        let mut last_uses = vec![LastUse::None; graph.values.len()];
+        for (position, chain) in chains.iter().enumerate() {
+            let output = last_of(graph, chain).outputs[0];
+            for input in chain.iter().flat_map(|&node| graph.nodes[node].present_inputs()) {
+                last_uses[input.0] = LastUse::Chain { position, output };
+            }
+        }
+        graph.results().for_each(|result| last_uses[result.0] = LastUse::Result);
+        Lifetimes { graph, last_uses }
+    }
+
+    /// Whether each scatter of a unit still takes up a table of its own when the chain at `position` runs.
+    fn are_all_held(&self, unit: &Chains, position: usize) -> bool {
+        let tables = unit.iter().map(|chain| last_of(self.graph, chain).outputs[0]);
+        let holders: FxHashSet<ValueId> = tables.filter_map(|table| self.holder(table, position)).collect();
+        holders.len() == unit.len()
+    }
+
+    /// The table, or what has taken its place, as a mean takes that of a sum.
+    fn holder(&self, table: ValueId, at: usize) -> Option<ValueId> {
+        const MOST_REPLACEMENTS: usize = 4;
+        let mut value = table;
+        for _ in 0..=MOST_REPLACEMENTS {
+            match self.last_uses[value.0] {
+                LastUse::Result => return Some(value),
+                LastUse::Chain { position, .. } if position >= at => return Some(value),
+                LastUse::Chain { output, .. } if self.graph.ty(output) == self.graph.ty(table) => {
+                    value = output
+                }
+                LastUse::Chain { .. } | LastUse::None => return None,
+            }
+        }
+        None
+    }
 }
 
 /// Rows that are stored or gathered, and the indices by which a scatter reduces what follows from them.

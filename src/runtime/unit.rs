@@ -59,11 +59,10 @@ impl Unit<'_> {
     }
 
     pub fn outputs(&self) -> impl Iterator<Item = ValueId> {
-        self.nodes[self.fused()..].iter().flat_map(|node| node.wanted_outputs())
+        self.nodes[self.first_storing()..].iter().flat_map(|node| node.wanted_outputs())
     }
 
-    /// How many nodes come before those that store.
-    fn fused(&self) -> usize {
+    fn first_storing(&self) -> usize {
         self.nodes.len() - self.storing
     }
 
@@ -82,7 +81,7 @@ impl Unit<'_> {
         let mut step_nodes = Vec::new();
         for (position, node) in self.nodes.iter().enumerate() {
             scope.lowering.node = node.name.clone();
-            scope.lowering.streaming = position < self.fused();
+            scope.lowering.streaming = position < self.first_storing();
             if !scope.add_node(node).map_err(|error| error.in_node(&node.name))? {
                 return Ok(None);
             }

@@ -7,7 +7,7 @@ use super::Tensor;
 use crate::error::Result;
 
 /// What has been derived from one tensor's elements, such as its checked or bucketed slots, or its copy on
-/// a GPU. An input's memo lasts for one run, and a constant's as long as its program.
+/// a GPU. An input's memo lasts for one run unless it brings its own, and a constant's as long as its program.
 #[derive(Default)]
 pub(crate) struct Memo {
     entries: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,

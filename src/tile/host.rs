@@ -94,7 +94,7 @@ pub(crate) fn plan(work: &Work, threads: &dyn Fn() -> usize, probe: Option<Probe
 pub(super) fn gains_by_joining(work: &Work, tiling: &Tiling) -> bool {
     let parts = tiling.parts();
     let row_bytes = (work.extent.columns / parts.columns).saturating_mul(work.element_bytes);
-    parts.updates == 1 && work.layout != IndexLayout::PerElement && row_bytes >= 2 * CACHE_LINE
+    parts.updates == 1 && work.layout != IndexLayout::PerElement && row_bytes >= 4 * CACHE_LINE
 }
 
 /// Cuts the slots finer for a walk that folds into several tables at once. If their parts did not stay in cache

@@ -22,7 +22,7 @@ fn reduce(reduction: Reduction, slots: usize) -> ScatterReduce {
 fn aggregations(random: &mut Rng, edges: usize) -> Problem {
     let dtype = pick(random, &[DType::F32, DType::F32, DType::F64, DType::F16, DType::BF16]);
     let groups = pick(random, &[1, 1, 3]);
-    let columns = pick(random, &[3, 32, 64, 70, 200]);
+    let columns = pick(random, &[3, 64, 70, 128, 200]);
     let nodes = edges / pick(random, &[1, 10]) + 1;
     let mut sketch = Sketch::default();
     let messages = if random.bool() {
@@ -85,7 +85,7 @@ fn three_reductions(
     between: fn(&mut Sketch, ValueHandle, ValueHandle) -> ValueHandle,
 ) -> Problem {
     let mut sketch = Sketch::default();
-    let x = sketch.input(smooth(random, &[50, 32]));
+    let x = sketch.input(smooth(random, &[50, 64]));
     let sources = sketch.input(indices(random, DType::I64, &[50], 0, 50));
     let targets = sketch.input(indices(random, DType::I64, &[50], 0, 50));
     let messages = sketch.node("Gather", &[x, sources]);
@@ -134,9 +134,9 @@ fn a_scatter_that_reads_another_waits_for_it() {
 #[test]
 fn large_joined_tables_are_cut_until_their_parts_fit_in_cache_together() {
     let random = &mut Rng::with_seed(0);
-    let slots = 100_000;
+    let slots = 50_000;
     let mut sketch = Sketch::default();
-    let messages = sketch.input(awkward(random, DType::F32, &[slots, 32]));
+    let messages = sketch.input(awkward(random, DType::F32, &[slots, 64]));
     let targets = sketch.input(indices(random, DType::I64, &[slots], 0, slots));
     let reductions = [Reduction::Sum, Reduction::Max, Reduction::Min];
     let outputs = reductions.map(|reduction| sketch.node(reduce(reduction, slots), &[messages, targets]));
@@ -151,4 +151,24 @@ fn large_joined_tables_are_cut_until_their_parts_fit_in_cache_together() {
         }
         problem.assert_same(&options, &options.clone().optimize(false));
     }
+}
+
+#[test]
+fn scatters_are_joined_only_if_their_tables_would_be_in_memory_at_once_anyway() {
+    let problem = |consumer: &str| {
+        let random = &mut Rng::with_seed(0);
+        let mut sketch = Sketch::default();
+        let messages = sketch.input(smooth(random, &[10, 128]));
+        let targets = sketch.input(indices(random, DType::I64, &[10], 0, 1000));
+        let outputs = [Reduction::Sum, Reduction::Mul, Reduction::Max, Reduction::Min].map(|reduction| {
+            let table = sketch.node(reduce(reduction, 1000), &[messages, targets]);
+            sketch.node(consumer, &[table])
+        });
+        sketch.finish(&outputs)
+    };
+    let options = Options::default().threads(1);
+    assert_eq!(count_joined(&problem("Neg"), &options), 3);
+    assert_eq!(count_joined(&problem("ReduceMax"), &options), 0);
+    let table_bytes = 1000 * 128 * 4;
+    problem("ReduceMax").assert_same(&options.memory_limit(2 * table_bytes), &reference());
 }
