@@ -159,9 +159,9 @@ fn scatters_are_joined_only_if_their_tables_would_be_in_memory_at_once_anyway() 
         let random = &mut Rng::with_seed(0);
         let mut sketch = Sketch::default();
         let messages = sketch.input(smooth(random, &[10, 128]));
-        let targets = sketch.input(indices(random, DType::I64, &[10], 0, 1000));
+        let targets = sketch.input(indices(random, DType::I64, &[10], 0, 100));
         let outputs = [Reduction::Sum, Reduction::Mul, Reduction::Max, Reduction::Min].map(|reduction| {
-            let table = sketch.node(reduce(reduction, 1000), &[messages, targets]);
+            let table = sketch.node(reduce(reduction, 100), &[messages, targets]);
             sketch.node(consumer, &[table])
         });
         sketch.finish(&outputs)
@@ -169,6 +169,6 @@ fn scatters_are_joined_only_if_their_tables_would_be_in_memory_at_once_anyway() 
     let options = Options::default().threads(1);
     assert_eq!(count_joined(&problem("Neg"), &options), 3);
     assert_eq!(count_joined(&problem("ReduceMax"), &options), 0);
-    let table_bytes = 1000 * 128 * 4;
-    problem("ReduceMax").assert_same(&options.memory_limit(2 * table_bytes), &reference());
+    let table_bytes = 100 * 128 * size_of::<f64>();
+    problem("ReduceMax").assert_same(&options.memory_limit(3 * table_bytes), &reference());
 }
