@@ -6,7 +6,7 @@
 
 use fastrand::Rng;
 use strew::ndarray::{Array2, ArrayD};
-use strew::{Graph, GraphBuilder, Op, Options, Program, Reduction, Result, ScatterReduce, Tensor};
+use strew::{Graph, GraphBuilder, Op, Options, Program, Reduction, Result, ScatterReduce, Tensor, Wrt};
 
 const ATOMS_PER_CLUSTER: usize = 4;
 /// No two atoms of a cluster are nearer or farther than this.
@@ -130,7 +130,7 @@ struct ForceField {
 impl ForceField {
     fn new(random: &mut Rng) -> Result<ForceField> {
         let slopes = energy_model()?.grad(&["positions"])?;
-        let training = slopes.grad_of(&["positions.grad"], &WEIGHTS)?;
+        let training = slopes.grad(Wrt::new(&WEIGHTS).of(&["positions.grad"]))?;
         Ok(ForceField {
             parameters: [Parameter::draw(&[BASIS, HIDDEN], random), Parameter::draw(&[HIDDEN], random)],
             slopes: slopes.compile(&Options::default())?,

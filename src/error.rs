@@ -296,6 +296,13 @@ impl Error {
         })
     }
 
+    /// The fault as a caller sees it who wrote no graph.
+    pub(crate) fn without_node(mut self) -> Self {
+        self.0.node = None;
+        self.0.path.clear();
+        self
+    }
+
     pub(crate) fn in_file(self, file: &Path) -> Self {
         self.edit(&|fault| {
             if fault.file.is_none() {

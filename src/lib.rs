@@ -22,6 +22,8 @@
 //! | check one op's shapes inside a compiler | [`Op::infer`] |
 //! | differentiate | [`Graph::grad`], [`NodeRef::grad_ops`] |
 //! | run, or see the tiles | [`Graph::compile`], [`Program::run`], [`Program::plan`] |
+//! | give a run strided inputs, sizes, or memory to write to | [`Call`] |
+//! | put a graph under an autograd of your own | [`Routine`] |
 //! | read, edit or trace the lowered steps | [`Program::lower`], [`LoweredProgram`] |
 //! | add an op | [`CustomOp`] |
 //! | test | [`check_cases`], [`Graph::check_gradients`] |
@@ -30,6 +32,8 @@
 mod error;
 
 mod limits;
+
+mod cache;
 
 mod machine;
 
@@ -42,6 +46,8 @@ mod size;
 mod program;
 
 mod ir;
+
+mod verify;
 
 mod opset;
 
@@ -63,6 +69,10 @@ mod runtime;
 
 mod lowered;
 
+mod routine;
+
+mod function;
+
 mod eager;
 
 mod format;
@@ -80,10 +90,11 @@ struct Readme;
 #[doc = include_str!("../docs/compilers.md")]
 struct Compilers;
 
+pub use autodiff::Wrt;
 #[cfg(feature = "cli")]
 pub use cli::command_line;
 pub use eager::{
-    EagerFold, EagerGather, EagerPropagate, EagerScatter, EagerSoftmax, Index, PropagateGradients, gather,
+    EagerFold, EagerGather, EagerPropagate, EagerScatter, EagerSoftmax, PropagateGradients, gather,
     propagate, scatter, scatter_with, softmax,
 };
 pub use error::{Code, Error, Result};
@@ -91,24 +102,24 @@ pub use exec::Backend;
 #[cfg(feature = "onnx")]
 pub use format::onnx::{OnnxDialect, OnnxModel};
 pub use format::{load_tensors, save_tensors};
+pub use function::{Function, Out, Outline};
 pub use ir::{
     Assumption, Attribute, Body, Fragment, Graph, IndexForm, MappedOp, NodeRef, Op, Operand, ScatterSetup,
     Site, Type,
 };
-pub use lowered::{LoweredProgram, TileRanges, Trace};
+pub use lowered::{LoweredProgram, Trace};
 pub use ops::{ScatterReduce, Ties};
 pub use opset::{
-    Argument, CustomOp, GraphBuilder, Inference, OpDefinition, Registry, ValueHandle, register_op,
+    Argument, Arguments, CustomOp, GraphBuilder, Inference, OpDefinition, Registry, ValueHandle, register_op,
 };
 pub use program::Reduction;
-pub use runtime::{Options, Outputs, Profile, Program, StepTime};
+pub use routine::{Derivative, NamedSize, Routine, SizeSource, Split};
+pub use runtime::{Call, CallItem, Given, Options, Outputs, Profile, Program, StepTime};
 pub use size::{Dim, Factor, Term};
-#[doc(hidden)]
-pub use tensor::SharedMemo;
-pub use tensor::{DType, Element, Tensor, TensorView};
+pub use tensor::{DType, Element, Index, Tensor, TensorView, TensorViewMut, release_memory};
 pub use testing::{Case, Failure, check_cases};
 pub use tile::{
-    Cycles, Order, Plan, PlannedExtent, PlannedStep, PlannedTarget, PlannedTile, Rewrite, Target,
+    Cycles, Order, Plan, PlannedExtent, PlannedStep, PlannedTarget, PlannedTile, Rewrite, Target, TileRanges,
 };
 pub use workers::ThreadPool;
 pub use {half, ndarray};

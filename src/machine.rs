@@ -1,14 +1,19 @@
-//! What strew asks of the processor and the operating system. With `tensor::view`, this is all of the `unsafe` code.
+//! What strew asks of the processor and the operating system. With the views of `tensor`, this is where `unsafe` code lives.
 #![allow(unsafe_code)]
 
 mod cgroup;
+mod denormals;
 mod helpers;
+mod mailbox;
+#[cfg(test)]
+mod model;
 mod placement;
 mod span;
 
 use std::sync::LazyLock;
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::{self as sync, AtomicU32};
 
+pub(crate) use denormals::DenormalMode;
 pub(crate) use helpers::share;
 pub(crate) use span::Span;
 
@@ -79,6 +84,15 @@ pub(crate) fn advise_huge_pages(bytes: &mut [u8]) {
         unsafe {
             libc::madvise(pages.as_mut_ptr().cast(), pages.len(), libc::MADV_HUGEPAGE);
         }
+    }
+}
+
+/// Asks the allocator to give what has been freed back to the system, where it would otherwise keep that.
+pub(crate) fn trim_heap() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: it takes no pointer, and touches only free memory.
+    unsafe {
+        libc::malloc_trim(0);
     }
 }
 

@@ -6,18 +6,40 @@ use indexmap::IndexMap;
 
 use crate::error::{Error, Faults, Result, ensure, fault, list};
 use crate::ir::{Graph, Type, ValueId};
-use crate::opset::Assembler;
+use crate::opset::{Assembler, BuiltIn};
 use crate::tensor::Tensor;
 
 impl Graph {
     /// The names of the float constants, and of the float inputs whose default is more than one number:
-    /// in ONNX, the float initializers.
+    /// in ONNX, the float initializers. The running statistics of a batch normalisation are not among them.
     pub fn parameters(&self) -> Vec<&str> {
         let has_stored_default = |default: &Tensor| !default.shape().is_empty();
         let inputs =
             self.inputs.iter().filter(|input| input.default.as_ref().is_some_and(has_stored_default));
         let stored = inputs.map(|input| input.value).chain(self.constants().map(|(value, _)| value));
-        stored.filter(|&value| self.ty(value).dtype.is_float()).map(|value| self.name(value)).collect()
+        let statistics = self.running_statistics();
+        let is_trained = |value: &ValueId| self.ty(*value).dtype.is_float() && !statistics.contains(value);
+        stored.filter(is_trained).map(|value| self.name(value)).collect()
+    }
+
+    /// The values that are a batch normalisation's mean or variance, as they are or after a copy or a cast. An
+    /// exporter may let one constant serve as a weight too, and that is then a weight.
+    fn running_statistics(&self) -> HashSet<ValueId> {
+        const MEAN_AND_VARIANCE: [usize; 2] = [3, 4];
+        let mut statistics = HashSet::new();
+        let mut others: HashSet<ValueId> = self.outputs.iter().copied().collect();
+        for node in self.nodes.iter().rev() {
+            let is = |op: BuiltIn| node.op.name() == op.name();
+            let is_statistic = |value: &ValueId| statistics.contains(value) && !others.contains(value);
+            let passes_on =
+                (is(BuiltIn::Identity) || is(BuiltIn::Cast)) && node.outputs.iter().all(is_statistic);
+            for (position, input) in node.inputs.iter().enumerate() {
+                let serves_as_one =
+                    passes_on || (is(BuiltIn::BatchNormalization) && MEAN_AND_VARIANCE.contains(&position));
+                if serves_as_one { statistics.extend(*input) } else { others.extend(*input) }
+            }
+        }
+        &statistics - &others
     }
 
     /// The same graph with each float constant as an input that defaults to it, so that one compiled
@@ -87,7 +109,8 @@ impl Graph {
     /// Checks the graph anew, since inference may have relied on a constant's elements.
     fn rebuilt(&self, changes: &Changes) -> Result<Graph> {
         let mut assembler = Assembler::default();
-        assembler.graph.description = self.description.clone();
+        assembler.graph.about = self.about.clone();
+        assembler.graph.sizes = self.sizes.clone();
         for input in &self.inputs {
             let default = changes.replaced.get(&input.value).or(input.default.as_ref());
             assembler.graph.add_input(

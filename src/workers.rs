@@ -1,14 +1,15 @@
 //! The threads that kernels run on.
 
-use std::error::Error as _;
 use std::fmt;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 use std::thread;
 
 use crate::error::Result;
-use crate::{limits, machine};
+use crate::limits;
+use crate::machine::{self, DenormalMode};
 
-/// Threads of the caller's own, for [`Options::pool`](crate::Options::pool). Rayon's `ThreadPool` is one.
+/// Threads of the caller's own, for [`Options::pool`](crate::Options::pool). With the cargo feature `rayon`,
+/// its `ThreadPool` is one.
 pub trait ThreadPool: Send + Sync {
     /// How many threads work is cut for. It is asked anew in each run.
     fn threads(&self) -> usize;
@@ -18,6 +19,7 @@ pub trait ThreadPool: Send + Sync {
     fn run(&self, threads: usize, work: &(dyn Fn() + Sync));
 }
 
+#[cfg(feature = "rayon")]
 impl ThreadPool for rayon::ThreadPool {
     fn threads(&self) -> usize {
         self.current_num_threads()
@@ -28,6 +30,7 @@ impl ThreadPool for rayon::ThreadPool {
     }
 }
 
+#[cfg(feature = "rayon")]
 fn on_current_rayon_pool(threads: usize, work: &(dyn Fn() + Sync)) {
     rayon::in_place_scope(|scope| {
         (1..threads).for_each(|_| scope.spawn(|_| work()));
@@ -38,7 +41,7 @@ fn on_current_rayon_pool(threads: usize, work: &(dyn Fn() + Sync)) {
 /// The calling thread and those that help it. The caller starts at once, so waking them delays nothing.
 #[derive(Clone, Default)]
 pub(crate) enum Workers {
-    /// Inside a rayon pool its threads, and else as many of strew's own as rayon's global pool has.
+    /// Inside a rayon pool its threads, and else one of strew's own for each core.
     #[default]
     Default,
     /// This many of strew's own.
@@ -51,15 +54,12 @@ impl Workers {
     pub const GRAIN: usize = 1 << 15;
 
     pub fn threads(&self) -> usize {
-        /// Asking rayon would panic where its threads cannot start.
-        static GLOBAL: LazyLock<usize> =
-            LazyLock::new(|| match rayon::ThreadPoolBuilder::new().build_global() {
-                Err(error) if error.source().is_some() => 1,
-                _ => rayon::current_num_threads(),
-            });
+        static CORES: LazyLock<usize> =
+            LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
         let threads = match self {
+            #[cfg(feature = "rayon")]
             Workers::Default if rayon::current_thread_index().is_some() => rayon::current_num_threads(),
-            Workers::Default => *GLOBAL,
+            Workers::Default => *CORES,
             Workers::Counted(threads) => *threads,
             Workers::Pool(pool) => pool.threads(),
         };
@@ -105,7 +105,9 @@ impl Workers {
             }
             Ok(())
         };
+        let mode = DenormalMode::of_this_thread();
         self.share(threads, &|| {
+            let _adopted = mode.adopt();
             if let Err(error) = drain() {
                 lock().outcome = Err(error);
             }
@@ -116,6 +118,7 @@ impl Workers {
     fn share(&self, threads: usize, work: &(dyn Fn() + Sync)) {
         match self {
             _ if threads == 1 => work(),
+            #[cfg(feature = "rayon")]
             Workers::Default if rayon::current_thread_index().is_some() => {
                 on_current_rayon_pool(threads, work)
             }

@@ -5,16 +5,15 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyMapping};
-use strew::{Assumption, Code, OnnxDialect, Ties};
+use strew::{Assumption, Code, OnnxDialect, OnnxModel, Wrt};
 
-use crate::array::Form;
+use crate::array::Container;
+use crate::detached::detached;
 use crate::error::{Error, Result, warn};
-use crate::options::{choice, has_extension};
+use crate::options::{TIES, choice, has_extension};
 use crate::program::Program;
-use crate::types::{Type, types_by_name};
+use crate::types::{Type, signature, types_by_name};
 use crate::{json, named};
-
-pub const TIES: &[(&str, Ties)] = &[("all", Ties::All), ("split", Ties::Split), ("first", Ties::First)];
 
 /// A checked graph of ops. It never changes: `grad` gives a new graph, and `compile` a program.
 #[pyclass(frozen, module = "strew")]
@@ -25,19 +24,19 @@ impl Graph {
     /// Reads an `.onnx` model, or a graph in JSON under any other name.
     #[staticmethod]
     fn load(py: Python, path: PathBuf) -> Result<Graph> {
-        Ok(Graph(py.detach(|| strew::Graph::load(path))?))
+        Ok(Graph(detached(py, || strew::Graph::load(path))?))
     }
 
     /// Reads a graph from JSON text.
     #[staticmethod]
     fn from_json(py: Python, text: &str) -> Result<Graph> {
-        Ok(Graph(py.detach(|| strew::Graph::from_json(text))?))
+        Ok(Graph(detached(py, || strew::Graph::from_json(text))?))
     }
 
     /// Reads an ONNX model from its bytes. One with external data needs `load`.
     #[staticmethod]
     fn from_onnx(py: Python, model: &[u8]) -> Result<Graph> {
-        Ok(Graph(py.detach(|| strew::Graph::from_onnx(model))?))
+        Ok(Graph(detached(py, || strew::Graph::from_onnx(model))?))
     }
 
     /// Reads a graph from a dict in the shape of its JSON. A NumPy array may stand for a tensor.
@@ -52,17 +51,16 @@ impl Graph {
     #[pyo3(signature = (path, *, graphcore = false))]
     fn save(&self, py: Python, path: PathBuf, graphcore: bool) -> Result<()> {
         if !has_extension(&path, "onnx") {
-            return Ok(py.detach(|| self.0.save(path))?);
+            return detached(py, || self.0.save(path));
         }
-        // Only the model in memory comes with its warnings.
-        self.onnx_bytes(py, graphcore)?;
-        Ok(py.detach(|| self.0.save_onnx(path, dialect(graphcore)))?)
+        let model = self.onnx_model(py, graphcore)?;
+        detached(py, || model.save(path))
     }
 
     /// The graph as the bytes of an ONNX model. It warns of what another runtime may compute differently.
     #[pyo3(signature = (*, graphcore = false))]
     fn to_onnx(&self, py: Python, graphcore: bool) -> Result<Vec<u8>> {
-        self.onnx_bytes(py, graphcore)
+        Ok(self.onnx_model(py, graphcore)?.bytes)
     }
 
     /// The graph as JSON text.
@@ -100,7 +98,7 @@ impl Graph {
 
     /// A copy of a constant, or `None` if no constant has that name.
     fn constant<'py>(&self, py: Python<'py>, name: &str) -> Result<Option<Bound<'py, PyAny>>> {
-        self.0.constant(name).map(|tensor| Form::NumPy.export(py, tensor.clone())).transpose()
+        self.0.constant(name).map(|tensor| Container::NumPy.export(py, tensor.clone())).transpose()
     }
 
     /// What the graph needs of its sizes, though inference cannot prove it. A run that breaks one is an error.
@@ -125,7 +123,7 @@ impl Graph {
 
     /// The graph after the passes: an ordinary graph with the same results.
     fn optimized(&self, py: Python) -> Result<Graph> {
-        Ok(Graph(py.detach(|| self.0.optimized())?))
+        Ok(Graph(detached(py, || self.0.optimized())?))
     }
 
     /// Raises an error if the graph uses anything that PopART lacks.
@@ -168,7 +166,7 @@ impl Graph {
             wrt.extend(self.parameters_to_train(py)?);
             graph = graph.with_parameters_as_inputs()?;
         }
-        Ok(Graph(graph.grad_of(&names(&of), &wrt)?))
+        Ok(Graph(graph.grad(Wrt::new(&wrt).of(&names(&of)))?))
     }
 
     /// The graph of the derivative in a direction: forward mode. The arguments are those of `grad`.
@@ -188,8 +186,8 @@ impl Graph {
         text_signature = "($self, *, target='host', tiles=None, threads=None, order='exact', backend='cpu', \
             optimize=True, unique_indices=False, memory_limit=None)"
     )]
-    fn compile(&self, py: Python, options: Option<Bound<PyDict>>) -> Result<Program> {
-        Program::new(self, options.unwrap_or_else(|| PyDict::new(py)))
+    fn compile(this: &Bound<Self>, options: Option<Bound<PyDict>>) -> Result<Program> {
+        Program::compile(&this.get().0, this.as_any(), options.unwrap_or_else(|| PyDict::new(this.py())))
     }
 
     fn __repr__(&self) -> String {
@@ -209,12 +207,12 @@ impl Graph {
         }
     }
 
-    fn onnx_bytes(&self, py: Python, graphcore: bool) -> Result<Vec<u8>> {
-        let model = py.detach(|| self.0.to_onnx(dialect(graphcore)))?;
+    fn onnx_model(&self, py: Python, graphcore: bool) -> Result<OnnxModel> {
+        let model = detached(py, || self.0.to_onnx(dialect(graphcore)))?;
         for warning in &model.warnings {
             warn(py, warning)?;
         }
-        Ok(model.bytes)
+        Ok(model)
     }
 
     fn parameters_to_train(&self, py: Python) -> Result<Vec<&str>> {
@@ -250,12 +248,4 @@ fn names(given: &Option<Names>) -> Vec<&str> {
         Some(Names::One(name)) => vec![name],
         Some(Names::Many(names)) => names.iter().map(String::as_str).collect(),
     }
-}
-
-/// Such as `(x: f32[N]) -> (y: f32[])`.
-pub fn signature(graph: &strew::Graph) -> String {
-    let describe = |(name, ty): (&str, &strew::Type)| format!("{name}: {ty}");
-    let inputs: Vec<String> = graph.inputs().map(describe).collect();
-    let outputs: Vec<String> = graph.outputs().map(describe).collect();
-    format!("({}) -> ({})", inputs.join(", "), outputs.join(", "))
 }

@@ -2,17 +2,20 @@
 
 mod array;
 mod command;
-mod eager;
+mod detached;
+mod dtype;
 mod error;
+mod function;
 mod graph;
+mod index;
 mod json;
-mod kernel;
+mod library;
 mod lowered;
 mod named;
 mod options;
 mod plan;
 mod program;
-mod signals;
+mod routine;
 mod threads;
 mod types;
 
@@ -20,14 +23,18 @@ use pyo3::prelude::*;
 
 #[pymodule(name = "_native")]
 mod native {
+    use pyo3::prelude::*;
+
     #[pymodule_export]
     use crate::command::command_line;
     #[pymodule_export]
-    use crate::eager::EagerKernel;
+    use crate::function::Function;
     #[pymodule_export]
     use crate::graph::Graph;
     #[pymodule_export]
-    use crate::kernel::{Kernel, Library, Prepared};
+    use crate::index::Index;
+    #[pymodule_export]
+    use crate::library::Library;
     #[pymodule_export]
     use crate::lowered::LoweredProgram;
     #[pymodule_export]
@@ -35,12 +42,25 @@ mod native {
     #[pymodule_export]
     use crate::plan::Plan;
     #[pymodule_export]
-    use crate::program::{Memo, Program};
+    use crate::program::Program;
     #[pymodule_export]
-    use crate::threads::default_threads;
+    use crate::routine::{Routine, Split};
+    #[pymodule_export]
+    use crate::threads::{get_num_threads, set_num_threads};
     #[pymodule_export]
     use crate::types::{Type, infer};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    /// Gives the buffers that are kept for later calls back to the system. They also go after a second unused.
+    #[pyfunction]
+    fn release_memory() {
+        strew::release_memory();
+    }
+
+    #[pymodule_init]
+    fn init(module: &Bound<PyModule>) -> PyResult<()> {
+        crate::detached::watch_forks(module.py())
+    }
 }

@@ -5,10 +5,9 @@ use std::path::PathBuf;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyMapping, PyTuple};
 
-use crate::array::Form;
+use crate::detached::detached;
 use crate::error::Result;
 use crate::plan::Plan;
-use crate::signals::run_interruptibly;
 use crate::types::types_by_name;
 use crate::{json, named, options};
 
@@ -27,14 +26,14 @@ pub struct LoweredProgram {
 impl LoweredProgram {
     #[new]
     fn new(py: Python, text: &str, keywords: Option<Bound<PyDict>>) -> Result<LoweredProgram> {
-        LoweredProgram::with_options(py, py.detach(|| strew::LoweredProgram::from_json(text))?, keywords)
+        LoweredProgram::with_options(py, detached(py, || strew::LoweredProgram::from_json(text))?, keywords)
     }
 
     /// Reads and verifies a program's file.
     #[staticmethod]
     #[pyo3(signature = (path, **options))]
     fn load(py: Python, path: PathBuf, options: Option<Bound<PyDict>>) -> Result<LoweredProgram> {
-        LoweredProgram::with_options(py, py.detach(|| strew::LoweredProgram::load(path))?, options)
+        LoweredProgram::with_options(py, detached(py, || strew::LoweredProgram::load(path))?, options)
     }
 
     /// Reads and verifies a program's JSON text.
@@ -53,7 +52,7 @@ impl LoweredProgram {
 
     /// Writes the program as JSON, whole or not at all.
     fn save(&self, py: Python, path: PathBuf) -> Result<()> {
-        Ok(py.detach(|| self.program.save(path))?)
+        detached(py, || self.program.save(path))
     }
 
     /// The program as JSON text.
@@ -81,27 +80,21 @@ impl LoweredProgram {
     /// As `Program.run`, on inputs of the shapes that it was lowered for.
     fn run<'py>(&self, inputs: &Bound<'py, PyMapping>) -> Result<Bound<'py, PyDict>> {
         let py = inputs.py();
-        let arrays = named::arrays(inputs)?;
-        let tensors = named::tensors(&arrays)?;
-        named::export(py, Form::NumPy, run_interruptibly(py, || self.program.run(tensors))?)
+        named::export(py, named::with_call(py, Some(inputs), None, |call| self.program.run(call))?)
     }
 
     /// The outputs, and a dict of what each step made. `NAME/tile3` is tile 3's part of the scatter that gives `NAME`.
     fn trace<'py>(&self, inputs: &Bound<'py, PyMapping>) -> Result<(Bound<'py, PyDict>, Bound<'py, PyDict>)> {
         let py = inputs.py();
-        let arrays = named::arrays(inputs)?;
-        let tensors = named::tensors(&arrays)?;
-        let (outputs, trace) = run_interruptibly(py, || self.program.trace(tensors))?;
+        let (outputs, trace) = named::with_call(py, Some(inputs), None, |call| self.program.trace(call))?;
         let made = trace.iter().map(|(name, tensor)| (name.to_owned(), tensor.clone()));
-        Ok((named::export(py, Form::NumPy, outputs)?, named::export(py, Form::NumPy, made)?))
+        Ok((named::export(py, outputs)?, named::export(py, made)?))
     }
 
     /// Its steps and tiles. With inputs, the plan has the updates that each tile really gets.
     #[pyo3(signature = (inputs = None))]
     fn plan(&self, py: Python, inputs: Option<&Bound<PyMapping>>) -> Result<Plan> {
-        let arrays = inputs.map(named::arrays).transpose()?.unwrap_or_default();
-        let tensors = named::tensors(&arrays)?;
-        Ok(Plan(run_interruptibly(py, || self.program.plan_with_inputs(tensors))?))
+        Ok(Plan(named::with_call(py, inputs, None, |call| self.program.plan(call))?))
     }
 
     fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {

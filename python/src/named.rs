@@ -4,16 +4,17 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyMapping};
-use strew::Tensor;
+use strew::{Call, Tensor};
 
-use crate::array::{Array, Form};
+use crate::array::{Array, Container, Reads};
+use crate::detached::detached;
 use crate::error::Result;
 use crate::options;
 
 /// Reads every tensor of a `.json`, `.npy`, `.npz`, `.safetensors` or `.pb` file, as a dict of arrays.
 #[pyfunction]
 pub fn load_tensors(py: Python<'_>, path: PathBuf) -> Result<Bound<'_, PyDict>> {
-    export(py, Form::NumPy, py.detach(|| strew::load_tensors(path))?)
+    export(py, detached(py, || strew::load_tensors(path))?)
 }
 
 /// Writes a dict of named arrays in the format that the file's name tells, whole or not at all.
@@ -21,7 +22,7 @@ pub fn load_tensors(py: Python<'_>, path: PathBuf) -> Result<Bound<'_, PyDict>> 
 pub fn save_tensors(py: Python, path: PathBuf, tensors: &Bound<PyMapping>) -> Result<()> {
     let arrays = arrays(tensors)?;
     let tensors = self::tensors(&arrays)?;
-    Ok(py.detach(|| strew::save_tensors(path, tensors.iter().map(|(name, tensor)| (*name, tensor))))?)
+    detached(py, || strew::save_tensors(path, tensors.iter().map(|(name, tensor)| (*name, tensor))))
 }
 
 /// Converts each value of a mapping whose keys are names.
@@ -47,7 +48,25 @@ pub fn borrowed_sizes(sizes: &[(String, usize)]) -> Vec<(&str, usize)> {
 }
 
 pub fn arrays(mapping: &Bound<PyMapping>) -> Result<Vec<(String, Array)>> {
-    convert(mapping, Array::borrow)
+    convert(mapping, |name, array| Array::borrow(name, array, Reads::Values))
+}
+
+/// Does some work without the GIL on a call with these inputs and named sizes.
+pub fn with_call<T: Send>(
+    py: Python,
+    inputs: Option<&Bound<PyMapping>>,
+    dims: Option<&Bound<PyMapping>>,
+    work: impl FnOnce(Call) -> strew::Result<T> + Send,
+) -> Result<T> {
+    let arrays = inputs.map(arrays).transpose()?.unwrap_or_default();
+    let dims = sizes(dims)?;
+    detached(py, || {
+        let mut call = Call::new().sizes(&borrowed_sizes(&dims));
+        for (name, array) in &arrays {
+            call = call.named(name, array.view()?);
+        }
+        work(call)
+    })
 }
 
 pub fn tensors(arrays: &[(String, Array)]) -> Result<Vec<(&str, Tensor<'_>)>> {
@@ -56,12 +75,11 @@ pub fn tensors(arrays: &[(String, Array)]) -> Result<Vec<(&str, Tensor<'_>)>> {
 
 pub fn export(
     py: Python<'_>,
-    form: Form,
     tensors: impl IntoIterator<Item = (String, Tensor<'static>)>,
 ) -> Result<Bound<'_, PyDict>> {
     let arrays = PyDict::new(py);
     for (name, tensor) in tensors {
-        arrays.set_item(name, form.export(py, tensor)?)?;
+        arrays.set_item(name, Container::NumPy.export(py, tensor)?)?;
     }
     Ok(arrays)
 }

@@ -5,14 +5,16 @@ use std::path::{Path, PathBuf};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use strew::{Backend, Code, Options, Order, Target};
+use strew::{Backend, Code, Options, Order, Target, Ties};
 
+use crate::detached::should_stop;
 use crate::error::{Error, Result};
-use crate::signals;
+use crate::threads::get_num_threads;
+
+pub const TIES: &[(&str, Ties)] = &[("all", Ties::All), ("split", Ties::Split), ("first", Ties::First)];
 
 pub fn from_keywords(keywords: &Bound<PyDict>) -> Result<Options> {
-    let threads = keywords.py().import("strew._threads")?.call_method0("get_num_threads")?.extract()?;
-    let mut options = Options::default().threads(threads).interrupt(signals::should_stop);
+    let mut options = Options::default().threads(get_num_threads()).interrupt(should_stop);
     for (name, value) in keywords.iter().filter(|(_, value)| !value.is_none()) {
         let name: String = name.extract()?;
         options = match name.as_str() {

@@ -1,35 +1,23 @@
 //! `strew.Program`
 
-use std::collections::HashMap;
-
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyMapping, PyTuple};
 
-use crate::array::Form;
+use crate::detached::detached;
 use crate::error::Result;
-use crate::graph::{Graph, signature};
 use crate::lowered::LoweredProgram;
+use crate::named::{export, with_call};
+use crate::options;
 use crate::plan::Plan;
-use crate::signals::run_interruptibly;
-use crate::{named, options};
-
-/// What runs have derived from one tensor of indices. Its holder sees to it that they do not change.
-#[pyclass(frozen, module = "strew._native")]
-#[derive(Default)]
-pub struct Memo(strew::SharedMemo);
-
-#[pymethods]
-impl Memo {
-    #[new]
-    fn new() -> Memo {
-        Memo::default()
-    }
-}
+use crate::types::signature;
 
 /// A graph that is ready to run, from any number of threads at once. `Graph.compile` makes one.
 #[pyclass(frozen, module = "strew")]
 pub struct Program {
-    pub program: strew::Program,
+    program: strew::Program,
+    /// The graph that it was compiled from.
+    #[pyo3(get)]
+    graph: Py<PyAny>,
     /// What it was compiled with, to compile it again when it is unpickled.
     keywords: Py<PyDict>,
 }
@@ -37,24 +25,22 @@ pub struct Program {
 #[pymethods]
 impl Program {
     #[new]
-    pub fn new(graph: &Graph, keywords: Bound<PyDict>) -> Result<Program> {
-        Program::with_options(graph, &options::from_keywords(&keywords)?, keywords)
+    fn new<'py>(graph: &Bound<'py, PyAny>, keywords: &Bound<'py, PyDict>) -> PyResult<Bound<'py, Program>> {
+        Ok(graph.call_method("compile", (), Some(keywords))?.cast_into()?)
     }
 
     /// Runs on a dict of named arrays, and gives the outputs as a dict of NumPy arrays.
     ///
-    /// An input of another dtype is converted if every value survives, or if both are floats.
-    fn run<'py>(&self, inputs: &Bound<'py, PyMapping>) -> Result<Bound<'py, PyDict>> {
-        self.run_as(Form::NumPy, inputs, HashMap::new())
-    }
-
-    /// As `run`, but gives DLPack capsules. The inputs named in `memos` keep there what is derived from them.
-    fn _run_dlpack<'py>(
+    /// An input of another dtype is converted if every value survives, or if both are floats and none overflows.
+    /// `dims` gives the named sizes that no input has.
+    #[pyo3(signature = (inputs, dims = None))]
+    fn run<'py>(
         &self,
         inputs: &Bound<'py, PyMapping>,
-        memos: HashMap<String, Py<Memo>>,
+        dims: Option<&Bound<PyMapping>>,
     ) -> Result<Bound<'py, PyDict>> {
-        self.run_as(Form::DLPack, inputs, memos)
+        let py = inputs.py();
+        export(py, with_call(py, Some(inputs), dims, |call| self.program.run(call))?)
     }
 
     /// Plans every step. `dims` gives the named sizes that `inputs` do not.
@@ -67,11 +53,7 @@ impl Program {
         dims: Option<&Bound<PyMapping>>,
         inputs: Option<&Bound<PyMapping>>,
     ) -> Result<Plan> {
-        let dims = named::sizes(dims)?;
-        let dims = named::borrowed_sizes(&dims);
-        let arrays = inputs.map(named::arrays).transpose()?.unwrap_or_default();
-        let tensors = named::tensors(&arrays)?;
-        Ok(Plan(run_interruptibly(py, || self.program.plan_with_inputs(&dims, tensors))?))
+        Ok(Plan(with_call(py, inputs, dims, |call| self.program.plan(call))?))
     }
 
     /// The steps and tiles of a run at given sizes. The arguments are those of `plan`.
@@ -82,20 +64,19 @@ impl Program {
         dims: Option<&Bound<PyMapping>>,
         inputs: Option<&Bound<PyMapping>>,
     ) -> Result<LoweredProgram> {
-        let dims = named::sizes(dims)?;
-        let dims = named::borrowed_sizes(&dims);
-        let arrays = inputs.map(named::arrays).transpose()?.unwrap_or_default();
-        let tensors = named::tensors(&arrays)?;
-        let program = run_interruptibly(py, || self.program.lower_with_inputs(&dims, tensors))?;
+        let program = with_call(py, inputs, dims, |call| self.program.lower(call))?;
         Ok(LoweredProgram { program, keywords: self.keywords.clone_ref(py) })
     }
 
     /// Runs once, and gives a dict for each step: its `"kind"`, its `"node"` and the `"seconds"` that it took.
-    fn profile<'py>(&self, inputs: &Bound<'py, PyMapping>) -> Result<Vec<Bound<'py, PyDict>>> {
+    #[pyo3(signature = (inputs, dims = None))]
+    fn profile<'py>(
+        &self,
+        inputs: &Bound<'py, PyMapping>,
+        dims: Option<&Bound<PyMapping>>,
+    ) -> Result<Vec<Bound<'py, PyDict>>> {
         let py = inputs.py();
-        let arrays = named::arrays(inputs)?;
-        let tensors = named::tensors(&arrays)?;
-        let (_, profile) = run_interruptibly(py, || self.program.profile(tensors))?;
+        let (_, profile) = with_call(py, Some(inputs), dims, |call| self.program.profile(call))?;
         let mut steps = Vec::new();
         for step in profile.steps {
             let fields = PyDict::new(py);
@@ -105,12 +86,6 @@ impl Program {
             steps.push(fields);
         }
         Ok(steps)
-    }
-
-    /// The graph that it was compiled from.
-    #[getter]
-    fn graph(&self) -> Graph {
-        Graph(self.program.graph().clone())
     }
 
     /// What runs and plans have had to warn of so far, such as an input that was rounded.
@@ -124,29 +99,15 @@ impl Program {
     }
 
     fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
-        (py.get_type::<Program>(), (self.graph(), &self.keywords)).into_pyobject(py)
+        (py.get_type::<Program>(), (&self.graph, &self.keywords)).into_pyobject(py)
     }
 }
 
 impl Program {
-    pub fn with_options(graph: &Graph, options: &strew::Options, keywords: Bound<PyDict>) -> Result<Program> {
-        let program = keywords.py().detach(|| graph.0.compile(options))?;
-        Ok(Program { program, keywords: keywords.unbind() })
-    }
-
-    fn run_as<'py>(
-        &self,
-        form: Form,
-        inputs: &Bound<'py, PyMapping>,
-        memos: HashMap<String, Py<Memo>>,
-    ) -> Result<Bound<'py, PyDict>> {
-        let py = inputs.py();
-        let arrays = named::arrays(inputs)?;
-        let tensors = named::tensors(&arrays)?.into_iter().map(|(name, tensor)| match memos.get(name) {
-            Some(memo) => (name, memo.get().0.attach(tensor)),
-            None => (name, tensor),
-        });
-        let outputs = run_interruptibly(py, || self.program.run(tensors))?;
-        named::export(py, form, outputs)
+    /// `object` is the graph as Python has it.
+    pub fn compile(graph: &strew::Graph, object: &Bound<PyAny>, keywords: Bound<PyDict>) -> Result<Program> {
+        let options = options::from_keywords(&keywords)?;
+        let program = detached(object.py(), || graph.compile(&options))?;
+        Ok(Program { program, graph: object.clone().unbind(), keywords: keywords.unbind() })
     }
 }

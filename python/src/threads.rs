@@ -5,18 +5,37 @@
 use std::any::Any;
 use std::ffi::{c_uint, c_void};
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use pyo3::prelude::*;
-use strew::ThreadPool;
+use strew::{Code, ThreadPool};
+
+use crate::error::{Error, Result};
+
+const MOST_THREADS: usize = 1024;
+
+static THREADS: LazyLock<AtomicUsize> =
+    LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS).into());
 
 /// `GOMP_parallel(task, data, threads, flags)`, which the OpenMP runtimes of GNU, LLVM and Intel all have.
 type Parallel = unsafe extern "C" fn(unsafe extern "C" fn(*mut c_void), *mut c_void, c_uint, c_uint);
 
-/// One thread for each core that the process may use.
+/// The number of threads that a call may use. The default is one for each core.
 #[pyfunction]
-pub fn default_threads() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
+pub fn get_num_threads() -> usize {
+    THREADS.load(Ordering::Relaxed)
+}
+
+/// Sets the number of threads for calls, and for programs that are compiled later. It never changes a result.
+#[pyfunction]
+pub fn set_num_threads(n: i128) -> Result<()> {
+    if !(1..=MOST_THREADS as i128).contains(&n) {
+        let message = format!("{n} threads are asked for, but they must be from 1 to {MOST_THREADS}");
+        return Err(Error::new(Code::Limit, message));
+    }
+    THREADS.store(n as usize, Ordering::Relaxed);
+    Ok(())
 }
 
 /// PyTorch's OpenMP runtime. Its threads spin after each op, so any other thread would fight them for a core.
@@ -27,8 +46,10 @@ pub struct OpenMp {
 }
 
 impl OpenMp {
-    pub fn at(address: usize) -> OpenMp {
-        // SAFETY: The one caller in Python has found `GOMP_parallel` here, and PyTorch is never unloaded.
+    /// # Safety
+    /// `GOMP_parallel` must lie at the address for as long as the process runs.
+    pub unsafe fn at(address: usize) -> OpenMp {
+        // SAFETY: The caller's promise.
         let parallel = unsafe { std::mem::transmute::<usize, Parallel>(address) };
         OpenMp { parallel, process: std::process::id() }
     }

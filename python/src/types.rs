@@ -3,29 +3,11 @@
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyFloat, PyList, PyString, PyTuple, PyType};
-use strew::{Attribute, DType, Op};
+use strew::{Attribute, Op};
 
-use crate::array::Array;
+use crate::array::{Array, Reads};
+use crate::dtype::python_name;
 use crate::error::Result;
-
-/// The name that NumPy and PyTorch have for a dtype.
-pub fn python_name(dtype: DType) -> &'static str {
-    match dtype {
-        DType::U8 => "uint8",
-        DType::U16 => "uint16",
-        DType::U32 => "uint32",
-        DType::U64 => "uint64",
-        DType::I8 => "int8",
-        DType::I16 => "int16",
-        DType::I32 => "int32",
-        DType::I64 => "int64",
-        DType::F16 => "float16",
-        DType::BF16 => "bfloat16",
-        DType::F32 => "float32",
-        DType::F64 => "float64",
-        other => other.name(),
-    }
-}
 
 /// A dtype and a shape, whose sizes may have names: `Type("f32[edges, 2]")`.
 #[pyclass(frozen, eq, hash, module = "strew")]
@@ -82,6 +64,14 @@ pub fn types_by_name<'py, 'a>(
     Ok(by_name)
 }
 
+/// Such as `(x: f32[N]) -> (y: f32[])`.
+pub fn signature(graph: &strew::Graph) -> String {
+    let describe = |(name, ty): (&str, &strew::Type)| format!("{name}: {ty}");
+    let inputs: Vec<String> = graph.inputs().map(describe).collect();
+    let outputs: Vec<String> = graph.outputs().map(describe).collect();
+    format!("({}) -> ({})", inputs.join(", "), outputs.join(", "))
+}
+
 #[derive(FromPyObject)]
 pub enum TypeOrText {
     #[pyo3(annotation = "Type")]
@@ -129,6 +119,6 @@ fn single_attribute(name: &str, value: &Bound<PyAny>) -> Result<Attribute> {
     } else if let Ok(integer) = value.extract::<i64>() {
         Ok(integer.into())
     } else {
-        Ok(Array::borrow(name, value)?.tensor()?.into_owned()?.into())
+        Ok(Array::borrow(name, value, Reads::Values)?.tensor()?.into_owned()?.into())
     }
 }

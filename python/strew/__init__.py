@@ -7,8 +7,20 @@ torch_scatter's.
 from strew._errors import Error
 from strew._functions import gather, propagate, scatter, segment_reduce, softmax
 from strew._index import Index
-from strew._native import VERSION, Graph, LoweredProgram, Plan, Program, Type, infer, load_tensors, save_tensors
-from strew._threads import get_num_threads, set_num_threads
+from strew._native import (
+    VERSION,
+    Graph,
+    LoweredProgram,
+    Plan,
+    Program,
+    Type,
+    get_num_threads,
+    infer,
+    load_tensors,
+    release_memory,
+    save_tensors,
+    set_num_threads,
+)
 
 __version__ = VERSION
 __all__ = [
@@ -24,6 +36,7 @@ __all__ = [
     "infer",
     "load_tensors",
     "propagate",
+    "release_memory",
     "save_tensors",
     "scatter",
     "segment_reduce",

@@ -5,15 +5,13 @@ from typing import Any, Literal, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from strew import _calls, _operands
+from strew import _encodings, _operands
 from strew._arrays import Array, as_array, as_array_like, as_indices
 from strew._errors import error
-from strew._index import Index, check_not_index, check_size, slots_of
-from strew._kernels import Kernels
-from strew._native import Library
-from strew._threads import get_num_threads
+from strew._index import Index, check_not_index, check_size, given_size
+from strew._native import Function, Library
 
-_KERNELS = Kernels(Library.numpy())
+_NUMPY = Library.numpy()
 
 
 @overload
@@ -64,7 +62,7 @@ def scatter(
     include_initial: bool = True,
     out_of_range: str = "error",
     group_size: int = 1,
-    ties: str = "all",
+    ties: str = "split",
     winners: bool = False,
 ) -> Array | tuple[Array, NDArray[np.int64]]:
     """Reduces `data` into the slots that `indices` name along an axis, in the order of the data.
@@ -73,7 +71,8 @@ def scatter(
     array([3., 0., 4.])
 
     Args:
-        data: The updates: an array of any strides, a list, or anything with `__dlpack__`.
+        data: The updates: an array of any strides, a list, or anything with `__dlpack__`. With a vector of indices it is
+            broadcast as in `np.add.at`, so one number can serve as every update.
         indices: A vector with one index for each slice along the axis, or an array of the data's rank with one for each
             element, broadcast where a dimension is 1, or an `Index`.
         reduction: "sum", "mean", "max", "min", "mul", "sub", "div", "add_mean", or "none", where the last update wins.
@@ -88,32 +87,47 @@ def scatter(
         ties: Who gets the gradient of a maximum: "all", "split" or "first". It never changes a result.
         winners: Whether to give also the position of the update that each slot holds, or -1. For "max", "min" and "none".
     """
-    data = as_array("data", data)
-    indices = _indices("indices", indices, data, axis)
-    if initial is not None:
-        initial = as_array_like("initial", initial, data)
-        if size is None and initial.ndim > 0:
-            size = _operands.length("initial", initial, data, axis)
-    if out is not None:
-        _check_writable(out)
-        if size is None:
-            size = _operands.length("out", out, data, axis)
-    size = slots_of("indices", indices, size)
+    function = Function.scatter(reduction, axis, bool(include_initial), out_of_range, ties, bool(winners))
+    data = as_array_like("data", data, initial) if isinstance(initial, np.ndarray) else as_array("data", data)
+    indices = _indices("indices", indices)
+    size = given_size(indices, size)
     if group_size != 1:
-        indices = _operands.grouped(indices._array if isinstance(indices, Index) else indices, data.shape, axis, group_size)
-    if isinstance(initial, np.ndarray) and initial.ndim == 0:
-        shape = list(data.shape)
-        shape[_calls.checked_axis(axis, data.ndim)] = size
-        initial = np.broadcast_to(initial, shape)
+        indices = _operands.grouped(_array_of(indices), data.shape, axis, group_size)
+    if initial is None and out is None and data.ndim > 0 and 1 not in data.shape and data.dtype.kind not in _encodings.KINDS:
+        outputs = function.run(_NUMPY, size, (data, indices))
+        return outputs if winners else outputs[0]
 
-    settings = (size, reduction, axis, include_initial, out_of_range, ties, winners)
-    results: Any = _KERNELS.run(_calls.scatter, get_num_threads(), (data, indices, initial), settings)
-    if out is None:
-        return results  # type: ignore[no-any-return]
-    output = results[0] if winners else results
-    _operands.check_out(out, output)
-    out[...] = output
-    return (out, results[1]) if winners else out
+    table = None if out is None else _writable(out)
+    start = None if initial is None else as_array_like("initial", initial, data)
+    if len(indices.shape) == 1:
+        shape = _operands.shape_of_updates(data.shape, indices.shape[0], () if start is None else start.shape, axis)
+        data = data if shape == data.shape else np.broadcast_to(data, shape)
+    if size is None and table is not None and table.ndim == data.ndim:
+        size = table.shape[_operands.checked_axis(axis, data.ndim)]
+    if start is not None and start.ndim == 0:
+        slots = _slots_needed(_array_of(indices)) if size is None else size
+        start = np.broadcast_to(start, _operands.resized(data.shape, axis, slots))
+
+    if data.dtype.kind in _encodings.KINDS:
+        axis = _operands.checked_axis(axis, data.ndim)
+        indices = _encodings.encoded_indices(_array_of(indices), data)
+        if start is not None:
+            data, start = _encodings.in_one_unit(data, start)
+
+        def reduce(numbers: Array, reduction: str, start: Array | None) -> tuple[Array, ...]:
+            function = Function.scatter(reduction, axis, bool(include_initial), out_of_range, ties, bool(winners))
+            return function.run(_NUMPY, size, (numbers, indices) if start is None else (numbers, indices, start))
+
+        outputs = _encodings.reduced(reduce, data, reduction, start)
+        if table is not None:
+            _store(outputs[0], table)
+            outputs = (out, *outputs[1:])
+    else:
+        operands = (data, indices) if start is None else (data, indices, start)
+        outputs = (
+            function.run(_NUMPY, size, operands) if table is None else (out, *function.run_into(_NUMPY, size, operands, table))
+        )
+    return outputs if winners else outputs[0]
 
 
 def gather(data: object, indices: object, *, axis: int = 0) -> Array:
@@ -125,10 +139,13 @@ def gather(data: object, indices: object, *, axis: int = 0) -> Array:
     array([30, 30, 10])
     """
     data = as_array("data", data)
-    size = data.shape[_calls.checked_axis(axis, data.ndim)]
-    check_size(indices, size)
-    operands = (data, _indices("indices", indices, data, axis))
-    output: Array = _KERNELS.run(_calls.gather, get_num_threads(), operands, (size, axis))
+    indices = _indices("indices", indices)
+    axis = _operands.checked_axis(axis, data.ndim)
+    check_size(indices, data.shape[axis])
+    if data.dtype.kind in _encodings.KINDS:
+        numbers = gather(_encodings.encoded(data), _encodings.encoded_indices(_array_of(indices), data), axis=axis)
+        return _encodings.decoded(numbers, data.dtype)
+    output: Array = Function.gather(axis).run(_NUMPY, None, (data, indices))[0]
     return output
 
 
@@ -139,10 +156,14 @@ def segment_reduce(data: object, offsets: object, reduction: str = "sum", *, axi
     array([6, 0, 4])
     """
     check_not_index("offsets", offsets)
+    data = as_array("data", data)
     offsets = as_indices("offsets", offsets)
-    settings = (max(offsets.size - 1, 0), reduction, axis, "all")
-    output: Array = _KERNELS.run(_calls.segment_reduce, get_num_threads(), (as_array("data", data), offsets), settings)
-    return output
+    axis = _operands.checked_axis(axis, data.ndim)
+
+    def reduce(numbers: Array, reduction: str, _: None = None) -> tuple[Array, ...]:
+        return Function.segment_reduce(reduction, axis, "split").run(_NUMPY, None, (numbers, offsets))
+
+    return _reduced(reduce, data, reduction)
 
 
 def softmax(data: object, indices: object, *, axis: int = 0, size: int | None = None) -> Array:
@@ -151,9 +172,8 @@ def softmax(data: object, indices: object, *, axis: int = 0, size: int | None = 
     >>> softmax([1.0, 1.0, 5.0], [0, 0, 1])
     array([0.5, 0.5, 1. ])
     """
-    data = as_array("data", data)
-    indices = _indices("indices", indices, data, axis)
-    output: Array = _KERNELS.run(_calls.softmax, get_num_threads(), (data, indices), (slots_of("indices", indices, size), axis))
+    operands = (as_array("data", data), _indices("indices", indices))
+    output: Array = Function.softmax(axis).run(_NUMPY, given_size(indices, size), operands)[0]
     return output
 
 
@@ -162,7 +182,8 @@ def propagate(
 ) -> Array:
     """`scatter(weight * x[source], target, reduction, size=size)`, without storing the messages.
 
-    `weight` has one number for each edge, or more dimensions, which line up with those of `x` from the first.
+    There is a row for each of `x`, unless `size` or an `Index` of targets says otherwise. `weight` has one number for each
+    edge, or more dimensions, which line up with those of `x` from the first.
 
     >>> propagate([1.0, 10.0], [0, 1, 1], [1, 1, 0], [2.0, 3.0, 4.0])
     array([40., 32.])
@@ -170,26 +191,47 @@ def propagate(
     x = as_array("x", x)
     if x.ndim > 0:
         check_size(source, len(x))
-    source = source if isinstance(source, Index) else as_indices("source", source)
-    target = target if isinstance(target, Index) else as_indices("target", target)
-    operands = (x, source, target, None if weight is None else as_array_like("weight", weight, x))
-    output: Array = _KERNELS.run(
-        _calls.propagate, get_num_threads(), operands, (slots_of("target", target, size), reduction, "all")
-    )
+    edges = (_indices("source", source), _indices("target", target))
+    if weight is not None and x.dtype.kind in _encodings.KINDS:
+        raise error("dtype", f"`x` is {x.dtype}, which takes no `weight`")
+    weights = () if weight is None else (as_array_like("weight", weight, x),)
+
+    def reduce(numbers: Array, reduction: str, _: None = None) -> tuple[Array, ...]:
+        return Function.propagate(reduction, "split").run(_NUMPY, given_size(target, size), (numbers, *edges, *weights))
+
+    return _reduced(reduce, x, reduction)
+
+
+def _reduced(reduce: Any, data: Array, reduction: str) -> Array:
+    is_encoded = data.dtype.kind in _encodings.KINDS
+    output: Array = (_encodings.reduced(reduce, data, reduction, None) if is_encoded else reduce(data, reduction))[0]
     return output
 
 
-def _indices(name: str, given: object, data: Array, axis: int) -> Array | Index:
-    if type(given) is Index:
-        return given
-    indices = as_indices(name, given)
-    if indices.ndim > 1 and 0 in indices.strides:
-        indices = _operands.without_repeats(indices, indices.strides, data.shape, axis)
-    return indices
+def _indices(name: str, given: object) -> Array | Index:
+    return given if type(given) is Index else as_indices(name, given)
 
 
-def _check_writable(out: object) -> None:
+def _array_of(indices: Array | Index) -> Array:
+    return indices._array if isinstance(indices, Index) else indices
+
+
+def _slots_needed(indices: Array) -> int:
+    """The largest index plus 1. Indices that are no integers are refused later."""
+    return _operands.checked_size(max(int(indices.max()) + 1, 0)) if indices.size and indices.dtype.kind in "iu" else 0
+
+
+def _writable(out: object) -> Array:
     if not isinstance(out, np.ndarray):
         raise error("input", f"`out` is a {type(out).__name__}, but must be a NumPy array")
     if not out.flags.writeable:
         raise error("input", "`out` is read-only")
+    return as_array("out", out)
+
+
+def _store(output: Array, out: Array) -> None:
+    if out.dtype.name != output.dtype.name:
+        raise error("dtype", f"`out` is {out.dtype}, but the result is {output.dtype}")
+    if out.shape != output.shape:
+        raise error("shape", f"`out` has shape {out.shape}, but the result has {output.shape}")
+    out[...] = output

@@ -4,11 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from strew import _native
 from strew._arrays import Array, as_indices
-from strew._calls import check_index_dtype
 from strew._errors import error
-from strew._native import Prepared
-from strew._operands import checked_size, slots_needed
+from strew._operands import checked_size
 
 
 class Index:
@@ -21,15 +20,25 @@ class Index:
 
     def __init__(self, indices: object, size: int) -> None:
         given = as_indices("indices", indices)
-        check_index_dtype("indices", given.dtype)
+        self._hold(np.array(given, given.dtype.newbyteorder("="), order="C"))
         self._size = checked_size(size)
-        self._array: Array = np.array(given, given.dtype.name, order="C")
         outside = np.argwhere((self._array < 0) | (self._array >= self._size))
         if len(outside):
             position = outside[0].tolist()
             value = self._array[tuple(position)]
             raise error("index_out_of_range", f"index {value} at position {position} is outside [0, {self._size})")
-        self._prepared = Prepared(self._array)
+
+    @staticmethod
+    def _unchecked(array: Array) -> "Index":
+        """It takes the array over, and has no size, so only a routine may read it."""
+        index = object.__new__(Index)
+        index._hold(array)
+        return index
+
+    def _hold(self, array: Array) -> None:
+        self._native = _native.Index(array)
+        self._array = array
+        self._dtype = array.dtype.name
 
     @property
     def size(self) -> int:
@@ -40,6 +49,11 @@ class Index:
     def shape(self) -> tuple[int, ...]:
         """The shape of the indices."""
         return self._array.shape
+
+    @property
+    def dtype(self) -> str:
+        """The name of their dtype."""
+        return self._dtype
 
     def __repr__(self) -> str:
         return f"<strew.Index of shape {self.shape} into {self._size} slots>"
@@ -53,10 +67,10 @@ def check_size(indices: object, slots: int) -> None:
         raise error("shape", f"the Index is into {indices._size} slots, but there are {slots}")
 
 
-def slots_of(name: str, indices: Any, size: int | None) -> int:
-    """The number of slots: `size`, or else that of an `Index`, or else the largest index plus 1."""
+def given_size(indices: object, size: Any) -> Any:
+    """The number of slots, if `size` or an `Index` tells it."""
     if size is None:
-        return indices._size if type(indices) is Index else slots_needed(name, indices)
+        return indices._size if type(indices) is Index else None
     size = checked_size(size)
     check_size(indices, size)
     return size

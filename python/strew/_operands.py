@@ -1,10 +1,9 @@
-"""What the functions on arrays and those on tensors both do to their arguments."""
+"""What the functions on arrays and those on tensors both do to their arguments. A size may be a tracer's symbol."""
 
 import operator
 from collections.abc import Sequence
 from typing import Any
 
-from strew._calls import check_index_dtype, check_same_dtype, checked_axis
 from strew._errors import error
 
 _MOST_SLOTS = 2**62
@@ -22,34 +21,27 @@ def checked_size(size: Any) -> int:
     return count
 
 
-def slots_needed(name: str, indices: Any) -> int:
-    """The largest index plus 1."""
-    check_index_dtype(name, indices.dtype)
-    return 0 if 0 in indices.shape else checked_size(max(int(indices.max()) + 1, 0))
+def checked_axis(axis: Any, rank: int) -> int:
+    if not hasattr(axis, "__index__"):
+        raise TypeError(f"`axis` is {axis!r}, but must be an int")
+    if not -rank <= axis < rank:
+        raise error("attribute", f"`axis` is {axis}, but must lie within [{-rank}, {rank})")
+    return int(axis) % rank
 
 
-def length(name: str, array: Any, data: Any, axis: int) -> int:
-    """The number of slots that an array in the place of the result has."""
-    if array.ndim != data.ndim:
-        raise error("shape", f"`{name}` has shape {tuple(array.shape)}, but `data` has {data.ndim} dimensions")
-    size: int = array.shape[checked_axis(axis, data.ndim)]
-    return size
+def resized(shape: Sequence[int], axis: int, size: int) -> tuple[int, ...]:
+    axis = checked_axis(axis, len(shape))
+    return (*shape[:axis], size, *shape[axis + 1 :])
 
 
-def check_out(out: Any, result: Any) -> None:
-    check_same_dtype("out", out.dtype, "data", result.dtype)
-    if out.shape != result.shape:
-        raise error("shape", f"`out` has shape {tuple(out.shape)}, but the result has {tuple(result.shape)}")
-
-
-def without_repeats(indices: Any, strides: Sequence[int], data: Sequence[int], axis: int) -> Any:
-    """The indices with a 1 for each dimension along which a stride of 0 broadcasts them."""
-    axis = checked_axis(axis, len(data))
-    parts = []
-    for dimension, (size, stride, wanted) in enumerate(zip(indices.shape, strides, data, strict=False)):
-        is_repeated = stride == 0 and size == wanted and dimension != axis
-        parts.append(slice(1) if is_repeated else slice(None))
-    return indices[tuple(parts)]
+def shape_of_updates(data: Sequence[int], count: int, initial: Sequence[int], axis: int) -> tuple[int, ...]:
+    """What the data is broadcast to for a vector of `count` indices, as in `np.add.at`. `initial` may be empty."""
+    shape = resized(initial or data or (count,), axis, count)
+    pairs = zip(reversed(data), reversed(shape), strict=False)
+    if len(data) > len(shape) or not all(size == wanted or size == 1 for size, wanted in pairs):
+        others = "`indices` and `initial` ask" if initial else "`indices` asks"
+        raise error("shape", f"`data` has shape {tuple(data)}, but {others} for {shape}")
+    return shape
 
 
 def grouped(indices: Any, data: Sequence[int], axis: int, group_size: int) -> Any:

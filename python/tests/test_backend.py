@@ -8,10 +8,11 @@ import torch
 from backend_support import Compiled, assert_same_training
 from torch import nn
 from torch._dynamo.utils import counters
+from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 
 import strew
-from strew.torch import _bridge
+from strew.torch import _autograd
 from strew.torch.backend import explain
 
 NODES, EDGES, WIDTH = 6, 20, 16
@@ -56,9 +57,10 @@ def test_no_row_for_each_edge_is_kept():
     shapes = set()
     with torch.autograd.graph.saved_tensors_hooks(lambda tensor: shapes.add(tuple(tensor.shape)), lambda _: None):
         compiled(*arguments)
-    assert shapes == {(NODES, WIDTH), (EDGES,)}
+    assert shapes == {(NODES, WIDTH)}
 
 
+@pytest.mark.skipif(torch.__version__ < "2.6", reason="Dynamo cannot reshape what a mask has chosen")
 @torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True)
 def test_new_sizes_compile_nothing():
     def layer(x, source, target):
@@ -325,35 +327,98 @@ def two_layers(x, edges):
     return x
 
 
-@pytest.fixture
-def memos_by_run(monkeypatch):
-    """For each run of a program from now on, the memos of its inputs."""
-    found = []
-    run = _bridge.run
+def test_all_layers_passes_and_steps_share_an_index_until_it_changes(monkeypatch):
+    indices_by_run = []
+    call = _autograd.call
 
-    def watch(program, tensors):
-        found.append({_bridge._MEMOS.get(id(tensor)) for tensor in tensors.values()} - {None})
-        return run(program, tensors)
+    def watch(routine, sizes, inputs):
+        indices_by_run.append({item for item in inputs if isinstance(item, strew.Index)})
+        return call(routine, sizes, inputs)
 
-    monkeypatch.setattr(_bridge, "run", watch)
-    return found
-
-
-def test_all_layers_and_both_directions_share_what_is_derived_from_an_index(memos_by_run):
-    x, source, target = inputs(edges=10_000)
+    monkeypatch.setattr(_autograd, "call", watch)
+    x, source, target = inputs()
     x = x.double()
     edges = torch.stack([source, target])
     compiled = torch.compile(two_layers, backend="strew")
-    compiled(x, edges).sum().backward()
-    first = memos_by_run[0]
+    for _ in range(2):
+        compiled(x, edges).sum().backward()
+    first = indices_by_run[0]
     assert len(first) == 2
-    assert memos_by_run == [first] * 4
-    assert first.isdisjoint(_bridge._MEMOS.values()), "they outlast the step"
+    assert indices_by_run == [first] * 8
 
-    # No later call may rely on them, since NumPy changes a tensor without a trace.
+    # NumPy changes a tensor without a trace.
     edges.numpy()[:] = edges.flip(0).numpy()
     torch.testing.assert_close(compiled(x, edges), two_layers(x, edges))
-    assert first.isdisjoint(memos_by_run[-1])
+    assert first.isdisjoint(indices_by_run[-1])
+
+
+def test_of_a_table_and_its_rows_the_smaller_is_kept():
+    def pool(table, rows, weights):
+        return table.new_zeros(2, table.size(1)).index_add(0, rows % 2, table[rows] * weights)
+
+    compiled = Compiled(pool, dynamic=True)
+    for nodes, edges in [(1000, 30), (30, 1000)]:
+        sizes = []
+        arguments = (torch.ones(nodes, WIDTH), torch.randint(nodes, (edges,)), torch.ones(edges, 1, requires_grad=True))
+        with torch.autograd.graph.saved_tensors_hooks(lambda tensor: sizes.append(tensor.numel()), lambda _: None):  # noqa: B023
+            compiled(*arguments)
+        assert sizes == [30 * WIDTH]
+
+
+class Reverse(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x * 1
+
+    @staticmethod
+    def backward(ctx, seed):
+        return -seed
+
+
+@torch.compiler.allow_in_graph
+def reverse(x):
+    return Reverse.apply(x)
+
+
+LIBRARY = torch.library.Library("strew_tests", "DEF")
+LIBRARY.define("reverse(Tensor x) -> Tensor")
+LIBRARY.impl("reverse", Reverse.apply, "Autograd")
+LIBRARY.impl("reverse", lambda x: x * 1, "CompositeExplicitAutograd")
+
+OWN_GRADIENTS = {
+    "allowed function": lambda m: reverse(m),
+    "library op": lambda m: torch.ops.strew_tests.reverse(m),
+    "asarray": lambda m: m * torch.asarray(m, requires_grad=False, copy=True),
+    "detach_": lambda m: m * (m * 2).detach_(),
+    "data": lambda m: m * m.data,
+}
+
+
+@pytest.mark.parametrize("name", OWN_GRADIENTS)
+def test_a_callable_keeps_its_own_gradient(name):
+    def layer(x, source, target):
+        return aggregate(OWN_GRADIENTS[name](x[source] * x[target]), target, x)
+
+    assert_same_training(layer, Compiled(layer), inputs())
+
+
+def test_an_inactive_dropout_hides_no_alias():
+    def layer(x, source, target):
+        hidden = x.roll(1, 0)
+        nodes = aggregate(hidden[source], target, x)
+        return nn.functional.dropout(hidden, 0.5, training=False).relu_().roll(1, 0) + nodes
+
+    assert_same_training(layer, Compiled(layer), inputs())
+
+
+def test_forward_mode_may_start_inside_the_graph():
+    def layer(x, source, target):
+        with forward_ad.dual_level():
+            dual = forward_ad.make_dual(x, x.cos())
+            return forward_ad.unpack_dual(neighbours(dual, source, target) + dual.tan()).tangent
+
+    x, source, target = inputs()
+    assert_same_training(layer, Compiled(layer), [x.detach(), source, target])
 
 
 def index_overwritten_between_layers(x, source, target):

@@ -60,7 +60,6 @@ MODULES = {
     "SAGEConv": (lambda: gnn.SAGEConv(WIDTH, WIDTH, aggr=["mean", "max", "std"]), PLAIN),
     "TransformerConv": (lambda: gnn.TransformerConv(WIDTH, 6, heads=2, edge_dim=WIDTH), ATTRIBUTED),
     "AttentionalAggregation": (lambda: aggr.AttentionalAggregation(nn.Linear(WIDTH, 1)), AGGREGATED),
-    "MulAggregation": (aggr.MulAggregation, AGGREGATED),
     "PowerMeanAggregation": (lambda: aggr.PowerMeanAggregation(learn=True), AGGREGATED),
     "SoftmaxAggregation": (aggr.SoftmaxAggregation, AGGREGATED),
     "VarAggregation": (aggr.VarAggregation, AGGREGATED),

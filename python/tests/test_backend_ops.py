@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from backend_support import Compiled, assert_same_training
 
 NODES, EDGES, WIDTH = 5, 14, 4
+TARGETS = torch.arange(EDGES) % NODES
 
 
 def small_integers(*shape, dtype=torch.float64):
@@ -39,7 +40,7 @@ MESSAGES = {
     "reciprocal": lambda a, b: 2 / (a + 3),
     "unary": lambda a, b: (-a).abs().exp().log().tanh() + b.sigmoid(),
     "roots": lambda a, b: (a + 3).sqrt() + (b + 3).rsqrt(),
-    "powers": lambda a, b: a**2 + a**3 + (b + 3) ** 0.5 + (b + 3) ** -0.5 + (b + 3) ** -1 + (b + 3) ** a,
+    "powers": lambda a, b: a**2 + a**3 + (b + 3) ** 0.5 + (b + 3) ** -0.5 + (b + 3) ** -1 + (b + 3) ** 1.5,
     "extrema": lambda a, b: torch.maximum(a, b) + 2 * torch.minimum(a, b),
     "clamp": lambda a, b: a.clamp(-1, 1) + b.clamp(max=1) + a.clamp_min(0) + b.clamp_max(0) + a.clamp(1, 0),
     "relu": lambda a, b: a.relu() + F.leaky_relu(b, 0.3) + F.hardtanh(a) + F.relu6(b),
@@ -52,7 +53,7 @@ MESSAGES = {
     "logic": lambda a, b: torch.where(((a > 0) & (b > 0)) | ~(a > -2), a, b),
     "masked_fill": lambda a, b: a.masked_fill(b > 0, 5) + torch.where(a > 0, b, 0.5),
     "detach": lambda a, b: a * (a + b).detach(),
-    "casts": lambda a, b: a.float().double() + b.long() + a.clone(),
+    "casts": lambda a, b: a.float().double() + (b > 0).long() + b.bool() + a.clone(),
     "fills": lambda a, b: a * torch.full_like(a, 3) + torch.ones_like(b) + b.new_zeros(1),
     "sums": lambda a, b: a * b.sum(1, keepdim=True) + a.mean(-1).unsqueeze(1),
     "row extrema": lambda a, b: a * b.amax(1, keepdim=True) + a.amin(1, keepdim=True),
@@ -73,9 +74,77 @@ def test_messages(name):
     assert len(taken) == 1
 
 
+SPECIAL = [torch.nan, torch.inf, -torch.inf, 0.0, 1.0, -2.0]
+# At a NaN, PyTorch's gradients of these differ between its vector loop and the scalar one after it.
+UNSETTLED_AT_NAN = {"hardtanh", "elu"}
+FUNCTIONS = {
+    **{name: getattr(torch, name) for name in ("abs", "sqrt", "rsqrt", "reciprocal", "exp", "expm1", "log", "log1p", "neg")},
+    **{name: getattr(torch, name) for name in ("sin", "cos", "erf", "relu", "sigmoid", "tanh", "square")},
+    **{name: getattr(F, name) for name in ("leaky_relu", "hardtanh", "elu", "silu", "gelu", "softplus")},
+    **{f"power {exponent}": lambda a, exponent=exponent: a**exponent for exponent in (0, 1, 3, -1, -2, 0.5, -0.5, 1.5)},
+    "gelu by tanh": lambda a: F.gelu(a, approximate="tanh"),
+    "clamp": lambda a: a.clamp(-1, 1),
+    "clamp to NaN": lambda a: a.clamp(min=torch.nan),
+    **{
+        name: lambda a, name=name: getattr(torch, name)(a[:, :1], a[:, 1:])
+        for name in ("maximum", "minimum", "mul", "div", "pow")
+    },
+    **{name: lambda a, name=name: getattr(torch, name)(a, dim=1, keepdim=True) for name in ("amax", "amin", "mean", "norm")},
+    "softmax": lambda a: a.softmax(1),
+}
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_gradients_at_special_values(name):
+    def layer(x, index):
+        messages = FUNCTIONS[name](x)
+        return torch.zeros_like(messages).index_add(0, index, messages)
+
+    values = torch.tensor(SPECIAL[name in UNSETTLED_AT_NAN :], dtype=torch.float64)
+    x = torch.cartesian_prod(values, values).requires_grad_()
+    compiled = Compiled(layer, fullgraph=True)
+
+    def observe(function):
+        y = function(x, torch.arange(len(x)))
+        return y, [torch.autograd.grad(y, x, torch.full_like(y, seed), retain_graph=True) for seed in (1.5, 0, torch.nan)]
+
+    torch.testing.assert_close(observe(compiled), observe(layer), equal_nan=True)
+    assert (compiled.explanation.taken[0].ops == ["index_add"]) == (name in ("pow", "power 0", "clamp to NaN"))
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        lambda m: torch.rsub(m * 1.001, TARGETS[:, None]),
+        lambda m: torch.rsub(m * 1.001, torch.tensor(1)),
+        lambda m: (m * 100).to(torch.uint8).double(),
+        lambda m: (m.float() * 1e-30).mul_(torch.full((EDGES, 1), 1e45, dtype=torch.float64)),
+        lambda m: m * (m == 1j),
+    ],
+)
+def test_corners_of_dtypes(message):
+    def layer(x, source):
+        messages = message(x[source])
+        return messages.new_zeros(NODES, WIDTH).index_add(0, TARGETS, messages)
+
+    assert_same_training(layer, Compiled(layer), [small_integers(NODES, WIDTH), graph()[0]])
+
+
+def test_a_table_of_2_to_the_31_elements_is_left():
+    def read(table, index):
+        return table.gather(0, index) + table.gather(0, index - 1)
+
+    compiled = Compiled(read, dynamic=True)
+    for size in (5, 2**31 + 8):
+        table = torch.zeros(1, dtype=torch.uint8).expand(size)
+        assert compiled(table, torch.tensor([1, size - 1])).tolist() == [0, 0]
+    assert len(compiled.explanation.taken) == 1
+
+
+@pytest.mark.parametrize("is_special", [False, True])
 @pytest.mark.parametrize("include_self", [False, True])
 @pytest.mark.parametrize("reduction", ["sum", "prod", "mean", "amax", "amin"])
-def test_reductions(reduction, include_self):
+def test_reductions(reduction, include_self, is_special):
     def layer(initial, updates, vector, elements):
         options = {"reduce": reduction, "include_self": include_self}
         return (
@@ -86,7 +155,13 @@ def test_reductions(reduction, include_self):
 
     _, target = graph()
     elements = torch.randint(NODES, (EDGES, WIDTH))
-    check_all_taken(layer, [small_integers(NODES, WIDTH), small_integers(EDGES, WIDTH), target, elements])
+    values = [small_integers(NODES, WIDTH), small_integers(EDGES, WIDTH)]
+    if is_special:
+        values = [torch.tensor(SPECIAL + [-torch.inf] * 6)[torch.randint(12, like.shape)].requires_grad_() for like in values]
+    if reduction == "prod":
+        assert_same_training(layer, Compiled(layer), [*values, target, elements])
+        values = [tensor.detach() for tensor in values]
+    check_all_taken(layer, [*values, target, elements])
 
 
 INDEXING = {

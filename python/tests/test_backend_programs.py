@@ -1,11 +1,11 @@
-"""Random programs that mix regions with views, updates in place and ops that stay with PyTorch."""
+"""Random programs that mix regions with views, updates in place and ops that stay with PyTorch, against eager mode."""
 
 import os
 import random
 
 import pytest
 import torch
-from backend_support import Compiled, assert_same_training
+from backend_support import Compiled
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "20"))
 
@@ -20,6 +20,7 @@ NEW_NODE_ROWS = [
     "{n}.view(-1, 3, 3).flatten(1)",
     "{n}.clone()",
     "{n}.detach()",
+    "{n}.relu()",
 ]
 NEW_EDGE_ROWS = [
     "{n}[{i}]",
@@ -29,6 +30,10 @@ NEW_EDGE_ROWS = [
     "{e}.flip(1)",
     "{e}.contiguous()",
     "torch.ones_like({e})",
+    "torch.maximum({e}, {f}).abs()",
+    "{e} * {f}.clamp(-0.5, 0.5)",
+    "({e} + extra).relu()",
+    "x[{i}] * {e}",
 ]
 EFFECTS = [
     "{n} += {m} * 2",
@@ -39,6 +44,7 @@ EFFECTS = [
     "{n}.tril_()",
     "with torch.no_grad(): {n}.add_({m}[{i}].mean())",
     "torch._dynamo.graph_break()",
+    "if {e}.requires_grad: {e}.register_hook(lambda seed: seed * 3)",
 ]
 
 
@@ -57,23 +63,46 @@ def program(generator):
         lines.append(statement.format(**operands))
     lines.append(f"if everything: return {', '.join(nodes + edges)}")
     lines.append(f"return {nodes[-1]}, {edges[-1]}, {generator.choice(nodes + edges)}")
-    return "\n    ".join(["def model(x, source, target, everything=False):", *lines])
+    return "\n    ".join(["def model(x, extra, source, target, everything=False):", *lines])
+
+
+def observe(model, inputs, overwrites=False, everything=False):
+    """The outputs, and what autograd tells of them. With `overwrites`, `extra` changes between the two passes."""
+    inputs = [tensor.detach().clone().requires_grad_(tensor.requires_grad) for tensor in inputs]
+    outputs = model(*inputs, everything)
+    varying = [output for output in outputs if output.requires_grad]
+    if overwrites:
+        inputs[1].detach().numpy()[:] = 7
+    if not varying:
+        return outputs
+    torch.manual_seed(1)
+    seeds = [torch.rand(2, *output.shape, dtype=output.dtype) for output in varying]
+    seeds[0][1, 0, 0] = torch.nan
+    by = [*inputs[:2], *varying]
+    options = {"allow_unused": True, "retain_graph": True}
+    plain = torch.autograd.grad(varying, by, [seed[0] for seed in seeds], **options)
+    batched = torch.autograd.grad(varying, inputs[:2], seeds, is_grads_batched=True, **options)
+    return outputs, [output.requires_grad for output in outputs], plain, batched
 
 
 @pytest.mark.parametrize("seed", range(ROUNDS))
 def test_a_random_program_runs_as_in_eager_mode(seed):
     generator = random.Random(seed)
     torch.manual_seed(seed)
-    inputs = [torch.randn(5, 9, dtype=torch.float64, requires_grad=True), *torch.randint(5, (2, 12))]
+    x, extra = (torch.randn(rows, 9, dtype=torch.float64) for rows in (5, 12))
+    if seed % 3 == 0:
+        x[2, 4] = torch.nan
+    inputs = [x.requires_grad_(), extra.requires_grad_(), *torch.randint(5, (2, 12))]
     while True:
         text = program(generator)
         scope = {"torch": torch, "__name__": __name__}
         exec(text, scope)
         try:
-            assert_same_training(scope["model"], scope["model"], [*inputs, True])
+            observe(scope["model"], inputs, everything=True)
             break
         except RuntimeError:
             # It overwrites what PyTorch's own backward pass needs.
             continue
     print(text)
-    assert_same_training(scope["model"], Compiled(scope["model"], dynamic=seed % 2 == 0), inputs)
+    found = observe(Compiled(scope["model"], dynamic=seed % 2 == 0), inputs, overwrites=True)
+    torch.testing.assert_close(found, observe(scope["model"], inputs), equal_nan=True)

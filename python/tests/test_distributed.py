@@ -255,7 +255,27 @@ def test_a_hot_slot_gets_its_updates_in_pieces(cluster):
 
 
 INDEX = torch.tensor([0, 5])
+
+
+def use_other_edges(group, odd):
+    both = [sd.Edges(INDEX, INDEX, 6, group), sd.Edges(INDEX, INDEX.flip(0), 6, group)]
+    both[odd].propagate(torch.ones(2))
+
+
+def run_backward_passes_in_other_orders(group, odd):
+    both = [sd.scatter(torch.ones(2, requires_grad=True), indices, 6, group=group) for indices in (INDEX, INDEX.flip(0))]
+    both[odd].sum().backward()
+
+
+def ask_for_a_second_derivative(group, odd):
+    x = torch.ones(2, requires_grad=True)
+    torch.autograd.grad(sd.Edges(INDEX, INDEX, 6, group).propagate(x).sum(), x, create_graph=bool(odd))
+
+
 FAULTS = {
+    "other edges": (use_other_edges, ("input", "the call that made the `Edges`")),
+    "other order": (run_backward_passes_in_other_orders, ("input", "the call whose backward pass runs")),
+    "second derivative": (ask_for_a_second_derivative, ("unsupported", "rank 1: `create_graph`")),
     "index too large": (
         lambda group, odd: sd.scatter(torch.ones(2), INDEX + odd, 6, group=group),
         ("index_out_of_range", "rank 1: `indices` has 6 at position 1, outside [0, 6)"),

@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import as_strided
 
 import strew
 
@@ -32,7 +33,15 @@ FAULTS = [
     (lambda: strew.scatter(ROWS, SLOTS, ties="last"), "attribute", ["`ties`", "first"]),
     (lambda: strew.scatter(ROWS, SLOTS, winners=True), "attribute", ["winners"]),
     (lambda: strew.scatter(ROWS, SLOTS, group_size=2, axis=1), "shape", ["`group_size`"]),
-    (lambda: strew.scatter(ROWS.astype(np.complex64), SLOTS), "dtype", ["`data`", "complex64"]),
+    (lambda: strew.scatter(ROWS.astype(np.complex64), SLOTS, "max"), "dtype", ["`data`", "complex64"]),
+    (lambda: strew.scatter(np.zeros(3, "M8[D]"), SLOTS), "dtype", ["datetime64[D]", "max"]),
+    (lambda: strew.scatter(np.ma.masked_equal([1, 2, 3], 2), SLOTS), "input", ["`data`", "masked"]),
+    (lambda: strew.gather(ROWS, np.ma.masked_equal(SLOTS, 0)), "input", ["`indices`", "masked"]),
+    (lambda: strew.scatter(ROWS, (SLOTS, SLOTS)), "input", ["`indices`", "tuple"]),
+    (lambda: strew.gather(ROWS, (0, 1)), "input", ["`indices`", "tuple"]),
+    (lambda: strew.scatter(np.ones((2, 3, 4)), np.zeros((2, 3), int)), "shape", ["`indices`", "vector"]),
+    (lambda: strew.scatter(ROWS, SLOTS, initial=np.ones((2, 3), np.float32)), "shape", ["`data`", "(3, 3)"]),
+    (lambda: strew.scatter(ROWS, SLOTS, out=as_strided(ROWS.copy(), (2, 2), (4, 4))), "input", ["share memory"]),
     (lambda: strew.scatter([[1], [2, 3]], [0, 0]), "input", ["`data`"]),
     (lambda: strew.scatter(None, SLOTS), "dtype", ["`data`"]),
     (lambda: strew.scatter(1.0, 0), "attribute", ["axis"]),

@@ -194,3 +194,58 @@ def test_dlpack_objects_are_arguments(versioned):
 def test_any_byte_but_zero_is_true():
     flags = np.array([2, 0, 255], np.uint8).view(bool)
     assert strew.scatter(flags, [0, 1, 0], "min").view(np.uint8).tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (3,), (4, 1), (1, 3), (4, 3)])
+def test_updates_broadcast_as_in_add_at(shape):
+    data = np.random.default_rng(0).normal(size=shape)
+    expected, out = np.ones((2, 5, 3))
+    np.add.at(expected, [4, 0, 4, 1], data)
+    assert strew.scatter(data, [4, 0, 4, 1], initial=out, out=out) is out
+    assert_same_bits(out, expected)
+
+
+def test_a_number_takes_the_dtype_of_the_table():
+    counts = np.zeros(3, np.uint8)
+    assert strew.scatter(1, [2, 0, 2], initial=counts, out=counts).tolist() == [1, 0, 2]
+    assert strew.scatter(1, [2, 0, 2]).tolist() == [1, 0, 2]
+    with pytest.raises(strew.Error, match="uint8"):
+        strew.scatter(0.5, [0], initial=counts, out=counts)
+
+
+@pytest.mark.parametrize("dtype", ["c8", ">c16"])
+@pytest.mark.parametrize("slots", [[2, 0, 2], [[2, 0], [1, 1], [2, 1]]])
+def test_complex_numbers_are_their_two_parts(dtype, slots):
+    data = (np.arange(6).reshape(2, 3) * (1 - 2j) + 3j).astype(dtype).T
+    for call in [strew.gather, *(lambda *given, name=name: strew.scatter(*given, name) for name in ("sum", "mean", "none"))]:
+        assert_same_bits(call(data, slots), (call(data.real, slots) + 1j * call(data.imag, slots)).astype(dtype))
+    assert strew.segment_reduce(data, [0, 3]).tolist() == [data.sum(0).tolist()]
+
+
+@pytest.mark.parametrize(("dtype", "reduction"), [("M8[D]", "max"), ("M8[D]", "min"), ("m8[s]", "max"), ("m8[s]", "sum")])
+def test_dates_and_durations_pass_nat_on(dtype, reduction):
+    data = np.array([5, "NaT", -3, 9, 2], dtype)
+    expected = np.array([1, 1, "NaT", 7], dtype)
+    out = expected.copy()
+    UFUNCS[reduction].at(expected, [0, 0, 1, 1, 2], data)
+    assert_same_bits(strew.scatter(data, [0, 0, 1, 1, 2], reduction, initial=out, out=out), expected)
+    assert_same_bits(strew.gather(data, [1, 0]), data[[1, 0]])
+
+
+def test_a_slot_without_a_date_has_none():
+    assert np.isnat(strew.scatter(np.array([0], "M8[D]"), [1], "max")).tolist() == [True, False]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_out_may_overlap_any_operand(seed):
+    random = np.random.default_rng(seed)
+    memory = random.integers(0, 6, 40)
+
+    def view():
+        return memory[random.integers(12, 20) :: random.choice([-2, -1, 1, 2])][:6]
+
+    data, slots, initial, out = view(), view(), view(), view()
+    initial = out if seed % 2 else initial
+    expected = initial.copy()
+    np.add.at(expected, slots, data)
+    assert_same_bits(strew.scatter(data, slots, initial=initial, out=out), expected)

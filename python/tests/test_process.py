@@ -5,6 +5,7 @@ import resource
 import signal
 import subprocess
 import sys
+import textwrap
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -129,7 +130,7 @@ def test_tensors_are_let_go():
 
 
 def test_a_broadcast_index_is_never_expanded():
-    slots = np.broadcast_to(np.arange(3)[:, None], (3, 2**40))
+    slots = np.broadcast_to(np.arange(3)[:, None, None], (3, 2**40, 1))
     assert strew.scatter(np.ones((3, 2**40, 0)), slots).shape == (3, 2**40, 0)
 
 
@@ -158,3 +159,93 @@ def test_a_signal_stops_a_program_between_steps():
     finally:
         signal.signal(signal.SIGALRM, previous)
     assert caught.value.__context__ is None
+
+
+def run_alone(code):
+    done = subprocess.run([sys.executable, "-c", textwrap.dedent(code)], capture_output=True, text=True, timeout=200)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_cost_follows_the_work_and_not_the_table():
+    """The tables are never touched, so they take no memory unless they are copied."""
+    run_alone("""
+        import numpy as np, strew
+        rows = np.arange(10) * 1000
+        strew.gather(np.zeros((500_000, 256), "f4")[:, :255], rows)
+        strew.gather(np.zeros((500_000, 1024), bool), rows)
+        for table in (np.zeros((500_000, 256), "f4"), np.zeros((500_000, 512), "f2")[:, ::2]):
+            for reduction in ("sum", "mean", "max"):
+                strew.scatter(np.ones((10, 256), table.dtype), rows, reduction, initial=table, out=table)
+        status = dict(line.split(":") for line in open("/proc/self/status"))
+        assert int(status["VmHWM"].split()[0]) < 200_000, status["VmHWM"]
+    """)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_free_buffers_go_back_on_request():
+    run_alone("""
+        import numpy as np, strew
+        strew.scatter(np.ones(10, "f4"), np.arange(10), "mul", size=5 * 10**7)
+        strew.release_memory()
+        assert int(open("/proc/self/statm").read().split()[1]) * 4096 < 150_000_000
+    """)
+
+
+CHAIN = """
+        import os, signal, threading, time, numpy as np, strew
+        nodes = [{"op": "%s", "inputs": [f"x{k}", "x0"], "outputs": [f"x{k + 1}"]} for k in range(3000)]
+        inputs = {"x0": {"dtype": "f32", "shape": ["n", "n"]}}
+        program = strew.Graph.from_dict({"inputs": inputs, "nodes": nodes, "outputs": ["x3000"]}).compile(threads=1)
+"""
+
+
+def test_a_child_forked_during_a_first_run_can_run():
+    run_alone(f"""{CHAIN % "Add"}
+        import warnings
+        warnings.simplefilter("ignore")
+        given = dict(x0=np.ones((1, 1), "f4"))
+        threading.Thread(target=program.run, args=(given,)).start()
+        time.sleep(0.01)
+        if (child := os.fork()) == 0:
+            signal.alarm(60)
+            os._exit(int(program.run(given)["x3000"].item() != 3001))
+        assert os.waitpid(child, 0)[1] == 0
+    """)
+
+
+def test_a_daemon_thread_may_outlast_the_interpreter():
+    run_alone(f"""{CHAIN % "MatMul"}
+        import ctypes
+        libc = ctypes.CDLL(None)
+        libc.__cxa_atexit(libc.usleep, ctypes.c_void_p(400_000), None)
+        program.run(dict(x0=np.eye(2, dtype="f4")))
+        threading.Thread(target=program.run, args=(dict(x0=np.eye(100, dtype="f4")),), daemon=True).start()
+        time.sleep(0.01)
+    """)
+
+
+def test_a_capsule_is_consumed():
+    capsule = torch.utils.dlpack.to_dlpack(torch.ones(1, 32))
+    assert SUM_GRAPH.compile().run({"rows": capsule, "targets": [0]})["sums"].sum() == 32
+    with pytest.raises(strew.Error, match="unused"):
+        SUM_GRAPH.compile().run({"rows": capsule, "targets": [0]})
+
+
+def test_a_negative_bit_is_honoured():
+    negated = torch.full((1, 32), 1j).conj().imag
+    assert strew.gather(negated, [0]).sum() == -32
+    assert SUM_GRAPH.compile().run({"rows": negated, "targets": [0]})["sums"].sum() == -32
+
+
+def test_helper_threads_take_the_callers_denormal_mode():
+    data = np.full(ROWS.shape, 1e-40, np.float32)
+    program = SUM_GRAPH.compile(threads=2)
+    assert program.run({"rows": data, "targets": TARGETS})["sums"].all()
+    if not torch.set_flush_denormal(True):
+        pytest.skip("this processor has no such mode")
+    try:
+        results = [program.run({"rows": data, "targets": TARGETS})["sums"] for _ in range(10)]
+    finally:
+        torch.set_flush_denormal(False)
+    assert not np.any(results)

@@ -9,12 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from strategies import EXACT_FLOATS, arrays, cases
 from torch.autograd import gradcheck, gradgradcheck
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import strew
 import strew.torch
-from strew.torch import _modes, _routes
+from strew.torch import _calls, _modes
 
 TARGET = torch.tensor([2, 0, 2, 2, 0])
 SOURCE = torch.tensor([1, 1, 0, 2, 1])
@@ -41,25 +42,6 @@ CALLS = {
     "propagate weighted": (lambda x, weight: strew.torch.propagate(x, SOURCE, TARGET, weight, size=4), [(3, 2), (5,)]),
     "propagate heads": (lambda x, weight: strew.torch.propagate(x, SOURCE, TARGET, weight, "max", size=3), [(3, 2, 2), (5, 2)]),
 }
-
-
-@pytest.mark.parametrize("reduction", ["sum", "mean", "max", "mul", "none", "add_mean"])
-@pytest.mark.parametrize("axis", [0, 1])
-def test_a_small_call_has_the_bits_and_errors_of_a_program(reduction, axis):
-    data = torch.randn(5, 5, generator=torch.Generator().manual_seed(0), requires_grad=True)
-
-    def outcomes(dtype):
-        scattered = strew.torch.scatter(data, TARGET.to(dtype), reduction, axis=axis, size=4)
-        gathered = strew.torch.gather(scattered, SOURCE.to(dtype), axis=axis)
-        with pytest.raises(IndexError) as raised:
-            strew.torch.scatter(data, TARGET.to(dtype), reduction, axis=axis, size=2)
-        return [scattered, gathered, *torch.autograd.grad(gathered, data, data)], str(raised.value).splitlines()[0]
-
-    # Only programs take such short indices.
-    expected, expected_message = outcomes(torch.int16)
-    found, message = outcomes(torch.int64)
-    assert_close(found, expected, rtol=0, atol=0)
-    assert message == expected_message
 
 
 @pytest.fixture(params=CALLS)
@@ -120,11 +102,7 @@ def test_third_derivative():
 
 def test_pytorchs_own_ops_agree(call, monkeypatch):
     expected = with_gradients(*call)
-
-    def as_on_another_device(operation, operands):
-        return operation.as_torch_ops(*[TARGET if operand is PREPARED else operand for operand in operands])
-
-    monkeypatch.setattr(_routes, "apply", as_on_another_device)
+    monkeypatch.setattr(_calls, "_has_kernels", lambda _: False)
     assert_close(with_gradients(*call), expected)
 
 
@@ -169,9 +147,24 @@ def test_the_registered_ops_pass_opcheck(call):
     with Recorder() as recorder:
         observed = with_gradients(*call)
     assert_close(observed, with_gradients(*call), rtol=0, atol=0)
-    forward, *_, backward = recorder.calls
+    forward, backward = recorder.calls
     torch.library.opcheck(*forward)
-    torch.library.opcheck(*backward, test_utils=["test_schema", "test_autograd_registration", "test_faketensor"])
+    torch.library.opcheck(*backward)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("scatter", (TARGET, None, "max", 0, 4, True, "error", "split")),
+        ("scatter_winners", (EACH, torch.zeros(4, 2), "min", 0, None, True, "error", "first")),
+        ("gather", (TARGET, 0)),
+        ("segment_reduce", (OFFSETS, "mean", 0, "split")),
+        ("softmax", (TARGET, 0, 3)),
+        ("propagate", (SOURCE, TARGET, torch.rand(5, requires_grad=True), "sum", None, "split")),
+    ],
+)
+def test_the_named_ops_pass_opcheck(name, settings):
+    torch.library.opcheck(getattr(torch.ops.strew, name).default, (torch.randn(5, 2, requires_grad=True), *settings))
 
 
 def test_compile_takes_every_function_in_one_graph():
@@ -291,3 +284,82 @@ def test_results_are_ordinary_tensors():
     file = io.BytesIO()
     torch.save(strew.torch.scatter(torch.ones(5), TARGET).add_(1).share_memory_(), file)
     assert torch.load(io.BytesIO(file.getvalue())).tolist() == [3, 1, 4]
+
+
+class Module(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *inputs):
+        return self.function(*inputs)
+
+
+def twice(function):
+    def second(*inputs):
+        first = torch.autograd.grad(function(*inputs).abs().square().sum(), inputs, create_graph=True)
+        return torch.autograd.grad(sum(gradient.square().sum() for gradient in first), inputs)
+
+    return second
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("tracer", ["export", "trace", "make_fx"])
+def test_a_trace_has_every_derivative_at_other_inputs(call, tracer):
+    function, inputs = call
+    examples = tuple(torch.rand_like(tensor) for tensor in inputs)
+    if tracer == "export":
+        traced = torch.export.export(Module(function), examples, strict=False).module()
+    else:
+        traced = torch.jit.trace(function, examples) if tracer == "trace" else make_fx(Module(function))(*examples)
+    assert_close(with_gradients(traced, inputs), with_gradients(function, inputs))
+    assert_close(torch.func.jvp(traced, inputs, examples), torch.func.jvp(function, inputs, examples))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_tracer_sees_derivatives_run(call):
+    function, inputs = call
+    others = tuple(torch.rand_like(tensor, requires_grad=True) for tensor in inputs)
+    assert_close(make_fx(twice(function))(*others)(*inputs), twice(function)(*inputs))
+    assert_close(torch.func.linearize(function, *inputs)[1](*others), torch.func.jvp(function, inputs, others)[1])
+
+
+def test_batched_seeds_of_a_second_derivative(call):
+    function, inputs = call
+
+    def hessian(**options):
+        return torch.autograd.functional.hessian(lambda *given: function(*given).square().sum(), inputs, **options)
+
+    assert_close(hessian(vectorize=True), hessian())
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_trace_follows_sizes_and_strides():
+    def model(data, indices, nodes):
+        return strew.torch.scatter(data, indices, size=nodes.size(0), initial=1.0)
+
+    examples = (torch.ones(5, 2), TARGET[:, None].expand(5, 2), torch.ones(4))
+    others = (torch.randn(5, 2), EACH, torch.ones(7))
+    assert_close(torch.jit.trace(model, examples)(*others), model(*others))
+    exported = torch.export.export(Module(model), examples).module()
+    assert_close(exported(*others[:2], examples[2]), model(*others[:2], examples[2]))
+
+
+def test_vmap_over_nothing(call):
+    function, inputs = call
+    assert torch.vmap(function)(*[tensor[None][:0] for tensor in inputs]).shape == (0, *function(*inputs).shape)
+
+
+def test_updates_broadcast_with_a_vector_of_indices():
+    column = torch.ones(5, 1, requires_grad=True)
+    output = strew.torch.scatter(column, TARGET, initial=torch.zeros(3, 2))
+    assert output.tolist() == [[2, 2], [0, 0], [3, 3]]
+    assert torch.autograd.grad(output.sum(), column)[0].tolist() == [[2]] * 5
+    assert strew.torch.scatter(1, TARGET, initial=torch.zeros(3)).tolist() == [2, 0, 3]
+
+
+@pytest.mark.parametrize("reduction", ["sum", "mean", "max", "min", "mul", "div", "none"])
+def test_a_seed_that_is_nan_reaches_the_data(reduction):
+    data = torch.zeros(2, requires_grad=True)
+    (gradient,) = torch.autograd.grad(strew.torch.scatter(data, [0, 0], reduction), data, torch.tensor([torch.nan]))
+    assert gradient[1].isnan()

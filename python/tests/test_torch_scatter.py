@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 from torch.autograd import gradcheck, gradgradcheck
@@ -199,3 +200,75 @@ torch.testing.assert_close(with_strew, results(), rtol=1e-4, atol=1e-4)
 
 def test_pytorch_geometric_finds_it_and_gives_the_same_results():
     subprocess.run([sys.executable, "-c", GEOMETRIC], check=True)
+
+
+class Pool(torch.nn.Module):
+    def __init__(self, name):
+        super().__init__()
+        self.function = getattr(torch_scatter, name)
+
+    def forward(self, x, index, nodes):
+        result = self.function(x, index, 0, None, nodes.size(0))
+        return result[0] if isinstance(result, tuple) else result
+
+
+PLAIN = ["scatter_add", "scatter_mean", "scatter_std"]
+EXAMPLE = (torch.arange(10.0).view(5, 2).cos(), INDEX[0], torch.ones(3))
+OTHER = (torch.arange(12.0).view(6, 2).sin(), torch.tensor([4, 4, 0, 1, 0, 4]), torch.ones(7))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", [*PLAIN, "scatter_max", "scatter_mul", "scatter_logsumexp"])
+def test_a_trace_follows_sizes_and_has_gradients(name):
+    def observe(model):
+        x = OTHER[0].clone().requires_grad_()
+        y = model(x, *OTHER[1:])
+        return y, torch.autograd.grad(y.square().sum(), x)
+
+    assert_close(observe(torch.jit.trace(Pool(name), EXAMPLE)), observe(Pool(name)))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", PLAIN)
+def test_what_is_plain_ops_in_torch_scatter_needs_no_strew(name, tmp_path):
+    function = getattr(torch_scatter, name)
+    scripted = torch.jit.script(function)
+    assert "strew::" not in str(scripted.inlined_graph)
+    assert_close(scripted(*OTHER[:2], 0), function(*OTHER[:2], 0))
+
+    path = str(tmp_path / "pool.onnx")
+    axes = {"x": [0], "index": [0], "nodes": [0]}
+    torch.onnx.export(Pool(name), EXAMPLE, path, input_names=list(axes), dynamic_axes=axes, opset_version=18, dynamo=False)
+    (result,) = onnxruntime.InferenceSession(path).run(None, dict(zip(axes, map(np.array, OTHER), strict=True)))
+    assert_close(torch.tensor(result), Pool(name)(*OTHER))
+
+
+@pytest.mark.parametrize("name", ["scatter_add", "scatter_mean"])
+def test_complex_numbers(name):
+    x, index, nodes = OTHER
+    assert_close(Pool(name)(x * (1 + 2j), index, nodes), Pool(name)(*OTHER) * (1 + 2j))
+
+
+def test_a_segment_maximum_compiles_whole():
+    x = torch.tensor([1.0, 5.0, 2.0, 7.0, 3.0], requires_grad=True)
+    pool = torch.compile(lambda x, ptr: torch_scatter.segment_csr(x, ptr, reduce="max"), backend="aot_eager", fullgraph=True)
+    assert torch.autograd.grad(pool(x, torch.tensor([0, 2, 5])).sum(), x)[0].tolist() == [0, 1, 0, 1, 0]
+    with pytest.raises((RuntimeError, IndexError)):
+        pool(x, torch.tensor([0, 3, 2]))
+
+
+def test_an_empty_slot_of_a_log_sum_exp_keeps_minus_infinity():
+    out = torch.full((2,), -math.inf)
+    assert_close(torch_scatter.scatter_logsumexp(torch.zeros(1), torch.tensor([1]), out=out), torch.tensor([-math.inf, 0]))
+
+
+def test_sums_on_the_way_to_a_half_precision_result_do_not_overflow():
+    values = torch.tensor([-10.0, 10.0], dtype=torch.float16).repeat(70_000)
+    index = torch.zeros(len(values), dtype=torch.long)
+    assert torch_scatter.scatter_std(values, index).item() == 10
+    assert_close(torch_scatter.scatter_log_softmax(values, index), values.float().log_softmax(0).half())
+
+
+def test_a_wider_out_is_reached_only_in_its_corner():
+    out = torch.zeros(2, 2)
+    assert torch_scatter.scatter_add(torch.ones(2, 1), torch.tensor([1, 1]), 0, out).tolist() == [[0, 0], [2, 0]]

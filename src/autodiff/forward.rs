@@ -9,7 +9,7 @@ impl Graph {
     /// The graph of the derivative in a given direction: forward mode.
     ///
     /// It keeps this graph's inputs and outputs. It adds an input `X.tangent` for each `X` in `wrt`, and an
-    /// output `Y.tangent` for each `Y` in `of`. Empty lists mean what they do in [`Graph::grad_of`], of which
+    /// output `Y.tangent` for each `Y` in `of`. Empty lists mean what they do in [`Graph::grad`], of which
     /// this is the exact transpose, at ties and zeros too. The two compose in any order.
     pub fn tangent(&self, of: &[&str], wrt: &[&str]) -> Result<Graph> {
         let targets = self.targets(wrt)?;

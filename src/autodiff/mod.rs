@@ -1,6 +1,7 @@
 //! Differentiation, from graph to graph. It knows no op by name: it asks each node for its grad ops, and
 //! wires them as their mappers say. Forward mode is the transpose of that, so it has no rules of its own.
 
+mod branches;
 mod forward;
 mod sweep;
 
@@ -13,6 +14,43 @@ use crate::ops::Ties;
 use crate::opset::{BuiltIn, resolve};
 use crate::tensor::{Scalar, Tensor};
 
+/// The values that a gradient is taken with respect to. A list of names converts into one.
+#[derive(Clone, Copy, Debug)]
+pub struct Wrt<'a> {
+    values: &'a [&'a str],
+    outputs: &'a [&'a str],
+}
+
+impl<'a> Wrt<'a> {
+    /// The values of these names, or if there are none every float input.
+    pub fn new(values: &'a [&'a str]) -> Wrt<'a> {
+        Wrt { values, outputs: &[] }
+    }
+
+    /// Takes the gradient of these outputs alone, and not of every float output.
+    pub fn of(self, outputs: &'a [&'a str]) -> Wrt<'a> {
+        Wrt { outputs, ..self }
+    }
+}
+
+impl<'a> From<&'a [&'a str]> for Wrt<'a> {
+    fn from(values: &'a [&'a str]) -> Wrt<'a> {
+        Wrt::new(values)
+    }
+}
+
+impl<'a, const N: usize> From<&'a [&'a str; N]> for Wrt<'a> {
+    fn from(values: &'a [&'a str; N]) -> Wrt<'a> {
+        Wrt::new(values)
+    }
+}
+
+impl<'a> From<&'a Vec<&'a str>> for Wrt<'a> {
+    fn from(values: &'a Vec<&'a str>) -> Wrt<'a> {
+        Wrt::new(values)
+    }
+}
+
 impl Graph {
     /// The gradient graph, with respect to the values named in `wrt`, or if it is empty to every float input.
     ///
@@ -22,13 +60,9 @@ impl Graph {
     ///
     /// The result can be differentiated again, to any order. A name that is taken gets the lowest free
     /// number from 2, as in `X.grad2`.
-    pub fn grad(&self, wrt: &[&str]) -> Result<Graph> {
-        self.grad_of(&[], wrt)
-    }
-
-    /// As [`Graph::grad`], of the outputs named in `of` alone, or if it is empty of every float output.
-    pub fn grad_of(&self, of: &[&str], wrt: &[&str]) -> Result<Graph> {
-        let targets = self.targets(wrt)?;
+    pub fn grad<'a>(&self, wrt: impl Into<Wrt<'a>>) -> Result<Graph> {
+        let Wrt { values, outputs: of } = wrt.into();
+        let targets = self.targets(values)?;
         let outputs = self.differentiated_outputs(of)?;
         let mut graph = self.clone();
         graph.assert_guessed_ranks();

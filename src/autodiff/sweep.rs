@@ -31,15 +31,7 @@ pub(super) struct Sweep<'g> {
 
 impl<'g> Sweep<'g> {
     pub fn new(graph: &'g mut Graph, targets: impl IntoIterator<Item = ValueId>) -> Sweep<'g> {
-        let mut varies = vec![false; graph.values.len()];
-        targets.into_iter().for_each(|target| varies[target.0] = true);
-        for node in &graph.nodes {
-            if node.present_inputs().any(|input| varies[input.0]) {
-                for &output in &node.outputs {
-                    varies[output.0] |= graph.ty(output).dtype.is_float();
-                }
-            }
-        }
+        let varies = graph.varying(targets);
         let terms = vec![Vec::new(); graph.values.len()];
         Sweep {
             forward_nodes: graph.nodes.len(),
@@ -191,6 +183,9 @@ pub(super) fn grad_ops(
     let fragment = Fragment::default();
     if node.operator.derives_gradient() {
         limits::check_expansion_depth(node.op.name(), depth)?;
+        if node.checks.awaits_condition {
+            return super::branches::grad_ops(graph, node, seeded, needed, depth);
+        }
         node.operator.expand(&site, &fragment)?;
         return Derivation::new(graph, node)?.grad_ops(&fragment.finish(), seeded, needed, depth);
     }
@@ -199,7 +194,7 @@ pub(super) fn grad_ops(
 }
 
 /// One node's expansion as a graph of its own, in which a sweep finds the node's grad ops.
-struct Derivation<'a> {
+pub(super) struct Derivation<'a> {
     node: &'a Node,
     graph: Graph,
     inputs: Vec<Option<ValueId>>,
@@ -208,7 +203,7 @@ struct Derivation<'a> {
 }
 
 impl<'a> Derivation<'a> {
-    fn new(outer: &Graph, node: &'a Node) -> Result<Derivation<'a>> {
+    pub fn new(outer: &Graph, node: &'a Node) -> Result<Derivation<'a>> {
         let graph = Graph { sizes: outer.sizes.clone(), ..Graph::default() };
         let mut derivation = Derivation { node, graph, inputs: Vec::new(), operands: HashMap::new() };
         for (position, input) in node.inputs.iter().enumerate() {
@@ -220,7 +215,7 @@ impl<'a> Derivation<'a> {
         Ok(derivation)
     }
 
-    fn grad_ops(
+    pub fn grad_ops(
         mut self,
         expansion: &[MappedOp],
         seeded: &[bool],

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
+use super::dims::Dims;
 use super::execution::Execution;
 use super::outcome::{Outcome, warn};
 use super::reading::{Data, GraphFile};
@@ -19,6 +20,8 @@ const MOST_PROFILED_RUNS: u32 = 5;
 pub struct BenchCommand {
     #[command(flatten)]
     graph: GraphFile,
+    #[command(flatten)]
+    dims: Dims,
     #[command(flatten)]
     data: Data,
     /// How many runs to time, after one to warm up
@@ -40,14 +43,14 @@ impl BenchCommand {
         let program = self.execution.compile(model)?;
         let report =
             self.data.load_inputs(program.front()).and_then(|inputs| self.measure(&program, &inputs));
-        warn(&program.front().warnings());
+        warn(&program.warnings());
         let report = report?;
         if self.json { Ok(report.print_json(out)?) } else { Ok(report.print_text(out)?) }
     }
 
     fn measure(&self, program: &Runnable, inputs: &[(String, Tensor)]) -> Result<Report> {
-        let borrowed = || inputs.iter().map(|(name, tensor)| (name, tensor.borrowed()));
-        program.run(borrowed())?;
+        let call = || self.dims.call(program, inputs.iter().map(|(name, tensor)| (name, tensor.borrowed())));
+        program.run(call()?)?;
         let mut times = Vec::new();
         for _ in 0..self.runs {
             match program {
@@ -56,15 +59,15 @@ impl BenchCommand {
                 _ => {}
             }
             let start = Instant::now();
-            let outputs = program.run(borrowed())?;
+            let outputs = program.run(call()?)?;
             times.push(start.elapsed());
             drop(outputs);
         }
         let mut profiles = Vec::new();
         for _ in 0..self.runs.min(MOST_PROFILED_RUNS) {
             let (_, profile) = match program {
-                Runnable::Graph(program) => program.profile(borrowed())?,
-                Runnable::Lowered(program) => program.profile(borrowed())?,
+                Runnable::Graph(program) => program.profile(call()?)?,
+                Runnable::Lowered(program) => program.profile(call()?)?,
             };
             profiles.push(profile);
         }

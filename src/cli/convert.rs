@@ -60,7 +60,7 @@ fn read(file: &InputFile, needs_graph: bool) -> Result<Content> {
         Some(Format::Onnx) => Ok(Content::Graph(Box::new(Graph::read(file, &Registry::new())?))),
         Some(Format::Json) => file.read_json(|json| {
             if needs_graph || json::is_program(json) || is_graph(json)? {
-                Ok(Content::Graph(Box::new(json::read_graph(json)?)))
+                Ok(Content::Graph(Box::new(json::read_graph(json, &Registry::new())?)))
             } else {
                 Ok(Content::Tensors(read_all_from_json(json, &file.stem())?))
             }

@@ -3,7 +3,8 @@
 use clap::Args;
 
 use crate::error::fault;
-use crate::{Graph, Result};
+use crate::lowered::Runnable;
+use crate::{Call, Graph, Result};
 
 #[derive(Args)]
 pub struct Dims {
@@ -15,6 +16,14 @@ pub struct Dims {
 impl Dims {
     pub fn put_into(&self, graph: Graph) -> Result<Graph> {
         if self.dims.is_empty() { Ok(graph) } else { graph.with_sizes(&self.sizes()) }
+    }
+
+    /// A call with these inputs and sizes.
+    pub fn call<'a>(&'a self, program: &Runnable, inputs: impl Into<Call<'a>>) -> Result<Call<'a>> {
+        if let Runnable::Lowered(_) = program {
+            self.refuse_for_program()?;
+        }
+        Ok(inputs.into().sizes(&self.sizes()))
     }
 
     pub fn refuse_for_program(&self) -> Result<()> {

@@ -48,7 +48,11 @@ impl GradCommand {
         }
         let wrt: Vec<&str> = wrt.iter().map(String::as_str).collect();
         let of: Vec<&str> = self.of.iter().map(String::as_str).collect();
-        let derived = if self.forward { graph.tangent(&of, &wrt)? } else { graph.grad_of(&of, &wrt)? };
+        let derived = if self.forward {
+            graph.tangent(&of, &wrt)?
+        } else {
+            graph.grad(crate::Wrt::new(&wrt).of(&of))?
+        };
         Ok(self.output.dialect.save(&derived, &output)?)
     }
 }

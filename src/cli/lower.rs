@@ -30,7 +30,8 @@ impl LowerCommand {
         let graph = self.data.weights.put_into(self.graph.load_graph()?)?;
         let program = graph.compile(&self.execution.options()?)?;
         let inputs = self.data.load_inputs(&program);
-        let lowered = inputs.and_then(|inputs| program.lower_with_inputs(&self.dims.sizes(), inputs));
+        let lowered =
+            inputs.and_then(|inputs| program.lower(crate::Call::from(inputs).sizes(&self.dims.sizes())));
         warn(&program.warnings());
         Ok(lowered?.save(output.path)?)
     }

@@ -34,12 +34,10 @@ impl PlanCommand {
         let model = self.data.weights.put_into_model(self.graph.load()?)?;
         let program = self.execution.compile(model)?;
         let inputs = self.data.load_inputs(program.front())?;
-        let plan = match program {
-            Runnable::Graph(program) => program.plan_with_inputs(&self.dims.sizes(), inputs)?,
-            Runnable::Lowered(program) => {
-                self.dims.refuse_for_program()?;
-                program.plan_with_inputs(inputs)?
-            }
+        let call = self.dims.call(&program, inputs)?;
+        let plan = match &program {
+            Runnable::Graph(program) => program.plan(call)?,
+            Runnable::Lowered(program) => program.plan(call)?,
         };
         warn(&plan.warnings);
         let picture = self.svg.as_deref().map(|argument| output_path(Some(argument)));

@@ -36,6 +36,10 @@ pub struct GraphFile {
 }
 
 impl GraphFile {
+    pub fn path(&self) -> &Path {
+        &self.graph
+    }
+
     /// A graph or a lowered program.
     pub fn load(&self) -> Result<Model> {
         Model::read(&input_file(&self.graph, self.graph_format))
@@ -90,6 +94,14 @@ pub struct Data {
 }
 
 impl Data {
+    /// Every path that an argument may mean, since any equals sign in it may end a name.
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        let texts =
+            self.inputs.iter().filter(|argument| !argument.exists()).filter_map(|argument| argument.to_str());
+        let named = texts.flat_map(|text| text.match_indices('=').map(|(at, _)| Path::new(&text[at + 1..])));
+        self.inputs.iter().chain(&self.weights.weights).map(PathBuf::as_path).chain(named)
+    }
+
     /// A later file overrides an earlier one. All of them together keep to the memory limit.
     pub fn load_inputs(&self, program: &Program) -> Result<Vec<(String, Tensor<'static>)>> {
         let mut allowance = Allowance::new(program.allowed_memory());

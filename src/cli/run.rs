@@ -1,14 +1,16 @@
 //! `strew run`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use super::dims::Dims;
 use super::execution::Execution;
 use super::outcome::{Outcome, warn};
 use super::reading::{Data, GraphFile, format_name};
 use super::writing::output_file;
+use crate::error::ensure;
 use crate::format::{Format, OutputFile, write_tensors};
 use crate::lowered::Runnable;
-use crate::runtime::inputs::{bind, check_complete};
+use crate::runtime::Purpose;
 use crate::{Outputs, Result, Tensor};
 
 const TRACE_FORMATS: &[Format] = &[Format::Npz, Format::Safetensors, Format::Json];
@@ -17,6 +19,8 @@ const TRACE_FORMATS: &[Format] = &[Format::Npz, Format::Safetensors, Format::Jso
 pub struct RunCommand {
     #[command(flatten)]
     graph: GraphFile,
+    #[command(flatten)]
+    dims: Dims,
     #[command(flatten)]
     data: Data,
     /// Write the outputs to a .json, .npz or .safetensors file, or a single one to .npy or .pb [default: print JSON]
@@ -37,31 +41,51 @@ impl RunCommand {
         let output = output_file(self.output.as_deref(), self.output_format, Format::OF_TENSORS)?;
         let trace =
             self.trace.as_deref().map(|path| output_file(Some(path), None, TRACE_FORMATS)).transpose()?;
+        let read = self.data.paths().chain([self.graph.path()]);
+        refuse_overwriting([Some(&output), trace.as_ref()].into_iter().flatten(), &Vec::from_iter(read))?;
         let model = self.data.weights.put_into_model(self.graph.load()?)?;
         let program = self.execution.compile(model)?;
         let outputs = self.data.load_inputs(program.front()).and_then(|inputs| match &trace {
-            Some(file) => run_traced(&program, inputs, file),
-            None => program.run(inputs),
+            Some(file) => self.run_traced(&program, &inputs, file),
+            None => program.run(self.dims.call(&program, inputs)?),
         });
-        warn(&program.front().warnings());
+        warn(&program.warnings());
         Ok(write_tensors(&output, &Vec::from_iter(outputs?.iter()))?)
+    }
+
+    fn run_traced(
+        &self,
+        program: &Runnable,
+        inputs: &[(String, Tensor)],
+        file: &OutputFile,
+    ) -> Result<Outputs> {
+        let borrowed = || inputs.iter().map(|(name, tensor)| (name, tensor.borrowed()));
+        let call = || self.dims.call(program, borrowed());
+        let (outputs, trace) = match program {
+            Runnable::Graph(program) => {
+                // A plan would ask for the size that a missing input leaves open, where a run asks for the input.
+                program.with_bound(call()?, Purpose::Run, |_, _, _| Ok(()))?;
+                program.lower(call()?)?.trace(borrowed())?
+            }
+            Runnable::Lowered(program) => program.trace(call()?)?,
+        };
+        write_tensors(file, &Vec::from_iter(trace.iter()))?;
+        Ok(outputs)
     }
 }
 
-fn run_traced(
-    program: &Runnable,
-    inputs: Vec<(String, Tensor<'static>)>,
-    file: &OutputFile,
-) -> Result<Outputs> {
-    let (outputs, trace) = match program {
-        Runnable::Graph(program) => {
-            // A plan would ask for the size that a missing input leaves open, where a run asks for the input.
-            let bound = bind(program.graph(), inputs.clone(), &mut Default::default(), &program.context)?;
-            check_complete(program.graph(), &bound)?;
-            program.lower_with_inputs(&[], inputs.clone())?.trace(inputs)?
-        }
-        Runnable::Lowered(program) => program.trace(inputs)?,
-    };
-    write_tensors(file, &Vec::from_iter(trace.iter()))?;
-    Ok(outputs)
+/// The outputs would take the place of all that such a file holds.
+fn refuse_overwriting<'f>(written: impl Iterator<Item = &'f OutputFile<'f>>, read: &[&Path]) -> Result<()> {
+    for file in written.filter(|file| !file.is_standard_output() && file.path.is_file()) {
+        let is_same = |path: &&Path| {
+            path.canonicalize().is_ok_and(|path| file.path.canonicalize().is_ok_and(|own| own == path))
+        };
+        let name = file.path.display();
+        ensure!(
+            !read.iter().any(is_same),
+            Io,
+            "`{name}` is read by this run, so the outputs must go to another file"
+        );
+    }
+    Ok(())
 }

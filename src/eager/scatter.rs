@@ -4,22 +4,17 @@ use std::marker::PhantomData;
 
 use ndarray::{ArrayD, ArrayRef, Dimension};
 
-use super::call::{Caller, Reducing};
-use super::indexer::{Addressing, Indexer, addressing_methods};
-use super::pullback::Route;
-use super::{check_differentiable, check_shape, new_array, writable};
+use super::described::{Described, addressing_methods};
 use crate::error::{Result, ensure};
-use crate::kernel::{Beginning, Side};
-use crate::ops::Ties;
-use crate::ops::indexed::ScatterRule;
-use crate::program::{Folding, Reduction, Reset};
+use crate::function::{Function, Indexed, Out};
+use crate::program::{Reduction, Ties};
 use crate::runtime::Options;
-use crate::tensor::{DType, Element, PerAxis, Scalar, Tensor, TensorView};
+use crate::tensor::{Element, PerAxis, Tensor, TensorView};
 
-/// Reduces `updates` into the slots that `indices` name. Nothing runs until a `run` or `pullback` method.
+/// Reduces `data` into the slots that `indices` name. Nothing runs until a `run` or `pullback` method.
 ///
 /// The indices may have any rank. Their axes stand where the output has its [`axis`](EagerScatter::axis):
-/// with the default of 0, `updates[i, j, ..]` goes to `output[indices[i, j], ..]`. They count from 0, and a
+/// with the default of 0, `data[i, j, ..]` goes to `output[indices[i, j], ..]`. They count from 0, and a
 /// negative one is an error.
 ///
 /// ```
@@ -39,40 +34,26 @@ use crate::tensor::{DType, Element, PerAxis, Scalar, Tensor, TensorView};
 /// ```
 pub fn scatter<'a, T: Element>(
     reduction: Reduction,
-    updates: &'a ArrayRef<T, impl Dimension>,
-    indices: &'a ArrayRef<impl Element, impl Dimension>,
+    data: &'a ArrayRef<T, impl Dimension>,
+    indices: impl Into<TensorView<'a>>,
 ) -> EagerScatter<'a, T> {
-    EagerScatter::new(reduction, updates.into(), indices.into())
+    let described = Described::new(Function::scatter(reduction), [data.into(), indices.into()]);
+    EagerScatter { described, element: PhantomData }.axis(0)
 }
 
 /// A scatter that is being described. See [`scatter`].
 #[derive(Clone, Debug)]
 #[must_use = "nothing runs until a `run` or `pullback` method is called"]
 pub struct EagerScatter<'a, T> {
-    described: Description<'a>,
+    described: Described<'a>,
     element: PhantomData<T>,
 }
 
-/// A scatter of any dtype.
-#[derive(Clone, Debug)]
-pub(super) struct Description<'a> {
-    pub updates: TensorView<'a>,
-    pub indexer: Indexer<'a>,
-    pub rule: ScatterRule,
-    pub sizes: Option<PerAxis<usize>>,
-    pub init: Option<Scalar>,
-    pub options: Option<&'a Options>,
-}
+/// The position of the initial values among the operands.
+const INITIAL: usize = 2;
 
 impl<'a, T: Element> EagerScatter<'a, T> {
-    pub(super) fn new(reduction: Reduction, updates: TensorView<'a>, indices: TensorView<'a>) -> Self {
-        let rule = ScatterRule { reduction, include_initial: true, skips: false, ties: Ties::All };
-        let indexer = Indexer::new(indices);
-        let described = Description { updates, indexer, rule, sizes: None, init: None, options: None };
-        EagerScatter { described, element: PhantomData }
-    }
-
-    addressing_methods!(described.indexer);
+    addressing_methods!();
 
     /// Reads the indices as offsets: slot `s` has the updates from `offsets[s]` up to `offsets[s + 1]` on `axis`.
     ///
@@ -85,7 +66,7 @@ impl<'a, T: Element> EagerScatter<'a, T> {
     /// # Ok::<(), strew::Error>(())
     /// ```
     pub fn offsets(mut self, axis: usize) -> Self {
-        self.described.indexer.addressing = Addressing::Offsets { axis };
+        self.described.index(Indexed::Segments, axis);
         self
     }
 
@@ -96,181 +77,100 @@ impl<'a, T: Element> EagerScatter<'a, T> {
 
     /// As [`size`](Self::size), for each coordinate of the tuples.
     pub fn sizes(mut self, sizes: &[usize]) -> Self {
-        self.described.sizes = Some(PerAxis::from_slice(sizes));
+        self.described.slots = Some(PerAxis::from_slice(sizes));
         self
     }
 
-    /// The initial value of every slot of a new output. Without one, an empty slot is 0, or 1 in a product
-    /// or quotient.
+    /// One initial value for every slot. Without initial values, an empty slot is 0, or 1 in a product or quotient.
     pub fn init(mut self, value: T) -> Self {
-        self.described.init = Some(Tensor::from(std::slice::from_ref(&value)).get(0));
+        self.described.function.initial = Some(Tensor::from(std::slice::from_ref(&value)).get(0));
+        self.described.operands.truncate(INITIAL);
+        self
+    }
+
+    /// An initial value for each slot, in the shape of the output.
+    pub fn initial(mut self, values: &'a ArrayRef<T, impl Dimension>) -> Self {
+        self.described.operands.truncate(INITIAL);
+        self.described.operands.push(values.into());
         self
     }
 
     /// Whether a slot that has an update still uses its initial value, as it does by default.
     pub fn include_initial(mut self, include_initial: bool) -> Self {
-        self.described.rule.include_initial = include_initial;
+        self.described.function.include_initial = include_initial;
         self
     }
 
-    /// The pullback's rule for ties. The default is [`Ties::All`].
+    /// The pullback's rule for ties. The default is [`Ties::Split`].
     pub fn ties(mut self, ties: Ties) -> Self {
-        self.described.rule.ties = ties;
+        self.described.function.ties = ties;
         self
+    }
+
+    /// Works in a dtype that holds every value of the data's, and gives results and takes initial values in it.
+    ///
+    /// ```
+    /// use ndarray::array;
+    ///
+    /// let sums = strew::scatter(strew::Reduction::Sum, &array![200u8, 200], &array![0, 0]).widen::<u32>().run()?;
+    /// assert_eq!(sums, array![400].into_dyn());
+    /// # Ok::<(), strew::Error>(())
+    /// ```
+    pub fn widen<W: Element>(mut self) -> EagerScatter<'a, W> {
+        self.described.function.widened = Some(W::DTYPE);
+        EagerScatter { described: self.described, element: PhantomData }
     }
 
     /// The threads, the order and the memory limit.
     pub fn options(mut self, options: &'a Options) -> Self {
-        self.described.options = Some(options);
+        self.described.options = options;
         self
     }
 
     /// Scatters into a new array.
     pub fn run(&self) -> Result<ArrayD<T>> {
-        let scatter = &self.described;
-        let caller = Caller::new(scatter.options)?;
-        let reducing = scatter.onto_new()?;
-        let shape = scatter.output_shape()?;
-        let form = scatter.indexer.form(&shape, scatter.updates.shape())?;
-        new_array(&caller.cpu, &shape, |table| {
-            caller.scatter(&form, &scatter.updates, reducing, table, Side::Nothing)
-        })
+        self.described.run(None)?.remove(0).into_array()
     }
 
     /// As [`run`](Self::run), for a maximum, minimum or overwrite. The second array holds the winners: the
     /// position along the axis of the update that each element came from, or -1.
     pub fn run_with_winners(&self) -> Result<(ArrayD<T>, ArrayD<i64>)> {
-        let scatter = &self.described;
-        scatter.rule.reduction.check_has_winners()?;
-        let caller = Caller::new(scatter.options)?;
-        let reducing = scatter.onto_new()?;
-        let shape = scatter.output_shape()?;
-        let form = scatter.indexer.form(&shape, scatter.updates.shape())?;
-        let mut winners = new_array::<i64>(&caller.cpu, &shape, |_| Ok(()))?;
-        let side = Side::Winners(winners.as_slice_mut().unwrap_or_default());
-        let output = new_array(&caller.cpu, &shape, |table| {
-            caller.scatter(&form, &scatter.updates, reducing, table, side)
-        })?;
-        Ok((output, winners))
+        let function = self.described.function.winners(true);
+        let mut outputs = Described { function, ..self.described.clone() }.run(None)?;
+        Ok((outputs.remove(0).into_array()?, outputs.remove(0).into_array()?))
     }
 
-    /// Scatters into `destination`, whose elements are the initial values. If it fails, they are unchanged.
+    /// Scatters into `destination`, whose elements are the initial values and whose shape tells the size. If it
+    /// fails, they are unchanged.
     ///
     /// ```
     /// use ndarray::array;
     ///
-    /// let mut totals = array![10, 20, 30];
-    /// strew::scatter(strew::Reduction::Sum, &array![1, 2, 3], &array![0, 2, 0]).run_into(&mut totals)?;
-    /// assert_eq!(totals, array![14, 20, 32]);
-    /// assert!(strew::scatter(strew::Reduction::Sum, &array![1, 2], &array![0, 3]).run_into(&mut totals).is_err());
-    /// assert_eq!(totals, array![14, 20, 32]);
+    /// let mut totals = array![10u32, 20];
+    /// strew::scatter(strew::Reduction::Sum, &array![200, 200], &array![0, 0]).run_into(&mut totals)?;
+    /// assert_eq!(totals, array![410, 20]);
+    /// assert!(strew::scatter(strew::Reduction::Sum, &array![1, 2], &array![0, 2]).run_into(&mut totals).is_err());
+    /// assert_eq!(totals, array![410, 20]);
     /// # Ok::<(), strew::Error>(())
     /// ```
     pub fn run_into(&self, destination: &mut ArrayRef<T, impl Dimension>) -> Result<()> {
-        self.run_into_wider(destination)
+        let mut described = Described { slots: None, ..self.described.clone() };
+        described.operands.truncate(INITIAL);
+        described.run(Some(Out::Update(destination.into()))).map(drop)
     }
 
-    /// As [`run_into`](Self::run_into), into a dtype that holds every value of the updates' own.
-    ///
-    /// ```
-    /// use ndarray::array;
-    ///
-    /// let mut totals = array![0u32];
-    /// strew::scatter(strew::Reduction::Sum, &array![200u8, 200], &array![0, 0]).run_into_wider(&mut totals)?;
-    /// assert_eq!(totals, array![400]);
-    /// # Ok::<(), strew::Error>(())
-    /// ```
-    pub fn run_into_wider<W: Element>(&self, destination: &mut ArrayRef<W, impl Dimension>) -> Result<()> {
-        let scatter = &self.described;
-        ensure!(holds(W::DTYPE, T::DTYPE), Dtype, "{} does not hold every value of {}", W::DTYPE, T::DTYPE);
-        let caller = Caller::new(scatter.options)?;
-        let shape = PerAxis::from_slice(destination.shape());
-        let form = scatter.indexer.form(&shape, scatter.updates.shape())?;
-        let reducing = scatter.reducing(W::DTYPE, true, Beginning::InPlace)?;
-        let update =
-            |table: &mut [u8]| caller.scatter(&form, &scatter.updates, reducing, table, Side::Nothing);
-        // An integer division can fail halfway.
-        let may_fail = scatter.rule.reduction == Reduction::Div && !W::DTYPE.is_float();
-        if let Some(table) = writable(destination).filter(|_| !may_fail) {
-            form.slots().reader.check()?;
-            return update(table);
-        }
-        let result = new_array::<W>(&caller.cpu, &shape, |table| {
-            TensorView::from(&*destination).copy_out(0, table);
-            update(table)
-        })?;
-        destination.assign(&result);
-        Ok(())
-    }
-
-    /// The gradient of the updates, from that of the output of [`run`](Self::run).
+    /// The gradient of the data, from that of the output of [`run`](Self::run).
     pub fn pullback(&self, output_grad: &ArrayRef<T, impl Dimension>) -> Result<ArrayD<T>> {
-        let scatter = &self.described;
-        check_differentiable(T::DTYPE)?;
-        let caller = Caller::new(scatter.options)?;
-        let shape = scatter.output_shape()?;
-        let updates = scatter.updates.shape();
-        let form = scatter.indexer.form(&shape, updates)?;
-        check_shape("the gradient", output_grad.shape(), &shape)?;
-        let seed = TensorView::from(output_grad);
-        match scatter.route() {
-            Route::Gather => new_array(&caller.cpu, updates, |out| caller.gather(&form, &seed, out)),
-            Route::Extremum => {
-                new_array(&caller.cpu, updates, |out| scatter.through_extremum(&caller, &form, &seed, out))
-            }
-            Route::Graph => scatter.through_graph(&caller, &form, None, &seed)?.remove(0).into_array(),
-        }
+        self.described.pull_back(output_grad.into(), &[0])?.remove(0).into_array()
     }
 
-    /// The gradients of the updates and of the `initial` values that [`run_into`](Self::run_into) started from.
-    pub fn pullback_into(
-        &self,
-        initial: &ArrayRef<T, impl Dimension>,
-        output_grad: &ArrayRef<T, impl Dimension>,
-    ) -> Result<(ArrayD<T>, ArrayD<T>)> {
-        let scatter = &self.described;
-        check_differentiable(T::DTYPE)?;
-        let caller = Caller::new(scatter.options)?;
-        let form = scatter.indexer.form(initial.shape(), scatter.updates.shape())?;
-        check_shape("the gradient", output_grad.shape(), initial.shape())?;
-        let mut gradients =
-            scatter.through_graph(&caller, &form, Some(&initial.into()), &output_grad.into())?;
-        let to_initial = gradients.remove(1).into_array()?;
-        Ok((gradients.remove(0).into_array()?, to_initial))
+    /// The gradient of the [`initial`](Self::initial) values. It is a `not_differentiable` error if there are none.
+    pub fn pullback_to_initial(&self, output_grad: &ArrayRef<T, impl Dimension>) -> Result<ArrayD<T>> {
+        ensure!(
+            self.described.operands.len() > INITIAL,
+            NotDifferentiable,
+            "the scatter has no `initial` values"
+        );
+        self.described.pull_back(output_grad.into(), &[INITIAL])?.remove(0).into_array()
     }
-}
-
-impl Description<'_> {
-    /// How the updates are reduced into a new output.
-    pub fn onto_new(&self) -> Result<Reducing<'static>> {
-        let dtype = self.updates.dtype;
-        let fill = self.init.unwrap_or_else(|| self.rule.reduction.empty(dtype));
-        self.reducing(dtype, self.init.is_some(), Beginning::Fill(fill))
-    }
-
-    fn reducing<'b>(
-        &self,
-        dtype: DType,
-        has_initial: bool,
-        beginning: Beginning<'b>,
-    ) -> Result<Reducing<'b>> {
-        let ScatterRule { reduction, include_initial, .. } = self.rule;
-        reduction.check_dtype(dtype)?;
-        let reset = (!include_initial).then(|| Reset::forgetting(reduction, dtype));
-        let fill = if let Beginning::Fill(value) = beginning { Some(value) } else { None };
-        Ok(Reducing { dtype, folding: Folding::new(reduction, dtype, has_initial, fill, reset), beginning })
-    }
-
-    fn output_shape(&self) -> Result<PerAxis<usize>> {
-        self.indexer.table_shape(self.updates.shape(), self.sizes.as_deref())
-    }
-}
-
-/// Whether every value of `narrow` is one of `wide`.
-fn holds(wide: DType, narrow: DType) -> bool {
-    let is_larger = wide.size() > narrow.size();
-    if wide.is_integer() && narrow.is_integer() {
-        return wide == narrow || (is_larger && wide.integer_range().0 <= narrow.integer_range().0);
-    }
-    wide == narrow || narrow == DType::Bool || (is_larger && wide.is_float())
 }

@@ -12,9 +12,8 @@ use std::time::Duration;
 pub(crate) use registers::{Held, Registers};
 
 use crate::error::Result;
-use crate::program::{Encoding, Reg, Step, StepKind};
-pub(crate) use crate::tensor::Memo;
-use crate::tensor::{Buffer, Tensor};
+use crate::program::{Encoding, Step, StepKind};
+use crate::tensor::{Buffer, Memory, Tensor};
 use crate::tile::{Order, Tiling};
 
 /// What runs a program's steps.
@@ -82,8 +81,14 @@ impl Engine {
         self.backend
     }
 
-    /// The value in host memory. The time that this takes is added to `transfers`.
-    pub fn fetch<'v, 'a>(&self, value: &'v mut Held<'a>, transfers: &mut Duration) -> Result<&'v Tensor<'a>> {
+    /// The value, dense and in host memory. The time of a transfer from a GPU is added to `transfers`.
+    pub fn fetch<'v, 'a>(
+        &self,
+        value: &'v mut Held<'a>,
+        memory: &Memory,
+        transfers: &mut Duration,
+    ) -> Result<&'v Tensor<'a>> {
+        value.make_dense(memory)?;
         #[cfg(feature = "gpu")]
         if let (Some(gpu), None) = (self.gpu, &value.host) {
             value.host = Some(gpu.download(value, transfers)?);
@@ -94,15 +99,15 @@ impl Engine {
 
     /// Runs a step. `base` is the memory of [`StepKind::base`](crate::program::StepKind::base), where the
     /// CPU may write in place; its register is then empty.
-    pub fn run<'a>(
+    pub fn run(
         &self,
         cpu: &crate::kernel::Cpu,
         step: &Step,
         tiling: Option<&Tiling>,
-        registers: &mut Registers<'a>,
+        registers: &mut Registers,
         base: Option<Buffer>,
         transfers: &mut Duration,
-    ) -> Result<Vec<Held<'a>>> {
+    ) -> Result<Vec<Held<'static>>> {
         if let StepKind::Sizes(sizes) = &step.kind {
             return Ok(vec![Held::new(sizes.iter().map(|&size| size as i64).collect::<Vec<_>>().into())]);
         }
@@ -119,14 +124,15 @@ impl Engine {
                 .into_iter()
                 .filter(|&input| base.is_none() || step.kind.base() != Some(input))
             {
-                registers.values[input.0].as_mut().map(|value| self.fetch(value, transfers)).transpose()?;
+                registers.values[input.0]
+                    .as_mut()
+                    .map(|value| self.fetch(value, &cpu.memory, transfers))
+                    .transpose()?;
             }
         }
         check_offsets(step, registers)?;
-        let outputs = if let StepKind::Call(call) = &step.kind {
-            let input =
-                |(register, shape): &(Reg, Vec<usize>)| registers[*register].borrowed().reshaped(shape);
-            call.kernel.run(&call.inputs.iter().map(input).collect::<Vec<_>>())
+        let outputs = if let StepKind::Opaque(opaque) = &step.kind {
+            opaque.procedure.run(&registers.inputs_of(opaque))
         } else if is_empty {
             // Loops over the other dimensions of an empty tensor could be endless.
             step.kind.indices().map_or(Ok(()), |indices| indices.check(&registers[indices.tensor]))?;
@@ -139,13 +145,24 @@ impl Engine {
         Ok(outputs?.into_iter().map(Held::new).collect())
     }
 
-    /// Whether `later` can run in one walk over the indices with `first`, if it is cut in the same way.
-    pub fn can_join(&self, first: &Step, later: &Step) -> bool {
-        let Some((one, other)) = first.kind.as_scatter().zip(later.kind.as_scatter()) else { return false };
-        self.backend == Backend::Cpu && first.outputs[0].1.len > 0 && one.can_join(other)
+    /// Runs a step of one output on the CPU, into memory that a bad index leaves unchanged. That holds what the
+    /// step starts from if `in_place`.
+    pub fn run_into(
+        &self,
+        cpu: &crate::kernel::Cpu,
+        step: &Step,
+        tiling: Option<&Tiling>,
+        registers: &Registers,
+        out: &mut [u8],
+        in_place: bool,
+    ) -> Result<()> {
+        if let Some(indices) = step.kind.indices() {
+            cpu::check_indices(indices, registers)?;
+        }
+        cpu::run_into(cpu, step, tiling, registers, vec![out], in_place)
     }
 
-    /// Runs such steps, none of which reads another's output, and gives the outputs of all.
+    /// Runs joined scatters on the CPU, and gives the outputs of all.
     pub fn run_joined<'a>(
         &self,
         cpu: &crate::kernel::Cpu,

@@ -17,12 +17,7 @@ use crate::tile::{Plan, Target};
 impl Graph {
     /// Reads and checks an `.onnx` model, or a graph in JSON under any other name.
     pub fn load(path: impl AsRef<Path>) -> Result<Graph> {
-        Graph::load_with(path, &Registry::new())
-    }
-
-    /// As [`Graph::load`], where nodes may also have the ops of the `registry`.
-    pub fn load_with(path: impl AsRef<Path>, registry: &Registry) -> Result<Graph> {
-        Graph::read(&InputFile::new(path.as_ref()), registry)
+        Registry::new().load_graph(path)
     }
 
     /// Reads and checks an ONNX model that is in memory. One with external data needs [`Graph::load`].
@@ -42,16 +37,10 @@ impl Graph {
         onnx::write_model(self, dialect)
     }
 
-    /// Writes [`Graph::to_onnx`] to a file, without its warnings.
-    #[cfg(feature = "onnx")]
-    pub fn save_onnx(&self, path: impl AsRef<Path>, dialect: OnnxDialect) -> Result<()> {
-        self.write_onnx(&OutputFile::new(path.as_ref()), dialect).map(drop)
-    }
-
     pub(crate) fn read(file: &InputFile, registry: &Registry) -> Result<Graph> {
         match file.format {
             Some(Format::Onnx) => read_onnx(file, registry).map_err(|error| error.in_file(file.path)),
-            _ => file.read_json(|json| json::read_graph_with(json, registry)),
+            _ => file.read_json(|json| json::read_graph(json, registry)),
         }
     }
 
@@ -70,6 +59,21 @@ impl Graph {
         let model = self.to_onnx(dialect)?;
         file.write(|out| out.write_all(&model.bytes))?;
         Ok(model.warnings)
+    }
+}
+
+impl Registry {
+    /// [`Graph::load`], where nodes may also have this registry's ops.
+    pub fn load_graph(&self, path: impl AsRef<Path>) -> Result<Graph> {
+        Graph::read(&InputFile::new(path.as_ref()), self)
+    }
+}
+
+#[cfg(feature = "onnx")]
+impl OnnxModel {
+    /// Writes the model to a file, whole or not at all.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        OutputFile::new(path.as_ref()).write(|out| out.write_all(&self.bytes))
     }
 }
 

@@ -14,16 +14,18 @@ use crate::opset::Registry;
 use crate::runtime::Options;
 use crate::tensor::Tensor;
 
+impl Registry {
+    /// [`LoweredProgram::from_json`], where unplanned steps may also have this registry's ops.
+    pub fn program_from_json(&self, text: &str) -> Result<LoweredProgram> {
+        let listing = json::read(text, |json| json::read_program(json, self))?;
+        LoweredProgram::new(listing, &Options::default())
+    }
+}
+
 impl LoweredProgram {
     /// Reads and verifies a program, which runs with the default options. The error holds every independent fault.
     pub fn from_json(text: &str) -> Result<LoweredProgram> {
-        LoweredProgram::from_json_with(text, &Registry::new())
-    }
-
-    /// As [`LoweredProgram::from_json`], where unplanned steps may also have the ops of the `registry`.
-    pub fn from_json_with(text: &str, registry: &Registry) -> Result<LoweredProgram> {
-        let listing = json::read(text, |json| json::read_program(json, registry))?;
-        LoweredProgram::new(listing, &Options::default())
+        Registry::new().program_from_json(text)
     }
 
     /// As [`LoweredProgram::from_json`], from a file.
@@ -69,7 +71,7 @@ impl Model {
         if json::is_program(json) {
             Ok(Model::Lowered(Box::new(json::read_program(json, &Registry::new())?)))
         } else {
-            Ok(Model::Graph(Arc::new(json::read_graph(json)?)))
+            Ok(Model::Graph(Arc::new(json::read_graph(json, &Registry::new())?)))
         }
     }
 }

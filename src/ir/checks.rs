@@ -15,6 +15,8 @@ pub(crate) struct Checks {
     pub awaits_elements: bool,
     /// Whether it can be expanded or lowered only once the sizes of the graph's inputs are numbers.
     pub awaits_sizes: bool,
+    /// Whether the value of its first input chooses what it expands to, so that only a run can expand it.
+    pub awaits_condition: bool,
     /// Whether those may give its output another rank than inference has.
     pub guesses_rank: bool,
 }

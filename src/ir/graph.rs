@@ -4,9 +4,12 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
+use indexmap::IndexMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Assertion, Fact, IndexForm, Input, NamedNode, Node, Op, RecentSetups, ScatterSetup, Site, Type};
+use super::{
+    Assertion, Fact, IndexForm, Input, NamedNode, Node, Op, RecentSetups, Role, ScatterSetup, Site, Type,
+};
 use crate::error::{Error, Result, ensure, fault};
 use crate::size::Sizes;
 use crate::tensor::Tensor;
@@ -37,7 +40,7 @@ pub(crate) struct Value {
 /// Get one from [`Graph::from_json`], [`Graph::load`] or a [`GraphBuilder`](crate::GraphBuilder).
 #[derive(Clone, Default)]
 pub struct Graph {
-    pub(crate) description: Option<String>,
+    pub(crate) about: About,
     pub(crate) values: Vec<Value>,
     pub(crate) names: FxHashMap<Arc<str>, ValueId>,
     /// Each comes after those that it reads.
@@ -52,6 +55,14 @@ pub struct Graph {
     /// The names made up for sizes that inference cannot tell.
     pub(crate) fresh_sizes: FxHashSet<Arc<str>>,
     pub(crate) recent_setups: RecentSetups,
+}
+
+/// What a graph says of itself, which changes no result.
+#[derive(Clone, Default)]
+pub(crate) struct About {
+    pub description: Option<String>,
+    /// As ONNX's `metadata_props`.
+    pub metadata: IndexMap<String, String>,
 }
 
 /// A node of a [`Graph`].
@@ -128,6 +139,11 @@ impl Graph {
     /// The names and types of the outputs.
     pub fn outputs(&self) -> impl Iterator<Item = (&str, &Type)> {
         self.outputs.iter().map(|&value| self.describe(value))
+    }
+
+    /// The model's own keys and values, such as its labels or its licence.
+    pub fn metadata(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.about.metadata.iter().map(|(key, value)| (key.as_str(), value.as_str()))
     }
 
     /// The tensor of a constant, if there is one of that name.
@@ -218,18 +234,57 @@ impl Graph {
         self.nodes.retain(|_| kept.next() == Some(&true));
     }
 
-    /// For each node, whether one of `results` needs it.
+    /// For each node, whether one of `results`, or a derivative of it, needs it.
     pub(crate) fn needed_nodes(&self, results: impl IntoIterator<Item = ValueId>) -> Vec<bool> {
+        self.nodes_behind(results, Node::present_inputs)
+    }
+
+    /// For each node, whether a run must compute it for `results`.
+    pub(crate) fn nodes_to_compute(&self, results: impl IntoIterator<Item = ValueId>) -> Vec<bool> {
+        self.nodes_behind(results, |node| node.inputs_but(Role::GradientOnly))
+    }
+
+    fn nodes_behind<'g, Inputs: Iterator<Item = ValueId>>(
+        &'g self,
+        results: impl IntoIterator<Item = ValueId>,
+        inputs_of: impl Fn(&'g Node) -> Inputs,
+    ) -> Vec<bool> {
         let mut read = vec![false; self.values.len()];
         results.into_iter().for_each(|result| read[result.0] = true);
         let mut needed = vec![false; self.nodes.len()];
         for (node, needed) in self.nodes.iter().zip(&mut needed).rev() {
             *needed = node.outputs.iter().any(|output| read[output.0]);
             if *needed {
-                node.present_inputs().for_each(|input| read[input.0] = true);
+                inputs_of(node).for_each(|input| read[input.0] = true);
             }
         }
         needed
+    }
+
+    /// For each value, whether it is a float that may have a derivative by one of the `targets`.
+    pub(crate) fn varying(&self, targets: impl IntoIterator<Item = ValueId>) -> Vec<bool> {
+        let is_float = |value: ValueId| self.ty(value).dtype.is_float();
+        let mut varies = vec![false; self.values.len()];
+        targets.into_iter().for_each(|target| varies[target.0] = is_float(target));
+        for node in &self.nodes {
+            if node.inputs_but(Role::ValueOnly).any(|input| varies[input.0]) {
+                node.outputs.iter().for_each(|&output| varies[output.0] |= is_float(output));
+            }
+        }
+        varies
+    }
+
+    /// For each value, whether it is a float by which one of the `results` may have a derivative.
+    pub(crate) fn influencing(&self, results: impl IntoIterator<Item = ValueId>) -> Vec<bool> {
+        let is_float = |value: ValueId| self.ty(value).dtype.is_float();
+        let mut influences = vec![false; self.values.len()];
+        results.into_iter().for_each(|result| influences[result.0] = is_float(result));
+        for node in self.nodes.iter().rev() {
+            if node.outputs.iter().any(|output| influences[output.0]) {
+                node.inputs_but(Role::ValueOnly).for_each(|input| influences[input.0] |= is_float(input));
+            }
+        }
+        influences
     }
 
     pub(crate) fn facts(&self, values: &[Option<ValueId>]) -> Vec<Option<&Fact>> {

@@ -82,11 +82,23 @@ impl Graph {
         name
     }
 
+    /// The named sizes that no input tells, so that each call must give them.
+    pub(crate) fn free_sizes(&self) -> Vec<&str> {
+        let dims = self.inputs().flat_map(|(_, ty)| &ty.shape);
+        let told: rustc_hash::FxHashSet<&str> = dims.filter_map(|dim| Some(&**dim.linear_name()?)).collect();
+        let mut free: Vec<&str> =
+            self.sizes.values().filter_map(Dim::name).filter(|name| !told.contains(name)).collect();
+        free.sort_unstable();
+        free
+    }
+
     /// Checks that each name is that of an input's dimension.
     pub(crate) fn named_sizes(&self, sizes: &[(&str, usize)]) -> Result<Sizes> {
         let check = |&(name, size): &(&str, usize)| {
-            let dim = spelled(&name.into());
-            let solved = || dim.linear_name().cloned().zip(dim.solve(&size.into()));
+            let solved = || {
+                let dim = spelled(&name.into());
+                dim.linear_name().cloned().zip(dim.solve(&size.into()))
+            };
             let bound =
                 if self.sizes.contains_key(name) { Some((name.into(), size.into())) } else { solved() };
             bound.filter(|(name, _)| self.sizes.contains_key(name)).ok_or_else(|| {

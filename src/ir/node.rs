@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{Checks, Op, Operator, ValueId};
+use super::{Checks, Op, Operator, Role, ValueId};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Node {
@@ -50,6 +50,13 @@ impl Node {
 
     pub fn present_inputs(&self) -> impl Iterator<Item = ValueId> {
         self.inputs.iter().copied().flatten()
+    }
+
+    /// The inputs that are present, but for those of this role.
+    pub fn inputs_but(&self, role: Role) -> impl Iterator<Item = ValueId> {
+        (0..self.inputs.len())
+            .filter(move |&at| self.operator.role(at) != role)
+            .filter_map(|at| self.inputs[at])
     }
 
     pub fn wants(&self, output: usize) -> bool {

@@ -58,6 +58,15 @@ pub(crate) trait Operator: Any + Debug + SameOperator + Send + Sync {
         false
     }
 
+    fn role(&self, _input: usize) -> Role {
+        Role::Both
+    }
+
+    /// If only a run can tell the condition that is its first input, what it expands to for a value of that.
+    fn branch(&self, _site: &Site, _condition: bool, _f: &Fragment) -> Result<()> {
+        Ok(())
+    }
+
     /// Whether its step finds the last size of its output, which inference leaves unknown.
     fn finds_last_size(&self) -> bool {
         false
@@ -76,6 +85,16 @@ pub(crate) trait Operator: Any + Debug + SameOperator + Send + Sync {
     fn check_strict(&self, _site: &Site) -> Result<()> {
         Ok(())
     }
+}
+
+/// What an input serves.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Role {
+    Both,
+    /// The result is computed from it, and it gets no gradient.
+    ValueOnly,
+    /// It gets a gradient, and the result is not computed from it.
+    GradientOnly,
 }
 
 pub(crate) fn no_gradient(site: &Site) -> Error {

@@ -26,36 +26,36 @@ pub(crate) struct Outcome {
 
 #[derive(Clone, Default)]
 pub(crate) struct RecentSetups {
-    by_hash: FxHashMap<u64, Entry>,
+    by_hash: FxHashMap<u64, Remembered>,
 }
 
 #[derive(Clone)]
-struct Entry {
+struct Remembered {
     inputs: Vec<Option<Arc<Fact>>>,
     wanted: Vec<bool>,
     outcome: Outcome,
 }
 
 impl RecentSetups {
-    const MOST_ENTRIES: usize = 4096;
+    const CAPACITY: usize = 4096;
 
     pub fn get(&self, signature: &Signature) -> Option<&Outcome> {
-        let entry = self.by_hash.get(&signature.hash()?)?;
-        let op = &entry.outcome.checked.op;
-        let is_same = entry.inputs == signature.inputs
-            && entry.wanted == signature.wanted
+        let known = self.by_hash.get(&signature.hash()?)?;
+        let op = &known.outcome.checked.op;
+        let is_same = known.inputs == signature.inputs
+            && known.wanted == signature.wanted
             && op.class.as_ref().is_some_and(|class| Arc::ptr_eq(class, &signature.class))
             && op.attributes().eq(signature.op.attributes());
-        is_same.then_some(&entry.outcome)
+        is_same.then_some(&known.outcome)
     }
 
     pub fn insert(&mut self, signature: Signature, outcome: &Outcome) {
         let Some(hash) = signature.hash() else { return };
-        if self.by_hash.len() == Self::MOST_ENTRIES {
+        if self.by_hash.len() == Self::CAPACITY {
             self.by_hash.clear();
         }
         let Signature { inputs, wanted, .. } = signature;
-        self.by_hash.insert(hash, Entry { inputs, wanted, outcome: outcome.clone() });
+        self.by_hash.insert(hash, Remembered { inputs, wanted, outcome: outcome.clone() });
     }
 }
 

@@ -1,4 +1,5 @@
 //! The gather: each tile fills its own block of the output.
+#![allow(unsafe_code)]
 
 use bytemuck::{Pod, cast_slice_mut};
 
@@ -240,7 +241,12 @@ fn copy_short_rows<const N: usize>(table: Span<u8>, places: Places, size: usize,
     vectorized!({
         let len = (out.len() / places.slots.len()).clamp(N, 2 * N);
         for (&slot, out) in places.slots.iter().zip(out.chunks_exact_mut(len)) {
-            let row = if slot == SKIPPED { &[0; 128][..len] } else { table.row(slot as usize * stride, len) };
+            // SAFETY: the slot was checked, and the table's columns are dense.
+            let row = if slot == SKIPPED {
+                &[0; 128][..len]
+            } else {
+                unsafe { table.row(slot as usize * stride, len) }
+            };
             let head = *piece::<_, N>(row, 0);
             let tail = *piece::<_, N>(row, len - N);
             *piece_mut(out, 0) = head;
@@ -267,8 +273,13 @@ fn copy_rows_by<const N: usize>(table: Span<u8>, places: Places, size: usize, is
                 out.fill(0);
                 continue;
             }
-            let row = table
-                .row(slot as usize * stride + offsets.map_or(0, |offsets| offsets[at] as usize * size), len);
+            // SAFETY: the slot was checked, and the table's columns are dense.
+            let row = unsafe {
+                table.row(
+                    slot as usize * stride + offsets.map_or(0, |offsets| offsets[at] as usize * size),
+                    len,
+                )
+            };
             *piece_mut::<_, N>(out, 0) = *piece(row, 0);
             let mut done = N;
             while done + N < len {

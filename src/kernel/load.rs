@@ -1,4 +1,5 @@
 //! Copies chosen rows and columns of a strided or gathered tensor into dense memory.
+#![allow(unsafe_code)]
 
 use std::ops::Range;
 
@@ -112,7 +113,8 @@ impl<'a> Loader<'a> {
             slots: read
                 .rows
                 .map(|picks| operands.bytes(picks.slots).cast())
-                .map(|slots| slots.row(0, slots.len())),
+                // SAFETY: slots are a dense tensor of the run's own.
+                .map(|slots| unsafe { slots.row(0, slots.len()) }),
             picked,
             starts: Vec::new(),
             runs: Vec::new(),
@@ -135,7 +137,8 @@ impl<'a> Loader<'a> {
         let len = rows.len() * columns.len() * size;
         // The next batch is most likely what follows, and can load while this one is computed.
         (start + len..start + 2 * len).step_by(CACHE_LINE).for_each(|at| self.data.prefetch(at));
-        Some(self.data.row(start, len))
+        // SAFETY: the rows and their columns are dense.
+        Some(unsafe { self.data.row(start, len) })
     }
 
     pub fn has_dense_columns(&self) -> bool {
@@ -265,7 +268,8 @@ fn copy<W: Pod>(data: Span<W>, starts: &[usize], runs: &[(isize, usize)], stride
 fn copy_short_rows<W: Pod, const LEN: usize>(data: Span<W>, starts: &[usize], offset: isize, out: &mut [W]) {
     let row = |start: usize| match start {
         ZEROS => [W::zeroed(); LEN],
-        _ => *piece(data.row(start.wrapping_add_signed(offset), LEN), 0),
+        // SAFETY: a run with a stride of 1 has no gaps.
+        _ => *piece(unsafe { data.row(start.wrapping_add_signed(offset), LEN) }, 0),
     };
     let out = out.as_chunks_mut::<LEN>().0;
     let fetches = is_far(data.len() * size_of::<W>());
@@ -307,7 +311,8 @@ fn copy_runs<W: Pod, const LEN: usize>(
             match stride {
                 _ if LEN == 1 => run[0] = data.get(first),
                 0 => run.fill(data.get(first)),
-                1 => copy_row(data.row(first, len), run),
+                // SAFETY: a run with a stride of 1 has no gaps.
+                1 => copy_row(unsafe { data.row(first, len) }, run),
                 _ => (0..)
                     .zip(run)
                     .for_each(|(at, out)| *out = data.get(first.wrapping_add_signed(at * stride))),

@@ -1,12 +1,11 @@
 //! The kernels: plain functions on strided views of any dtype, a tiling and some threads. They see no graph
-//! and no op. The runtime and the eager API both call them.
+//! and no op.
 
 pub(crate) mod arithmetic;
 mod blocks;
 mod divisor;
 mod elementary;
 pub(crate) mod evaluate;
-pub(crate) mod extremum;
 mod gather;
 pub(crate) mod lanes;
 pub(crate) mod load;
@@ -19,7 +18,7 @@ use std::ops::Range;
 
 pub(crate) use gather::{Table, gather};
 pub(crate) use scatter::{
-    Beginning, Computed, Direct, Joined, ScatterJob, Side, Updates, scatter, scatter_joined,
+    Computed, InitialValues, Joined, ScatterJob, Side, Updates, scatter, scatter_joined,
 };
 pub(crate) use slots::{SlotReader, Slots};
 

@@ -1,5 +1,6 @@
 //! The sum, difference or product of two wide rows, as in a dot product or an edge's message. It is computed from
 //! the rows where they lie, since copying them into registers would take as long as all the rest.
+#![allow(unsafe_code)]
 
 use std::ops::Range;
 
@@ -9,7 +10,7 @@ use super::arithmetic::Arithmetic;
 use super::load::{Loader, Rows};
 use super::{in_pieces, piece, piece_mut};
 use crate::machine::{CACHE_LINE, Span, rows_ahead, vectorized};
-use crate::program::{Binary, Expr, Instruction};
+use crate::program::{Binary, Expr, Kernel};
 use crate::tensor::DType;
 
 /// Takes the operands, the width of a row, and the output.
@@ -32,23 +33,16 @@ struct Operand<'a> {
 }
 
 impl Pair {
-    /// `None` unless that one operation is all of `expr`.
+    /// The loop for an expression whose kernel is a pair, if there is one for its operation and dtype.
     pub fn of(expr: &Expr) -> Option<Pair> {
-        let (&(Instruction::Binary(op, left, right), dtype), operands) = expr.instructions.split_last()?
-        else {
-            return None;
-        };
-        let read = |term: usize| match operands[term].0 {
-            Instruction::Input(read) => Some(read),
-            _ => None,
-        };
+        let Kernel::Pair { op, inputs } = expr.kernel else { return None };
+        let dtype = expr.dtype(expr.results[0]);
         let combine = match dtype {
-            _ if expr.results != [operands.len()] => return None,
             DType::F32 => by_op::<f32>(op)?,
             DType::F64 => by_op::<f64>(op)?,
             _ => return None,
         };
-        Some(Pair { reads: [read(left)?, read(right)?], size: dtype.size(), combine })
+        Some(Pair { reads: inputs, size: dtype.size(), combine })
     }
 
     /// Writes as many of `rows` as fill `out`. Returns false if they are narrow or strided, if one is missing, or
@@ -97,8 +91,10 @@ fn combine<T: Arithmetic>([left, right]: [Operand; 2], width: usize, out: &mut [
             left_data.prefetch_row(left, width);
             right_data.prefetch_row(right, width);
         }
-        let left = left_data.row(left.starts[row], width);
-        let right = right_data.row(right.starts[row], width);
+        // SAFETY: a loader gave the starts, of rows whose columns are dense.
+        let left = unsafe { left_data.row(left.starts[row], width) };
+        // SAFETY: the same.
+        let right = unsafe { right_data.row(right.starts[row], width) };
         in_pieces!(width, |at, N| {
             let mut results = *piece::<_, N>(left, at);
             let others = *piece::<_, N>(right, at);

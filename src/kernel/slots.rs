@@ -25,8 +25,6 @@ pub(crate) struct SlotReader<'a> {
     pub bounds: &'a [usize],
     pub range: IndexRange,
     pub encoding: Encoding,
-    /// An index that is skipped, whether it is in range or not.
-    pub padding: Option<i128>,
 }
 
 /// The slots of a scatter or gather in the lowered form.
@@ -57,7 +55,7 @@ impl Slots<'_> {
 impl<'a> SlotReader<'a> {
     /// Whether a slot can be [`SKIPPED`].
     pub fn may_skip(&self) -> bool {
-        self.range.skips || self.padding.is_some()
+        self.range.skips
     }
 
     /// The slots from position `start` on. Whichever bad index it meets, the error is for the first of all.
@@ -98,11 +96,9 @@ impl<'a> SlotReader<'a> {
         V: Clone + Send + Sync + 'static,
     {
         match self.indices.memo {
-            Some(memo) => Memo::get_or(
-                memo,
-                (key, self.bounds.to_vec(), self.count, self.range, self.encoding, self.padding),
-                derive,
-            ),
+            Some(memo) => {
+                Memo::get_or(memo, (key, self.bounds.to_vec(), self.count, self.range, self.encoding), derive)
+            }
             None => derive(),
         }
     }
@@ -110,13 +106,6 @@ impl<'a> SlotReader<'a> {
     /// Whether what is derived from the indices serves later runs too.
     pub fn is_lasting(&self) -> bool {
         self.indices.memo.is_some_and(|memo| memo.lasting)
-    }
-
-    /// The slot at one position, unless it is skipped or out of range.
-    pub fn slot(&self, position: usize) -> Option<usize> {
-        let mut slot = [SKIPPED];
-        self.read_unchecked(position, &mut slot);
-        (slot[0] != SKIPPED).then_some(slot[0] as usize)
     }
 
     /// The updates that can reach these slots.
@@ -133,7 +122,7 @@ impl<'a> SlotReader<'a> {
         (self.indices.span.skip(position * size), size)
     }
 
-    /// Returns whether every index is in range, or is the padding. The slot of any other is [`SKIPPED`].
+    /// Returns whether every index is in range. The slot of any other is [`SKIPPED`].
     fn read_unchecked(&self, start: usize, slots: &mut [u32]) -> bool {
         if self.encoding == Encoding::Offsets {
             self.read_segments(start, slots);
@@ -162,7 +151,7 @@ impl<'a> SlotReader<'a> {
 
     #[inline(never)]
     fn narrow_as<I: Pod + Into<i128>>(&self, indices: &[I], slots: &mut [u32]) -> bool {
-        if let (&[bound], None) = (self.bounds, self.padding)
+        if let &[bound] = self.bounds
             && copy_if_plain(indices, bound, slots)
         {
             return true;
@@ -176,15 +165,10 @@ impl<'a> SlotReader<'a> {
             for (slot, tuple) in slots.iter_mut().zip(indices.chunks_exact(self.bounds.len())) {
                 let index: i128 = tuple[member].into();
                 let wrapped = (index as u64).wrapping_add(if index < 0 { turn } else { 0 });
-                let is_padding = Some(index) == self.padding;
                 let is_in_range = wrapped < bound as u64;
-                are_valid &= is_in_range | is_padding;
+                are_valid &= is_in_range;
                 let combined = slot.wrapping_mul(bound as u32).wrapping_add(wrapped as u32);
-                *slot = std::hint::select_unpredictable(
-                    is_in_range & !is_padding & (*slot != SKIPPED),
-                    combined,
-                    SKIPPED,
-                );
+                *slot = std::hint::select_unpredictable(is_in_range & (*slot != SKIPPED), combined, SKIPPED);
             }
         }
         are_valid
@@ -217,7 +201,7 @@ impl<'a> SlotReader<'a> {
             let index = self.index(position);
             let size = self.bounds[position % members] as i128;
             let least = if self.range.wraps { -size } else { 0 };
-            if !(least..size).contains(&index) && Some(index) != self.padding {
+            if !(least..size).contains(&index) {
                 return Err(out_of_range(index, position, &self.indices.shape, least..size));
             }
         }

@@ -3,22 +3,21 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::listing::{Action, Entry, Listing, Output, Unplanned};
-use super::operands::operands_mut;
+use super::listing::{Action, ListedStep, Listing, Output, Unplanned};
 use super::segments::{self, Segment};
-use super::values::Values;
 use crate::error::{Result, fault};
 use crate::ir::{Graph, Type, ValueId};
 use crate::program::{Extent, Reg, Step, StepKind, Storage};
 use crate::runtime::schedule::Schedule;
 use crate::runtime::stage::Stage;
-use crate::runtime::unit::SizedUnit;
+use crate::runtime::unit::Sequence;
 use crate::runtime::{Context, Program};
 use crate::size::Sizes;
 use crate::tensor::Tensor;
+use crate::verify::Values;
 
 /// `sizes` has a number for every name of the inputs.
-pub(super) fn flatten(program: &Program, sizes: &Sizes) -> Result<Listing> {
+pub(super) fn flatten(program: &Program, sizes: &Sizes, context: &Context) -> Result<Listing> {
     let graph = program.graph();
     let mut flattener = Flattener::default();
     let mut signature = Graph::default();
@@ -42,12 +41,12 @@ pub(super) fn flatten(program: &Program, sizes: &Sizes) -> Result<Listing> {
     });
     Ok(Listing {
         target: program.context.planner.target()?,
-        order: program.context.options.order,
+        order: context.options.order,
         signature,
         outputs: outputs.collect(),
         values: flattener.values,
         constants: flattener.constants,
-        entries: flattener.entries,
+        steps: flattener.steps,
     })
 }
 
@@ -62,7 +61,7 @@ struct Typed {
 struct Flattener {
     values: Values,
     constants: Vec<(Reg, Tensor<'static>)>,
-    entries: Vec<Entry>,
+    steps: Vec<ListedStep>,
     /// For each stem of a name, the last number that was tried after it.
     numbers: HashMap<String, usize>,
 }
@@ -70,7 +69,7 @@ struct Flattener {
 /// A stage's steps at numbers. Its inputs are the first registers.
 struct FixedStage<'s> {
     stage: &'s Stage,
-    unit: SizedUnit,
+    unit: Sequence,
     constants: Vec<(Reg, Tensor<'static>)>,
     outputs: Vec<Reg>,
 }
@@ -122,7 +121,7 @@ impl Flattener {
             own.insert(register, self.add_constant(stem, tensor)?);
         }
         for mut step in unit.steps {
-            for operand in operands_mut(&mut step.kind) {
+            for operand in step.kind.inputs_mut() {
                 *operand = match own.get(operand) {
                     Some(&value) => value,
                     None => self.listed(stage.inputs[operand.0].value, scope)?,
@@ -141,7 +140,7 @@ impl Flattener {
                 step.outputs[position] = (value, storage);
             }
             let nodes = stage.names_in(scope.graph, &step);
-            self.entries.push(Entry { nodes, action: Action::Planned { step, cut: None } });
+            self.steps.push(ListedStep { nodes, action: Action::Planned { step, cut: None } });
         }
         for (register, result) in outputs.into_iter().zip(&stage.outputs) {
             let value = match own.get(&register) {
@@ -216,7 +215,8 @@ impl Flattener {
         let nodes: indexmap::IndexSet<String> =
             segment.graph.nodes().map(|node| node.name().to_owned()).collect();
         let unplanned = Unplanned { graph: Arc::new(segment.graph), operands, outputs: outputs.clone() };
-        self.entries.push(Entry { nodes: nodes.into_iter().collect(), action: Action::Unplanned(unplanned) });
+        self.steps
+            .push(ListedStep { nodes: nodes.into_iter().collect(), action: Action::Unplanned(unplanned) });
         Ok(outputs)
     }
 
@@ -263,7 +263,7 @@ fn fixed_stages<'s>(schedule: &'s Schedule, sizes: &Sizes) -> Option<Vec<FixedSt
     for stage in &schedule.stages {
         let lowered = stage.lowered.as_ref()?;
         let unit = stage.sized(graph, sizes)?;
-        let is_open = |step: &Step| matches!(step.kind, StepKind::NonZero { .. } | StepKind::Call(_));
+        let is_open = |step: &Step| matches!(step.kind, StepKind::NonZero { .. } | StepKind::Opaque(_));
         if unit.steps.iter().any(is_open) || !stage.outputs.iter().all(|output| is_fixed(output.value)) {
             return None;
         }

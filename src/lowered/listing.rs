@@ -4,14 +4,15 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use super::cut::Cut;
-use super::values::Values;
 use crate::ir::{Graph, Type};
 use crate::program::{Reg, Step};
+use crate::runtime::observer::Labels;
 use crate::tensor::Tensor;
+use crate::tile::Cut;
 use crate::tile::{Order, Target};
+use crate::verify::Values;
 
-/// Each one that exists is verified, or was made by lowering a checked graph.
+/// One that was read is verified. One that lowering has made is verified in debug builds.
 #[derive(Clone, Debug)]
 pub(crate) struct Listing {
     pub target: Target,
@@ -20,13 +21,13 @@ pub(crate) struct Listing {
     pub signature: Graph,
     pub values: Values,
     pub constants: Vec<(Reg, Tensor<'static>)>,
-    pub entries: Vec<Entry>,
+    pub steps: Vec<ListedStep>,
     pub outputs: IndexMap<String, Output>,
 }
 
 /// One of the file's `steps`.
 #[derive(Clone, Debug)]
-pub(crate) struct Entry {
+pub(crate) struct ListedStep {
     /// The nodes of the graph that it computes.
     pub nodes: Vec<String>,
     pub action: Action,
@@ -60,14 +61,17 @@ pub(crate) struct Output {
     pub value: Reg,
 }
 
-impl Action {
-    pub fn operands(&self) -> Vec<Reg> {
-        match self {
-            Action::Planned { step, .. } => step.kind.inputs(),
-            Action::Unplanned(unplanned) => unplanned.operands.clone(),
-        }
+impl Labels for Listing {
+    fn nodes(&self, position: usize, _: &Step) -> Vec<String> {
+        self.steps[position].nodes.clone()
     }
 
+    fn value(&self, register: Reg) -> Option<(&str, Type)> {
+        Some((self.values.name(register), self.values.ty(register).clone()))
+    }
+}
+
+impl Action {
     pub fn outputs(&self) -> Vec<Reg> {
         match self {
             Action::Planned { step, .. } => step.outputs.iter().map(|(value, _)| *value).collect(),

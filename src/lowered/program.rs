@@ -1,29 +1,30 @@
 //! The public face of a listing.
 
-use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
-use std::time::Instant;
 
 use indexmap::IndexMap;
 
-use super::cut::{Cut, TileRanges};
 use super::flatten::flatten;
-use super::listing::{Action, Entry, Listing};
-use super::machine::Machine;
+use super::listing::{Action, ListedStep, Listing};
 use super::trace::{Trace, Tracer};
-use crate::error::{Result, fault};
+use super::unplanned::{Nested, admits, shape_of};
+use crate::error::{Result, ensure, fault};
+use crate::exec::{Held, Registers};
 use crate::ir::Type;
-use crate::program::Reg;
-use crate::runtime::{Options, Outputs, Profile, Program, StepTime, inputs};
-use crate::size::Sizes;
-use crate::tensor::Tensor;
-use crate::tile::{Plan, PlannedStep, Request};
+use crate::program::StepKind;
+use crate::runtime::observer::{Observer, Turn, Unobserved};
+use crate::runtime::plan::Describer;
+use crate::runtime::profile::Timer;
+use crate::runtime::runner::Runner;
+use crate::runtime::unit::{Sequence, liveness};
+use crate::runtime::{Call, Context, Options, Outputs, Profile, Program, Purpose};
+use crate::tile::{Cut, Plan, Request, TileRanges};
 
 /// A program at given sizes: its steps and their tiles, as data. It runs as it stands, with no new plan.
 ///
-/// It comes from [`Program::lower`] or from a file, and is verified either way: no step of it can read or
-/// write out of place.
+/// It comes from [`Program::lower`] or from a file. A file is verified when it is read, and so are tiles that you
+/// give: no step can then read or write out of place.
 ///
 /// ```
 /// use strew::{Code, Graph, Options, TileRanges};
@@ -43,53 +44,73 @@ pub struct LoweredProgram {
     listing: Listing,
     /// A program of the inputs alone, which binds them and holds the options.
     pub(crate) signature: Program,
-    /// For each step, the program of its graph, if it is unplanned.
-    programs: Vec<Option<Program>>,
-    /// For each step, the values that nothing reads after it.
-    dying: Vec<Vec<Reg>>,
+    sequence: Sequence,
     output_names: Arc<IndexMap<String, usize>>,
 }
 
 impl Program {
-    /// The steps and tiles that a run would have at these sizes, one for each named dimension of the inputs.
-    pub fn lower(&self, sizes: &[(&str, usize)]) -> Result<LoweredProgram> {
-        self.lower_with_inputs(sizes, Vec::<(&str, _)>::new())
-    }
-
-    /// As [`Program::lower`], with some or all of the inputs. Their shapes bind dimensions too, and on the
-    /// host their indices may balance the tiles.
-    pub fn lower_with_inputs<'a>(
-        &self,
-        sizes: &[(&str, usize)],
-        inputs: impl IntoIterator<Item = (impl AsRef<str>, Tensor<'a>)>,
-    ) -> Result<LoweredProgram> {
-        let context = &self.context;
-        let mut sizes = self.graph.named_sizes(sizes)?;
-        let inputs: Vec<_> = inputs.into_iter().collect();
-        let computes = !inputs.is_empty();
-        let inputs = inputs::bind(&self.graph, inputs, &mut sizes, context)?;
-        self.check_all_named(&sizes)?;
-        let mut listing = flatten(self, &sizes)?;
-
-        let mut entries = std::mem::take(&mut listing.entries);
-        let is_cut = |entry: &Entry| matches!(&entry.action, Action::Planned { step, .. } if step.kind.indexing().is_some());
-        let computed = if computes { entries.iter().rposition(is_cut).unwrap_or(0) } else { 0 };
-        let mut machine = Machine::new(&listing, context, inputs);
-        for (position, Entry { action, .. }) in entries.iter_mut().enumerate() {
-            if let Action::Planned { step, cut } = action {
-                *cut = machine.plan(step)?.map(Cut::of_grid);
-            }
-            match action {
-                _ if position >= computed || !machine.can_run(action) => {}
-                Action::Planned { step, cut } => machine.run_planned(step, cut.as_ref(), &[])?,
-                Action::Unplanned(step) => {
-                    machine.run_unplanned(step, &step.graph.compile(&context.options)?)?
+    /// The steps and tiles that a run would have. The call gives each named size, or an input that has it, as in
+    /// `&[("edges", 1000)]`. On the host, its indices may balance the tiles.
+    pub fn lower<'a>(&self, call: impl Into<Call<'a>>) -> Result<LoweredProgram> {
+        self.with_bound(call.into(), Purpose::Plan, |bound, sizing, context| {
+            let mut listing = flatten(self, &sizing.sizes, context)?;
+            let sequence = Sequence { cuts: None, ..listing.sequence(&context.options)? };
+            let last_cut = sequence.steps.iter().rposition(|step| step.kind.indexing().is_some());
+            let mut cutter =
+                Cutter { computed: last_cut.filter(|_| bound.has_data).unwrap_or(0), cuts: Vec::new() };
+            let mut registers = listing.registers(&sequence, bound.inputs);
+            Runner::new(context).run(&sequence, &mut registers, None, &listing, &mut cutter)?;
+            for (listed, chosen) in listing.steps.iter_mut().zip(cutter.cuts) {
+                if let Action::Planned { cut, .. } = &mut listed.action {
+                    *cut = chosen;
                 }
             }
+            LoweredProgram::new(listing, &context.options)
+        })
+    }
+}
+
+/// Keeps the tiles that the planner chooses.
+struct Cutter {
+    /// The steps before this position run, where they can, since they may make indices.
+    computed: usize,
+    cuts: Vec<Option<Cut>>,
+}
+
+impl Observer for Cutter {
+    fn before(&mut self, turn: &Turn, _: &mut Runner, registers: &mut Registers) -> Result<bool> {
+        self.cuts.resize(turn.first + turn.steps.len(), turn.grid.cloned().map(Cut::of_grid));
+        Ok(turn.first < self.computed && turn.can_run(registers))
+    }
+}
+
+impl Listing {
+    fn sequence(&self, options: &Options) -> Result<Sequence> {
+        let mut steps = Vec::new();
+        let mut cuts: Vec<Option<Cut>> = Vec::new();
+        for ListedStep { nodes, action } in &self.steps {
+            let (mut step, cut) = match action {
+                Action::Planned { step, cut } => (step.clone(), cut.clone()),
+                Action::Unplanned(unplanned) => {
+                    let node = nodes.last().map_or("unplanned", String::as_str);
+                    (Nested::step(unplanned, node, &self.values, options)?, None)
+                }
+            };
+            if let (StepKind::Scatter(scatter), Some(cut), Some(Some(earlier))) =
+                (&mut step.kind, &cut, cuts.last())
+            {
+                scatter.is_joined &= cut.allows_joining(earlier);
+            }
+            steps.push(step);
+            cuts.push(cut);
         }
-        drop(machine);
-        listing.entries = entries;
-        LoweredProgram::new(listing, &context.options)
+        let storage = self.values.all_storage();
+        let liveness = liveness(storage.len(), &steps, self.outputs.values().map(|output| output.value));
+        Ok(Sequence { storage: storage.into(), steps, liveness, cuts: Some(cuts) })
+    }
+
+    fn registers<'a>(&self, sequence: &Sequence, inputs: Vec<Option<Held<'a>>>) -> Registers<'a> {
+        Registers::new(sequence.storage.clone(), inputs).with_constants(&self.constants)
     }
 }
 
@@ -97,18 +118,10 @@ impl LoweredProgram {
     pub(crate) fn new(listing: Listing, options: &Options) -> Result<LoweredProgram> {
         let mut options = options.clone().target(listing.target.clone()).order(listing.order);
         options.tiles = None;
-        let mut programs = Vec::new();
-        for entry in &listing.entries {
-            programs.push(match &entry.action {
-                Action::Planned { .. } => None,
-                Action::Unplanned(step) => Some(step.graph.compile(&options)?),
-            });
-        }
         let names = listing.outputs.keys().enumerate().map(|(position, name)| (name.clone(), position));
         Ok(LoweredProgram {
             signature: listing.signature.compile(&options)?,
-            programs,
-            dying: last_uses(&listing),
+            sequence: listing.sequence(&options)?,
             output_names: Arc::new(names.collect()),
             listing,
         })
@@ -134,7 +147,7 @@ impl LoweredProgram {
         let position = step;
         let no_cut = || fault!(Program, "step {position} is no scatter or gather, so it has no tiles");
         let Some(Action::Planned { step, cut }) =
-            listing.entries.get_mut(position).map(|entry| &mut entry.action)
+            listing.steps.get_mut(position).map(|listed| &mut listed.action)
         else {
             return Err(no_cut());
         };
@@ -163,173 +176,83 @@ impl LoweredProgram {
 
     /// As [`Program::warnings`].
     pub fn warnings(&self) -> Vec<String> {
+        for program in self.nested_programs() {
+            program.warnings().into_iter().for_each(|warning| self.signature.warn(warning));
+        }
         self.signature.warnings()
     }
 
     /// As [`Program::forget_sizes`], for the steps that are unplanned.
     pub fn forget_sizes(&self) {
-        for program in self.programs.iter().flatten() {
-            program.forget_sizes();
-        }
+        self.nested_programs().for_each(Program::forget_sizes);
     }
 
     /// As [`Program::run`]. Inputs of other shapes than it was lowered for are an `input` error.
-    pub fn run<'a>(
-        &self,
-        inputs: impl IntoIterator<Item = (impl AsRef<str>, Tensor<'a>)>,
-    ) -> Result<Outputs> {
-        let mut machine = self.start(inputs)?;
-        for position in 0..self.listing.entries.len() {
-            self.run_step(position, &mut machine)?;
-            machine.release(&self.dying[position]);
-        }
-        self.finish(&mut machine)
+    pub fn run<'a>(&self, call: impl Into<Call<'a>>) -> Result<Outputs> {
+        self.observe(call.into(), &mut Unobserved)
     }
 
     /// As [`Program::profile`].
-    pub fn profile<'a>(
-        &self,
-        inputs: impl IntoIterator<Item = (impl AsRef<str>, Tensor<'a>)>,
-    ) -> Result<(Outputs, Profile)> {
-        let context = &self.signature.context;
-        let mut machine = self.start(inputs)?;
-        let mut steps = Vec::new();
-        for (position, entry) in self.listing.entries.iter().enumerate() {
-            let start = Instant::now();
-            let earlier_transfers = machine.runner.transfers;
-            self.run_step(position, &mut machine)?;
-            let time = start.elapsed().saturating_sub(machine.runner.transfers - earlier_transfers);
-            machine.release(&self.dying[position]);
-            steps.push(match &entry.action {
-                Action::Planned { step, .. } => StepTime {
-                    kind: step.kind.name(),
-                    node: step.node.to_string(),
-                    backend: context.engine.backend_for(step),
-                    time,
-                },
-                Action::Unplanned(_) => {
-                    let node = entry.nodes.last().cloned().unwrap_or_default();
-                    StepTime { kind: "unplanned", node, backend: context.options.backend, time }
-                }
-            });
-        }
-        let outputs = self.finish(&mut machine)?;
-        let adapter = context.engine.adapter().map(str::to_owned);
-        Ok((outputs, Profile { steps, transfers: machine.runner.transfers, adapter }))
+    pub fn profile<'a>(&self, call: impl Into<Call<'a>>) -> Result<(Outputs, Profile)> {
+        let mut timer = Timer::new(&self.signature.context);
+        Ok((self.observe(call.into(), &mut timer)?, timer.profile))
     }
 
     /// As [`LoweredProgram::run`], and keeps what each step and each tile of a scatter made.
-    pub fn trace<'a>(
-        &self,
-        inputs: impl IntoIterator<Item = (impl AsRef<str>, Tensor<'a>)>,
-    ) -> Result<(Outputs, Trace)> {
-        let values = &self.listing.values;
-        let mut machine = self.start(inputs)?;
-        let mut tracer = Tracer::new(values);
-        for (position, Entry { action, .. }) in self.listing.entries.iter().enumerate() {
-            let outputs = action.outputs();
-            let names: Vec<&str> = outputs.iter().map(|&output| values.name(output)).collect();
-            let parts = match action {
-                Action::Planned { step, cut: Some(cut) } => machine.parts(step, cut)?,
-                _ => Vec::new(),
-            };
-            self.run_step(position, &mut machine)?;
-            if let (Action::Unplanned(step), Some(program)) = (action, &self.programs[position]) {
-                tracer.look_inside(program, machine.inputs_of(step)?, &names)?;
-            }
-            for (&output, name) in outputs.iter().zip(&names) {
-                tracer.keep(name, machine.tensor(output, values.ty(output))?.into_owned()?);
-            }
-            if let Some(first) = names.first() {
-                tracer.keep_parts(first, parts);
-            }
-            machine.release(&self.dying[position]);
-        }
-        Ok((self.finish(&mut machine)?, tracer.trace))
+    pub fn trace<'a>(&self, call: impl Into<Call<'a>>) -> Result<(Outputs, Trace)> {
+        let mut tracer = Tracer::new(&self.listing.values);
+        Ok((self.observe(call.into(), &mut tracer)?, tracer.trace))
     }
 
-    /// Its steps and tiles, with their memory and cycles on its target.
-    pub fn plan(&self) -> Result<Plan> {
-        self.plan_with_inputs(Vec::<(&str, _)>::new())
-    }
-
-    /// As [`LoweredProgram::plan`], with the updates that each tile really gets from these inputs.
-    pub fn plan_with_inputs<'a>(
-        &self,
-        inputs: impl IntoIterator<Item = (impl AsRef<str>, Tensor<'a>)>,
-    ) -> Result<Plan> {
-        let context = &self.signature.context;
-        let inputs: Vec<_> = inputs.into_iter().collect();
-        let computes = !inputs.is_empty();
-        let inputs = inputs::bind(&self.listing.signature, inputs, &mut Sizes::default(), context)?;
-        let mut machine = Machine::new(&self.listing, context, inputs);
-        let mut steps = Vec::new();
-        for (position, Entry { nodes, action }) in self.listing.entries.iter().enumerate() {
-            let described = match action {
-                Action::Planned { step, cut } => machine.describe(step, cut.as_ref())?,
-                Action::Unplanned(_) => PlannedStep {
-                    kind: "unplanned".into(),
-                    backend: context.options.backend.to_string(),
-                    passes: 1,
-                    ..PlannedStep::default()
-                },
-            };
-            steps.push(PlannedStep { nodes: nodes.clone(), ..described });
-            if computes && machine.can_run(action) {
-                self.run_step(position, &mut machine)?;
-            }
-            machine.release(&self.dying[position]);
-        }
-        Ok(Plan {
-            target: context.planner.describe_target(),
-            rewrites: Vec::new(),
-            steps,
-            warnings: self.warnings(),
+    /// Its steps and tiles, with their memory and cycles on its target. If the call has inputs, the plan has the
+    /// updates that each tile really gets. `&[]` is a call without any.
+    pub fn plan<'a>(&self, call: impl Into<Call<'a>>) -> Result<Plan> {
+        self.signature.with_bound(call.into(), Purpose::Plan, |bound, _, context| {
+            let mut describer = Describer::new(bound.has_data);
+            let mut registers = self.listing.registers(&self.sequence, bound.inputs);
+            Runner::new(context).run(&self.sequence, &mut registers, None, &self.listing, &mut describer)?;
+            Ok(Plan { warnings: self.warnings(), ..describer.finish(context, Vec::new()) })
         })
     }
 
-    fn start<'a>(
-        &self,
-        inputs: impl IntoIterator<Item = (impl AsRef<str>, Tensor<'a>)>,
-    ) -> Result<Machine<'_, 'a>> {
-        let context = &self.signature.context;
-        let inputs = inputs::bind(&self.listing.signature, inputs, &mut Sizes::default(), context)?;
-        inputs::check_complete(&self.listing.signature, &inputs)?;
-        Ok(Machine::new(&self.listing, context, inputs))
-    }
-
-    fn run_step(&self, position: usize, machine: &mut Machine) -> Result<()> {
-        match (&self.listing.entries[position].action, &self.programs[position]) {
-            (Action::Planned { step, cut }, _) => {
-                machine.run_planned(step, cut.as_ref(), &self.dying[position])
+    fn observe(&self, call: Call, observer: &mut dyn Observer) -> Result<Outputs> {
+        self.signature.with_bound(call, Purpose::Run, |mut bound, _, context| {
+            let context = &Context::new(&context.options.clone().order(self.listing.order))?;
+            let mut runner = Runner::new(context);
+            bound.copy_from_destinations(runner.memory())?;
+            let mut registers = self.listing.registers(&self.sequence, std::mem::take(&mut bound.inputs));
+            let outcome = runner.run(&self.sequence, &mut registers, None, &self.listing, observer);
+            context.warnings().into_iter().for_each(|warning| self.signature.warn(warning));
+            outcome?;
+            let mut tensors = Vec::new();
+            for (name, output) in &self.listing.outputs {
+                let mut value = registers.value(output.value).clone();
+                let tensor = runner.fetch(&mut value)?.clone();
+                let own = self.listing.values.ty(output.value);
+                let shape = shape_of(own, &output.ty).unwrap_or_else(|| tensor.shape().to_vec());
+                let found = Type::new(output.ty.dtype, shape.clone());
+                ensure!(
+                    admits(&output.ty, &shape),
+                    Shape,
+                    "`{name}` should be {}, but the run makes it {found}",
+                    output.ty
+                );
+                tensors.push(Some(tensor.reshaped(&shape).into_owned()?));
             }
-            (Action::Unplanned(step), Some(program)) => machine.run_unplanned(step, program),
-            (Action::Unplanned(_), None) => unreachable!("each unplanned step has its program"),
-        }
+            observer.finished(&runner);
+            let mut outputs = Outputs::new(self.output_names.clone(), tensors);
+            bound.copy_to_destinations(&mut outputs)?;
+            Ok(outputs)
+        })
     }
 
-    fn finish(&self, machine: &mut Machine) -> Result<Outputs> {
-        let tensors = self
-            .listing
-            .outputs
-            .values()
-            .map(|output| machine.tensor(output.value, &output.ty)?.into_owned());
-        Ok(Outputs::new(self.output_names.clone(), tensors.collect::<Result<_>>()?))
+    fn nested_programs(&self) -> impl Iterator<Item = &Program> {
+        self.sequence.steps.iter().filter_map(Nested::of).map(|nested| &nested.program)
     }
 }
 
 impl fmt::Debug for LoweredProgram {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.debug_struct("LoweredProgram").field("steps", &self.listing.entries.len()).finish_non_exhaustive()
+        f.debug_struct("LoweredProgram").field("steps", &self.listing.steps.len()).finish_non_exhaustive()
     }
-}
-
-fn last_uses(listing: &Listing) -> Vec<Vec<Reg>> {
-    let mut needed_later: HashSet<Reg> = listing.outputs.values().map(|output| output.value).collect();
-    let mut dying = vec![Vec::new(); listing.entries.len()];
-    for (entry, dying) in listing.entries.iter().zip(&mut dying).rev() {
-        let touched = entry.action.operands().into_iter().chain(entry.action.outputs());
-        dying.extend(touched.filter(|&value| needed_later.insert(value)));
-    }
-    dying
 }

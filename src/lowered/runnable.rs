@@ -6,8 +6,7 @@ use super::listing::Listing;
 use super::program::LoweredProgram;
 use crate::error::{Error, Result, fault};
 use crate::ir::{Graph, Type};
-use crate::runtime::{Options, Outputs, Program};
-use crate::tensor::Tensor;
+use crate::runtime::{Call, Options, Outputs, Program};
 
 /// What a file that can be run holds.
 #[derive(Clone, Debug)]
@@ -58,17 +57,22 @@ pub(crate) fn needs_graph(what: &str) -> Error {
 }
 
 impl Runnable {
-    pub fn run<'a>(
-        &self,
-        inputs: impl IntoIterator<Item = (impl AsRef<str>, Tensor<'a>)>,
-    ) -> Result<Outputs> {
+    pub fn run<'a>(&self, inputs: impl Into<Call<'a>>) -> Result<Outputs> {
         match self {
             Runnable::Graph(program) => program.run(inputs),
             Runnable::Lowered(program) => program.run(inputs),
         }
     }
 
-    /// The program that reads and binds the inputs, and holds the warnings.
+    #[cfg(feature = "cli")]
+    pub fn warnings(&self) -> Vec<String> {
+        match self {
+            Runnable::Graph(program) => program.warnings(),
+            Runnable::Lowered(program) => program.warnings(),
+        }
+    }
+
+    /// The program that reads and binds the inputs.
     #[cfg(feature = "cli")]
     pub fn front(&self) -> &Program {
         match self {

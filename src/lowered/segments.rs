@@ -49,7 +49,9 @@ pub(super) fn split(graph: &Graph) -> Result<Vec<Segment>> {
 
 fn has_fixed_sizes(graph: &Graph, node: &Node) -> bool {
     let mut values = node.present_inputs().chain(node.wanted_outputs());
-    !node.checks.awaits_elements && values.all(|value| graph.ty(value).sizes().is_some())
+    !node.checks.awaits_elements
+        && !node.checks.awaits_condition
+        && values.all(|value| graph.ty(value).sizes().is_some())
 }
 
 fn extract(whole: &Graph, nodes: &[&Node], is_handed_on: impl Fn(ValueId) -> bool) -> Result<Graph> {

@@ -4,21 +4,18 @@ use std::collections::HashMap;
 
 use indexmap::IndexMap;
 
-use super::blocks::{Blockwise, fetch};
-use super::cut::Cut;
 use super::flatten::natural_type;
-use super::values::Values;
+use super::unplanned::Nested;
 use crate::error::{Result, fault};
 use crate::exec::Registers;
-use crate::ir::ValueId;
+use crate::ir::Type;
 use crate::program::{Step, StepKind};
-use crate::runtime::run::Run;
+use crate::runtime::blocks::{Blockwise, fetch};
+use crate::runtime::observer::{Observer, Turn};
 use crate::runtime::runner::Runner;
-use crate::runtime::stage::Stage;
-use crate::runtime::unit::{LoweredUnit, SizedUnit};
-use crate::runtime::{Program, inputs};
-use crate::size::Sizes;
 use crate::tensor::Tensor;
+use crate::tile::Cut;
+use crate::verify::Values;
 
 /// What the steps of one run made, by name and in their order.
 ///
@@ -45,18 +42,13 @@ impl Trace {
 }
 
 /// What a tile of a scatter holds before any merge.
-pub(super) struct TilePart {
+struct TilePart {
     number: usize,
     tensor: Tensor<'static>,
 }
 
 /// Only a scatter has any. They are taken before the step runs, since it may overwrite its initial values.
-pub(super) fn tile_parts(
-    step: &Step,
-    cut: &Cut,
-    runner: &mut Runner,
-    registers: &Registers,
-) -> Result<Vec<TilePart>> {
+fn tile_parts(step: &Step, cut: &Cut, runner: &mut Runner, registers: &Registers) -> Result<Vec<TilePart>> {
     let StepKind::Scatter(scatter) = &step.kind else { return Ok(Vec::new()) };
     let blockwise = Blockwise::new(step, &scatter.indexing, cut.passes, runner, registers)?;
     let mut parts = Vec::new();
@@ -70,39 +62,32 @@ pub(super) struct Tracer<'v> {
     /// These keep their names, and whatever else is traced gives way.
     values: &'v Values,
     pub trace: Trace,
+    /// For each step of the turn that is running.
+    parts: Vec<Vec<TilePart>>,
+    /// Inside an unplanned step, the names that the file has for the outputs of its graph.
+    inside: Option<HashMap<String, String>>,
 }
 
 impl<'v> Tracer<'v> {
     pub fn new(values: &'v Values) -> Tracer<'v> {
-        Tracer { values, trace: Trace::default() }
+        Tracer { values, trace: Trace::default(), parts: Vec::new(), inside: None }
     }
 
-    pub fn keep(&mut self, name: &str, tensor: Tensor<'static>) {
-        self.trace.tensors.insert(name.to_owned(), tensor);
+    /// Keeps what the steps inside an unplanned one make, as a run lowers and plans them.
+    fn look_inside(&mut self, nested: &Nested, inputs: &[Tensor]) -> Result<()> {
+        let own_names = nested.program.graph().outputs().map(|(name, _)| name.to_owned());
+        self.inside = Some(own_names.zip(nested.outputs.iter().map(|(name, _)| name.clone())).collect());
+        nested.program.observe(Nested::call(inputs), self)?;
+        self.inside = None;
+        Ok(())
     }
 
-    pub fn keep_parts(&mut self, output: &str, parts: Vec<TilePart>) {
-        for TilePart { number, tensor } in parts {
-            let name = self.free_name(&format!("{output}/tile{number}"));
-            self.keep(&name, tensor);
+    fn name_of(&self, step: &Step, label: Option<&str>) -> String {
+        match (label, &self.inside) {
+            (Some(name), None) => name.to_owned(),
+            (Some(name), Some(outputs)) => outputs.get(name).cloned().unwrap_or_else(|| self.free_name(name)),
+            (None, _) => self.free_name(&format!("{}/{}", step.node, step.kind.name())),
         }
-    }
-
-    /// Keeps what the steps inside an unplanned one make, as a run lowers and plans them. The program's
-    /// outputs go by these `names`.
-    pub fn look_inside(
-        &mut self,
-        program: &Program,
-        given: Vec<(&str, Tensor)>,
-        names: &[&str],
-    ) -> Result<()> {
-        let mut sizes = Sizes::default();
-        let bound = inputs::bind(program.graph(), given, &mut sizes, &program.context)?;
-        let schedule = program.schedule(&sizes)?;
-        let output_names = schedule.graph.outputs.iter().copied().zip(names.iter().copied()).collect();
-        let run = Run::new(&schedule, Runner::new(&program.context, None), sizes, bound);
-        let mut walk = Walk { tracer: self, run, output_names };
-        schedule.stages.iter().try_for_each(|stage| walk.visit_stage(stage))
     }
 
     fn free_name(&self, stem: &str) -> String {
@@ -117,61 +102,46 @@ impl<'v> Tracer<'v> {
     }
 }
 
-struct Walk<'t, 'v, 'p, 'a> {
-    tracer: &'t mut Tracer<'v>,
-    run: Run<'p, 'a>,
-    output_names: HashMap<ValueId, &'t str>,
-}
-
-impl Walk<'_, '_, '_, '_> {
-    fn visit_stage(&mut self, stage: &Stage) -> Result<()> {
-        if let Some(lowered) = &stage.lowered
-            && let Some(sized) = stage.sized(&self.run.schedule.graph, &self.run.sizes)
-        {
-            return self.visit_unit(stage, lowered, &sized);
+impl Observer for Tracer<'_> {
+    fn before(&mut self, turn: &Turn, runner: &mut Runner, registers: &mut Registers) -> Result<bool> {
+        if let (Some(nested), StepKind::Opaque(opaque)) = (Nested::of(&turn.steps[0]), &turn.steps[0].kind) {
+            for input in &opaque.inputs {
+                registers.values[input.register.0].as_mut().map(|value| runner.fetch(value)).transpose()?;
+            }
+            self.look_inside(nested, &registers.inputs_of(opaque))?;
         }
-        // The run that came before has reported whatever stands in the way.
-        let Some(lowered) = self.run.lower(stage)? else { return Ok(()) };
-        self.visit_unit(stage, &lowered, lowered.checked()?)
+        let cut = turn.given.cloned().or_else(|| turn.grid.cloned().map(Cut::of_grid));
+        let parts_of =
+            |step| cut.as_ref().map_or(Ok(Vec::new()), |cut| tile_parts(step, cut, runner, registers));
+        self.parts = turn.steps.iter().map(parts_of).collect::<Result<_>>()?;
+        Ok(true)
     }
 
-    fn visit_unit(&mut self, stage: &Stage, lowered: &LoweredUnit, sized: &SizedUnit) -> Result<()> {
-        let inputs = self.run.take_inputs(stage, sized.storage.len());
-        let mut registers = Runner::registers(lowered, sized, inputs);
-        let mut parts_by_step = Vec::new();
-        for step in &sized.steps {
-            let runner = &mut self.run.runner;
-            let tiling = runner.plan(step, &registers)?;
-            parts_by_step.push(match &tiling {
-                Some(grid) => tile_parts(step, &Cut::of_grid(grid.clone()), runner, &registers)?,
-                None => Vec::new(),
-            });
-            runner.run_step(step, tiling.as_ref(), &mut registers, &[])?;
-        }
-        let results = lowered.outputs.iter().map(|register| registers.values[register.0].clone());
-        self.run.keep_outputs(stage, lowered, sized, results);
-
-        let graph = &self.run.schedule.graph;
-        for (step, mut parts) in sized.steps.iter().zip(parts_by_step) {
+    fn after(&mut self, turn: &Turn, runner: &mut Runner, registers: &Registers) -> Result<()> {
+        for (step, mut parts) in turn.steps.iter().zip(std::mem::take(&mut self.parts)) {
             for &(register, storage) in &step.outputs {
-                let flat = fetch(register, &mut self.run.runner, &registers)?.into_owned()?;
-                let result = lowered.outputs.iter().position(|&output| output == register);
-                let result = result.map(|position| stage.outputs[position].value);
-                let name = match result.map(|value| (value, self.output_names.get(&value))) {
-                    Some((_, Some(&name))) => name.to_owned(),
-                    Some((value, None)) => self.tracer.free_name(graph.name(value)),
-                    None => self.tracer.free_name(&format!("{}/{}", step.node, step.kind.name())),
-                };
-                let ty = match result {
-                    Some(value) => graph.ty(value).substitute(&self.run.sizes),
-                    None => natural_type(step, storage),
-                };
-                let shape = ty.sizes().filter(|shape| shape.iter().product::<usize>() == flat.len());
-                let shape = shape.unwrap_or(vec![flat.len()]);
-                self.tracer.keep(&name, flat.reshaped(&shape));
-                self.tracer.keep_parts(&name, std::mem::take(&mut parts));
+                let (label, ty) = turn.labels.value(register).unzip();
+                let name = self.name_of(step, label);
+                let flat = fetch(register, runner, registers)?.into_owned()?;
+                let own = registers.value(register).host.as_ref().filter(|_| Nested::of(step).is_some());
+                let ty = ty.unwrap_or_else(|| natural_type(step, storage));
+                let shape = ty
+                    .sizes()
+                    .or(own.map(|own| own.shape().to_vec()))
+                    .unwrap_or_else(|| fitted(&ty, flat.len()));
+                self.trace.tensors.insert(name.clone(), flat.reshaped(&shape));
+                for TilePart { number, tensor } in parts.drain(..) {
+                    self.trace.tensors.insert(self.free_name(&format!("{name}/tile{number}")), tensor);
+                }
             }
         }
         Ok(())
     }
+}
+
+/// The shape of `len` elements of a type, one of whose sizes the step has found.
+fn fitted(ty: &Type, len: usize) -> Vec<usize> {
+    let known: usize = ty.shape.iter().filter_map(|dim| dim.size()).product();
+    let shape: Vec<usize> = ty.shape.iter().map(|dim| dim.size().unwrap_or(len / known.max(1))).collect();
+    if shape.iter().product::<usize>() == len { shape } else { vec![len] }
 }

@@ -1,38 +1,26 @@
 //! The process's helper threads. Each stays awake for a moment after its work, since waking a sleeping thread
 //! takes longer than many a kernel.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicPtr, AtomicU8, Ordering};
+use std::sync::atomic::{AtomicPtr, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 
+use super::mailbox::{Mailbox, Work};
 use super::placement::Placement;
 use crate::limits;
-
-type Work<'a> = &'a (dyn Fn() + Sync);
 
 /// How long an idle helper looks for more work before it sleeps.
 const STAYS_AWAKE: Duration = Duration::from_micros(200);
 /// How often a waiting thread looks before it offers its core to others.
 const SPINS: usize = 64;
 
-// The states of a helper. A caller moves it to POSTED, and back to IDLE from there or from an end.
-const IDLE: u8 = 0;
-const CLAIMED: u8 = 1;
-const POSTED: u8 = 2;
-const RUNNING: u8 = 3;
-const DONE: u8 = 4;
-const PANICKED: u8 = 5;
-
 #[derive(Default)]
 #[repr(align(128))]
 struct Helper {
-    state: AtomicU8,
-    /// Points at the caller's [`Work`], from POSTED until the caller makes the helper IDLE again.
-    work: AtomicPtr<()>,
+    mailbox: Mailbox,
     /// Started on first need. `None` if the system has refused that.
     thread: OnceLock<Option<JoinHandle<()>>>,
     placement: Placement,
@@ -48,8 +36,10 @@ pub(crate) fn share(threads: usize, work: Work) {
     let mut posted = Posted(SmallVec::new());
     for helper in crew().helpers.iter().take(threads - 1) {
         let helper = *helper.get_or_init(|| Box::leak(Box::default()));
-        if helper.post(&work) {
+        // SAFETY: `posted` recalls the work before this function returns or unwinds.
+        if unsafe { helper.mailbox.post(&work) } {
             posted.0.push(helper);
+            helper.wake();
         }
     }
     work();
@@ -88,39 +78,28 @@ impl Drop for Posted {
 }
 
 impl Helper {
-    fn post(&'static self, work: &Work) -> bool {
-        if !self.moves(IDLE, CLAIMED) {
-            return false;
-        }
-        self.work.store(std::ptr::from_ref(work).cast_mut().cast(), Ordering::Relaxed);
-        self.state.store(POSTED, Ordering::Release);
+    fn wake(&'static self) {
         let start = || thread::Builder::new().name("strew".into()).spawn(|| self.serve());
         if let Some(handle) = self.thread.get_or_init(|| start().ok()) {
             self.placement.keep_apart(handle);
             handle.thread().unpark();
         }
-        true
     }
 
     /// Takes the work back if the helper has not begun it, and else waits. Returns false if it has panicked.
     fn recall(&self) -> bool {
-        if self.moves(POSTED, IDLE) {
-            return true;
-        }
-        while !self.soon(|state| state != RUNNING) {
+        loop {
+            if let Some(went_well) = soon(|| self.mailbox.recall()) {
+                return went_well;
+            }
             thread::yield_now();
         }
-        self.state.swap(IDLE, Ordering::AcqRel) == DONE
     }
 
     fn serve(&self) {
         let mut last_work = Instant::now();
         loop {
-            if self.soon(|state| state == POSTED) && self.moves(POSTED, RUNNING) {
-                // SAFETY: the caller keeps its work alive until the state has left RUNNING.
-                let work = unsafe { *self.work.load(Ordering::Relaxed).cast::<Work>() };
-                let outcome = catch_unwind(AssertUnwindSafe(work));
-                self.state.store(if outcome.is_ok() { DONE } else { PANICKED }, Ordering::Release);
+            if soon(|| self.mailbox.serve().then_some(())).is_some() {
                 last_work = Instant::now();
             } else if last_work.elapsed() < STAYS_AWAKE {
                 thread::yield_now();
@@ -130,16 +109,40 @@ impl Helper {
             }
         }
     }
+}
 
-    fn moves(&self, from: u8, to: u8) -> bool {
-        self.state.compare_exchange(from, to, Ordering::AcqRel, Ordering::Relaxed).is_ok()
-    }
+/// What `attempt` gives within a few spins.
+fn soon<T>(attempt: impl Fn() -> Option<T>) -> Option<T> {
+    (0..SPINS).find_map(|_| {
+        std::hint::spin_loop();
+        attempt()
+    })
+}
 
-    /// Whether the state passes `test` within a few spins.
-    fn soon(&self, test: impl Fn(u8) -> bool) -> bool {
-        (0..SPINS).any(|_| {
-            std::hint::spin_loop();
-            test(self.state.load(Ordering::Acquire))
-        })
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicBool, Ordering};
+    use std::{panic, thread};
+
+    use super::share;
+
+    #[test]
+    fn a_helpers_panic_reaches_the_caller_and_the_helper_goes_on() {
+        let caller = thread::current().id();
+        // Other tests may have the helper, so this asks until it gets one.
+        let with_helper = |work: &(dyn Fn() + Sync)| {
+            let has_helped = AtomicBool::new(false);
+            while !has_helped.load(Ordering::SeqCst) {
+                share(2, &|| match thread::current().id() == caller {
+                    true => thread::yield_now(),
+                    false => {
+                        has_helped.store(true, Ordering::SeqCst);
+                        work();
+                    }
+                });
+            }
+        };
+        assert!(panic::catch_unwind(|| with_helper(&|| panic!("in a helper"))).is_err());
+        with_helper(&|| ());
     }
 }

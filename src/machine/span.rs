@@ -67,8 +67,11 @@ impl<'a, T: Copy> Span<'a, T> {
     }
 
     /// Neighbouring elements of the tensor.
+    ///
+    /// # Safety
+    /// All must be elements: the slice may not cover a gap between two.
     #[inline(always)]
-    pub fn row(self, first: usize, len: usize) -> &'a [T] {
+    pub unsafe fn row(self, first: usize, len: usize) -> &'a [T] {
         assert!(len <= self.len && first <= self.len - len);
         // SAFETY: they are within the span, and elements are not written.
         unsafe { std::slice::from_raw_parts(self.start.add(first), len) }

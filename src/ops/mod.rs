@@ -3,7 +3,7 @@
 pub(crate) mod indexed;
 
 pub(crate) mod combinator;
-mod control;
+pub(crate) mod control;
 mod einsum;
 pub(crate) mod elementwise;
 pub(crate) mod generate;

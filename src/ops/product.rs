@@ -2,7 +2,7 @@
 //! zero stays one beside factors that overflow.
 
 use super::combinator::{Segments, body_of, scan_op};
-use super::indexed::{Access, Addressing, Form, Gather, Initial, Scatter};
+use super::indexed::{Access, Addressed, Addressing, Gather, Initial, Scatter};
 use crate::error::{Result, ensure, list};
 use crate::ir::{Body, Checks, Fact, Fragment, Inputs, Operator, Site};
 use crate::opset::{BuiltIn, Wires};
@@ -54,9 +54,9 @@ pub(crate) struct OtherFactors(pub Access);
 
 impl OtherFactors {
     /// The same form with the updates of every slot in the opposite order.
-    fn mirrored(lowering: &mut Lowering, form: &Form) -> Form {
-        let mut form = form.clone();
-        let indexing = &mut form.indexing;
+    fn mirrored(lowering: &mut Lowering, addressed: &Addressed) -> Addressed {
+        let mut addressed = addressed.clone();
+        let indexing = &mut addressed.indexing;
         let extent = &indexing.extent;
         let shape = match indexing.layout {
             IndexLayout::Shared => [Dim::ONE, extent.updates.clone(), Dim::ONE],
@@ -68,7 +68,7 @@ impl OtherFactors {
         let slots = lowering.step(StepKind::Slots(indexing.indices.clone()), DType::U32, &shape);
         let reversed = lowering.rearrange(&slots, |view| view.reverse(1));
         indexing.indices = indexing.indices.of_slots(lowering.store(&reversed), &shape);
-        form
+        addressed
     }
 }
 
@@ -112,11 +112,11 @@ impl Operator for OtherFactors {
         let scatter =
             Scatter { record: Record::Trail, ..Scatter::new(self.0, Reduction::Mul, Initial::Tensor) };
         let mirror = |view: View<Dim>| self.0.update_axes(site.rank(1)).fold(view, View::reverse);
-        let form = self.0.lower(lowering, table, &inputs[1], site.shape(0));
-        let before = scatter.emit(lowering, form.clone(), &inputs[0], &inputs[2], table).remove(1);
-        let form = OtherFactors::mirrored(lowering, &form);
+        let addressed = self.0.lower(lowering, table, &inputs[1], site.shape(0));
+        let before = scatter.emit(lowering, addressed.clone(), &inputs[0], &inputs[2], table).remove(1);
+        let addressed = OtherFactors::mirrored(lowering, &addressed);
         let reversed = lowering.rearrange(&inputs[0], mirror);
-        let after = scatter.emit(lowering, form, &reversed, &inputs[3], table).remove(1);
+        let after = scatter.emit(lowering, addressed, &reversed, &inputs[3], table).remove(1);
         let after = lowering.rearrange(&after, mirror);
         Ok(vec![lowering.map(site.shape(0), &[&before, &after], |e, terms| {
             e.binary(Binary::AbsorbingMul, terms[0], terms[1])

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::combinator::{AssociativeScan, Cumulative, Lifted, Reduce, ReduceByIndex};
-use super::control::{If, Require};
+use super::control::{If, Require, WithGradient};
 use super::einsum::Einsum;
 use super::elementwise::{Elementwise, Function};
 use super::generate::{Constant, Range, Shape, Size, Sizes};
@@ -158,5 +158,6 @@ primitives! {
     Unique: |a| Derived(Unique::new(a)?),
     Einsum: |a| Derived(Einsum::new(a)?),
     If: |a| If::new(a)?,
+    WithGradient: |_| WithGradient,
     Require: |a| Require::new(a)?,
 }

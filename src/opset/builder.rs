@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::error::{Result, ensure};
-use crate::ir::{Graph, Op, Type, ValueId};
+use crate::ir::{Dim, Graph, Op, Type, ValueId};
 use crate::tensor::Tensor;
 
 /// Builds a [`Graph`] node by node, checking each as it is added. A failed call changes nothing.
@@ -62,6 +62,11 @@ impl GraphBuilder {
         let expected = if default.shape().is_empty() { Type::new(ty.dtype, [0usize; 0]) } else { ty.clone() };
         crate::ir::check_assertion(format_args!("the default of `{name}`"), &found, &expected)?;
         self.graph.add_input(name, ty, Some(default)).map(|value| self.handle(value))
+    }
+
+    /// Names a size that no input has, such as the number of a scatter's slots. Each [`Call`](crate::Call) gives it.
+    pub fn size(&mut self, name: &str) -> Dim {
+        self.graph.declare_size(name.into())
     }
 
     /// Adds a constant.

@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use super::{Attributes, Registry};
 use crate::error::{Result, ensure, fault};
 use crate::ir::{Attribute, Checks, Fact, Fragment, Inputs, Op, Operator, Site, Type, no_gradient};
-use crate::program::{Call, Kernel, Lowering, StepKind, Symbolic};
+use crate::program::{Lowering, Opaque, OpaqueInput, Procedure, StepKind, Symbolic};
 use crate::size::Sizes;
 use crate::tensor::Tensor;
 
@@ -95,10 +95,14 @@ impl Operator for Custom {
             inputs: site.inputs.iter().map(|fact| fact.cloned()).collect(),
             outputs: site.outputs.iter().map(|fact| fact.ty.clone()).collect(),
         };
-        let inputs =
-            inputs.present().into_iter().map(|input| (lowering.store(input), input.shape.clone())).collect();
+        let store = |input: &Symbolic| OpaqueInput {
+            register: lowering.store(input),
+            shape: Some(input.shape.clone()),
+        };
+        let inputs = inputs.present().into_iter().map(store).collect();
         let outputs: Vec<_> = site.outputs.iter().map(|fact| (fact.ty.dtype, &fact.ty.shape[..])).collect();
-        Ok(lowering.step_with_outputs(StepKind::Call(Call { kernel: Arc::new(kernel), inputs }), &outputs))
+        Ok(lowering
+            .step_with_outputs(StepKind::Opaque(Opaque { procedure: Arc::new(kernel), inputs }), &outputs))
     }
 
     fn derives_gradient(&self) -> bool {
@@ -132,7 +136,11 @@ struct OwnKernel {
     outputs: Vec<Type>,
 }
 
-impl Kernel for OwnKernel {
+impl Procedure for OwnKernel {
+    fn kind(&self) -> &'static str {
+        "call"
+    }
+
     fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor<'static>>> {
         let no_names = Sizes::default();
         let wanted = vec![true; self.outputs.len()];

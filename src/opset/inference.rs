@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::{Kind, OpDefinition};
 use crate::error::Result;
-use crate::ir::{Assumption, Attribute, Fact, Graph, IndexForm, Op, Origin, ScatterSetup, Type, ValueId};
+use crate::ir::{Assumption, Attribute, Fact, Graph, Op, Origin, ScatterSetup, Type, ValueId};
 use crate::size::Dim;
 use crate::tensor::Tensor;
 
@@ -14,15 +14,13 @@ use crate::tensor::Tensor;
 pub struct Inference {
     /// The type of each output that the op can give for these inputs.
     pub outputs: Vec<Type>,
-    /// The index form of a `ScatterReduce`.
-    pub index_form: Option<IndexForm>,
     /// The normalised attributes of a `ScatterReduce`.
     pub setup: Option<ScatterSetup>,
     /// The shape rules that hold for some sizes only.
     pub assumptions: Vec<Assumption>,
 }
 
-/// An input of [`Op::infer_with`].
+/// An input of [`Op::infer`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Argument {
@@ -48,6 +46,44 @@ impl From<Tensor<'static>> for Argument {
     }
 }
 
+/// The inputs of [`Op::infer`]. A list of types converts into them, and so does a list of [`Argument`]s.
+#[derive(Clone, Debug)]
+pub struct Arguments {
+    inputs: Vec<Argument>,
+    outputs: Option<usize>,
+}
+
+impl Arguments {
+    /// How many outputs the node names, for an op that can give any number.
+    pub fn outputs(self, count: usize) -> Arguments {
+        Arguments { outputs: Some(count), ..self }
+    }
+}
+
+impl From<Vec<Argument>> for Arguments {
+    fn from(inputs: Vec<Argument>) -> Arguments {
+        Arguments { inputs, outputs: None }
+    }
+}
+
+impl From<&[Type]> for Arguments {
+    fn from(types: &[Type]) -> Arguments {
+        Vec::from_iter(types.iter().cloned().map(Argument::Type)).into()
+    }
+}
+
+impl<const N: usize> From<&[Type; N]> for Arguments {
+    fn from(types: &[Type; N]) -> Arguments {
+        types[..].into()
+    }
+}
+
+impl From<&Vec<Type>> for Arguments {
+    fn from(types: &Vec<Type>) -> Arguments {
+        types[..].into()
+    }
+}
+
 impl Op {
     /// Checks this op alone against the types of its inputs, with no graph and no data.
     ///
@@ -59,32 +95,24 @@ impl Op {
     /// let op = Op::new("ScatterReduce").with("axis", 0).with("axis_size", "nodes");
     /// let found = op.infer(&["f32[edges, 2]".parse()?, "i64[edges]".parse()?])?;
     /// assert_eq!(found.outputs[0].to_string(), "f32[nodes, 2]");
-    /// assert_eq!(found.index_form, Some(IndexForm::Vector));
+    /// assert_eq!(found.setup.unwrap().index_form, IndexForm::Vector);
     /// # Ok::<(), strew::Error>(())
     /// ```
-    pub fn infer(&self, inputs: &[Type]) -> Result<Inference> {
-        let outputs = self
-            .attribute("num_outputs")
-            .and_then(Attribute::as_i64)
-            .and_then(|count| usize::try_from(count).ok());
-        self.infer_with(inputs.iter().cloned().map(Argument::Type), outputs.unwrap_or(1))
-    }
-
-    /// As [`Op::infer`], where inputs may be constants or absent, for a node that names this many outputs.
+    ///
+    /// An input may also be a constant, or be absent:
     ///
     /// ```
-    /// use strew::{Argument, Op, Tensor};
+    /// use strew::{Argument, Arguments, Op, Tensor};
     ///
-    /// let inputs = [Argument::Type("f32[n, 5]".parse()?), Tensor::from(vec![2i64, 3]).into()];
-    /// let found = Op::new("Split").with("axis", 1).infer_with(inputs, 2)?;
+    /// let inputs = vec![Argument::Type("f32[n, 5]".parse()?), Tensor::from(vec![2i64, 3]).into()];
+    /// let found = Op::new("Split").with("axis", 1).infer(Arguments::from(inputs).outputs(2))?;
     /// assert_eq!(found.outputs[1].to_string(), "f32[n, 3]");
     /// # Ok::<(), strew::Error>(())
     /// ```
-    pub fn infer_with(
-        &self,
-        inputs: impl IntoIterator<Item = Argument>,
-        outputs: usize,
-    ) -> Result<Inference> {
+    pub fn infer(&self, arguments: impl Into<Arguments>) -> Result<Inference> {
+        let Arguments { inputs, outputs } = arguments.into();
+        let attribute = || usize::try_from(self.attribute("num_outputs").and_then(Attribute::as_i64)?).ok();
+        let outputs = outputs.or_else(attribute).unwrap_or(1);
         static CALLS: AtomicU64 = AtomicU64::new(0);
         crate::limits::check_output_count(outputs)?;
         let call = CALLS.fetch_add(1, Ordering::Relaxed);
@@ -99,7 +127,6 @@ impl Op {
         let setup = graph.nodes().find_map(|node| node.scatter_setup());
         Ok(Inference {
             outputs: outputs.into_iter().map(|value| graph.ty(value).clone()).collect(),
-            index_form: setup.as_ref().map(|setup| setup.index_form),
             setup,
             assumptions: graph.assumptions(),
         })

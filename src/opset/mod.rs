@@ -27,7 +27,7 @@ pub use custom::CustomOp;
 pub(crate) use definition::DTypes;
 pub use definition::OpDefinition;
 pub(crate) use formula::{Derived, RustFormula, infer_results};
-pub use inference::{Argument, Inference};
+pub use inference::{Argument, Arguments, Inference};
 pub(crate) use registry::Constructor;
 pub use registry::{Registry, register_op};
 pub(crate) use setup::resolve;

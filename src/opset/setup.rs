@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{Assembler, registry};
+use super::{Assembler, BuiltIn, registry};
 use crate::error::{Result, ensure};
 use crate::ir::{
     CheckedOp, Checks, Fact, Graph, Node, Op, OpClass, Operator, Origin, Outcome, Signature, Site, ValueId,
@@ -67,7 +67,7 @@ impl Graph {
         let given = self.named_sizes(sizes)?;
         let sizes =
             self.sizes.iter().map(|(name, meaning)| (name.clone(), meaning.substitute(&given))).collect();
-        let graph = Graph { description: self.description.clone(), sizes, ..Graph::default() };
+        let graph = Graph { about: self.about.clone(), sizes, ..Graph::default() };
         let mut assembler = Assembler::extending(graph);
         for input in &self.inputs {
             let name = self.name(input.value);
@@ -104,6 +104,18 @@ impl Graph {
                 .map_err(|error| error.in_node(name).under(position).under("outputs"))?;
         }
         self.push(node, facts, |_, position| outputs[position].as_ref().into())
+    }
+
+    /// Adds a node of one output, and names both after `stem`.
+    pub(crate) fn add_named_after(&mut self, stem: &str, op: &Op, inputs: &[ValueId]) -> Result<ValueId> {
+        let name = self.fresh_name(stem);
+        Ok(self.add_node(&name, op, inputs.iter().copied().map(Some).collect(), &[&name])?[0])
+    }
+
+    /// Adds a value that equals this one.
+    pub(crate) fn add_copy(&mut self, value: ValueId) -> Result<ValueId> {
+        let stem = self.name(value).to_owned();
+        self.add_named_after(&stem, &BuiltIn::Identity.into(), &[value])
     }
 
     /// Adds a node whose outputs are named after `stem`.

@@ -1,6 +1,6 @@
 //! Finds scatters that reduce the same rows by the same indices, such as the sum, maximum and minimum of a
-//! layer's messages. They are lowered as one unit. Whether their steps then share one walk over the
-//! indices is for the planner to say, which knows the sizes.
+//! layer's messages. They are lowered as one unit, in which their steps stand side by side and can share
+//! one walk over the indices.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
@@ -8,7 +8,6 @@ use smallvec::{SmallVec, smallvec};
 use super::Positions;
 use crate::ir::{Graph, Node, Streams, ValueId};
 use crate::ops::indexed::{Initial, Scatter};
-use crate::program::{Record, Reduction};
 
 /// All their tables are written at once, and must share a cache.
 const MOST_JOINED: usize = 6;
@@ -111,11 +110,8 @@ fn readings(graph: &Graph, chain: &[usize]) -> Vec<Reading> {
     let last = last_of(graph, chain);
     let Some(scatter) = last.operator_as::<Scatter>() else { return Vec::new() };
     let (Some(updates), Some(indices)) = (last.input(0), last.input(1)) else { return Vec::new() };
-    let can_join = graph.ty(updates).dtype.is_float()
-        && scatter.reduction != Reduction::None
-        && scatter.initial != Initial::Tensor
-        && scatter.record != Record::Trail;
-    if !can_join {
+    let dtype = graph.ty(updates).dtype;
+    if scatter.initial == Initial::Tensor || !scatter.record.allows_joining(scatter.reduction, dtype) {
         return Vec::new();
     }
     let fused: Vec<&Node> = chain[..chain.len() - 1].iter().map(|&node| &graph.nodes[node]).collect();

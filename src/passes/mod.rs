@@ -45,7 +45,7 @@ pub(crate) fn specialize(source: &Graph, sizes: Sizes, settings: &Settings) -> R
         return Rewriter::new(sizes, settings, &[]).copy(source, &vec![true; source.nodes.len()]);
     }
     let mut rewriter = Rewriter::new(sizes, settings, RULES);
-    let needed = source.needed_nodes(source.results());
+    let needed = source.nodes_to_compute(source.results());
     let dead = source.nodes.iter().zip(&needed).filter(|(_, needed)| !**needed);
     let dead: Vec<_> = dead.map(|(node, _)| node.name.clone()).collect();
     if !dead.is_empty() {

@@ -274,6 +274,9 @@ impl<'a> Rewriter<'a> {
 
     fn expand(&mut self, candidate: &Candidate) -> Result<Option<Vec<ValueId>>> {
         let node = &candidate.node;
+        if node.checks.awaits_condition {
+            return Ok(None);
+        }
         let fragment = Fragment::default();
         node.operator.expand(&self.site(candidate), &fragment)?;
         let ops = fragment.finish();

@@ -118,9 +118,49 @@ pub(crate) struct Expr {
     /// Each with the dtype of its result.
     pub instructions: Vec<(Instruction, DType)>,
     pub results: Vec<Term>,
+    pub kernel: Kernel,
+}
+
+/// What computes an expression. It is chosen when the expression is made, so that no kernel looks at
+/// instructions while it runs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Kernel {
+    /// Runs any expression, one instruction at a time over a block of elements.
+    Interpreter,
+    /// The expression is one operation on two of its inputs, which may be the same. Compiled loops read those
+    /// where they lie, and leave to the interpreter any dtype and strides that they lack.
+    Pair { op: Binary, inputs: [usize; 2] },
+}
+
+impl Kernel {
+    /// The name that a program file has for it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Kernel::Interpreter => "interpreter",
+            Kernel::Pair { .. } => "pair",
+        }
+    }
+
+    fn pair(instructions: &[(Instruction, DType)], results: &[Term]) -> Option<Kernel> {
+        let (&(Instruction::Binary(op, left, right), _), earlier) = instructions.split_last()? else {
+            return None;
+        };
+        let input = |term: Term| match earlier[term].0 {
+            Instruction::Input(position) => Some(position),
+            _ => None,
+        };
+        let only_reads = (0..earlier.len()).all(|term| input(term).is_some());
+        let inputs = [input(left)?, input(right)?];
+        (only_reads && results == [earlier.len()]).then_some(Kernel::Pair { op, inputs })
+    }
 }
 
 impl Expr {
+    pub fn new(instructions: Vec<(Instruction, DType)>, results: Vec<Term>) -> Expr {
+        let kernel = Kernel::pair(&instructions, &results).unwrap_or(Kernel::Interpreter);
+        Expr { instructions, results, kernel }
+    }
+
     pub fn dtype(&self, term: Term) -> DType {
         self.instructions[term].1
     }
@@ -203,7 +243,7 @@ impl ExprBuilder {
     }
 
     pub fn finish(self, results: Vec<Term>) -> Expr {
-        Expr { instructions: self.0.into_iter().collect(), results }
+        Expr::new(self.0.into_iter().collect(), results)
     }
 
     fn push(&mut self, instruction: Instruction, dtype: DType) -> Term {

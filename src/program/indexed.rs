@@ -4,7 +4,7 @@ use super::{Folding, Reduction, Reg, Reset, Size, Source, View};
 use crate::error::{Error, Result, ensure, fault, list};
 use crate::limits;
 use crate::size::Dim;
-use crate::tensor::{Memory, Scalar, Tensor, coordinates};
+use crate::tensor::{DType, Memory, Scalar, Tensor, coordinates};
 
 /// The slot of an index that is out of range.
 pub(crate) const SKIPPED: u32 = u32::MAX;
@@ -223,7 +223,7 @@ impl Indexing {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Start {
+pub(crate) enum Initial {
     Fill(Scalar),
     Tensor(Reg),
 }
@@ -246,32 +246,48 @@ pub(crate) struct Scatter<S: Size = usize> {
     /// How many leading axes of `updates` make up groups and updates. The rest are columns.
     pub row_axes: usize,
     pub reduction: Reduction,
-    pub start: Start,
+    pub initial: Initial,
     pub reset: Option<Reset>,
-    /// Whether the start counts in a mean, and wins its ties.
-    pub start_takes_part: bool,
+    /// Whether the initial value counts in a mean, and wins its ties.
+    pub initial_takes_part: bool,
     pub record: Record,
     pub memory_proportion: Option<f64>,
+    /// Whether it runs in one walk over the indices with the step before it.
+    pub is_joined: bool,
 }
 
-impl Scatter {
+impl Record {
+    /// Whether a scatter that records this can share its walk with others, if its initial values are one number.
+    pub fn allows_joining(self, reduction: Reduction, dtype: DType) -> bool {
+        self != Record::Trail && reduction != Reduction::None && dtype.is_float()
+    }
+}
+
+impl<S: Size> Scatter<S> {
     pub fn folding(&self) -> Folding {
-        Folding { reduction: self.reduction, reset: self.reset, start_takes_part: self.start_takes_part }
+        Folding { reduction: self.reduction, reset: self.reset, initial_takes_part: self.initial_takes_part }
     }
 
-    /// Whether one walk over the indices can serve both.
-    pub fn can_join(&self, other: &Scatter) -> bool {
-        let reduces_from_fill = |scatter: &Scatter| {
-            scatter.reduction != Reduction::None
-                && matches!(scatter.start, Start::Fill(_))
-                && scatter.record != Record::Trail
-        };
+    pub(super) fn can_join(&self, other: &Scatter<S>) -> bool {
         let dtype = self.updates.dtype();
-        dtype.is_float()
-            && other.updates.dtype() == dtype
+        let allows_joining = |scatter: &Scatter<S>| {
+            matches!(scatter.initial, Initial::Fill(_))
+                && scatter.record.allows_joining(scatter.reduction, dtype)
+        };
+        other.updates.dtype() == dtype
             && self.indexing == other.indexing
-            && reduces_from_fill(self)
-            && reduces_from_fill(other)
+            && allows_joining(self)
+            && allows_joining(other)
+    }
+}
+
+impl Indexing {
+    /// Whether fetching a row once saves more than it costs to fold it into several tables at once.
+    pub(super) fn gains_by_joining(&self, dtype: DType) -> bool {
+        const LEAST_ROW_BYTES: usize = 256;
+        let Extent { groups, slots, columns, .. } = self.extent;
+        let has_wide_rows = columns.saturating_mul(dtype.size()) >= LEAST_ROW_BYTES;
+        has_wide_rows && self.layout != IndexLayout::PerElement && groups > 0 && slots > 0
     }
 }
 

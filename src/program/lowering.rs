@@ -137,6 +137,20 @@ impl Lowering {
         self.lowered.steps.len()
     }
 
+    /// Joins each scatter that can be joined with those before it. Rows that prove to be narrow at the sizes of a
+    /// run part them again.
+    pub fn join_scatters(&mut self) {
+        let steps = &mut self.lowered.steps;
+        let mut first = 0;
+        for position in 1..steps.len() {
+            let can_join = steps[position].can_join(&steps[first..position]);
+            match &mut steps[position].kind {
+                StepKind::Scatter(scatter) if can_join => scatter.is_joined = true,
+                _ => first = position,
+            }
+        }
+    }
+
     pub fn finish(self) -> Lowered {
         self.lowered
     }

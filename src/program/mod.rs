@@ -4,25 +4,29 @@
 
 mod expr;
 mod indexed;
+mod liveness;
 mod lowering;
 mod reduction;
 mod sized;
 mod source;
 mod view;
 
+use std::any::Any;
 use std::fmt::Debug;
 use std::hash::Hash;
 use std::sync::Arc;
 
-pub(crate) use expr::{Binary, Expr, ExprBuilder, Instruction, Term, Unary, division_by_zero};
+pub(crate) use expr::{Binary, Expr, ExprBuilder, Instruction, Kernel, Term, Unary, division_by_zero};
 pub(crate) use indexed::{
-    Encoding, Extent, Gather, IndexLayout, IndexRange, Indexing, Indices, Record, SKIPPED, Scatter, Start,
+    Encoding, Extent, Gather, IndexLayout, IndexRange, Indexing, Indices, Initial, Record, SKIPPED, Scatter,
     check_offsets, out_of_range,
 };
+pub(crate) use liveness::{LastUse, Liveness};
 pub(crate) use lowering::{Lowered, Lowering, Symbolic};
 pub(crate) use reduction::{Folding, Reset};
 pub use reduction::{Reduction, Ties};
 pub(crate) use sized::Numbers;
+use smallvec::{SmallVec, smallvec};
 pub(crate) use source::{Picks, Read, Source};
 pub(crate) use view::View;
 
@@ -69,6 +73,27 @@ pub(crate) struct Step<S: Size = usize> {
     pub outputs: Vec<(Reg, Storage<S>)>,
 }
 
+impl<S: Size> Step<S> {
+    /// Whether it runs in one walk over the indices with the step before it.
+    pub fn is_joined(&self) -> bool {
+        self.kind.as_scatter().is_some_and(|scatter| scatter.is_joined)
+    }
+
+    /// Whether it could so run with `earlier` steps, which are joined among themselves.
+    pub fn can_join(&self, earlier: &[Step<S>]) -> bool {
+        let first = earlier.first().and_then(|first| first.kind.as_scatter());
+        let Some((own, first)) = self.kind.as_scatter().zip(first) else { return false };
+        let inputs = self.kind.inputs();
+        let mut earlier_outputs = earlier.iter().flat_map(|step| &step.outputs);
+        own.can_join(first) && !earlier_outputs.any(|(output, _)| inputs.contains(output))
+    }
+
+    /// The registers that it reads or writes.
+    pub fn registers(&self) -> impl Iterator<Item = Reg> {
+        self.kind.inputs().into_iter().chain(self.outputs.iter().map(|(register, _)| *register))
+    }
+}
+
 impl Step<Dim> {
     /// The memory that its outputs are sure to take. One may reuse its base, and NonZero's size is only a bound.
     pub fn least_fresh_bytes(&self) -> Dim {
@@ -106,20 +131,29 @@ pub(crate) enum StepKind<S: Size = usize> {
     },
     /// Stores sizes, as `i64`.
     Sizes(Vec<S::Stride>),
-    Call(Call<S>),
+    Opaque(Opaque<S>),
 }
 
-/// The Rust code of a custom op.
-pub(crate) trait Kernel: Debug + Send + Sync {
-    /// From the inputs that are present, to outputs that have been checked against the op's inference.
+/// Work that no back end sees into: the Rust code of a custom op, or a graph that is lowered during the run.
+pub(crate) trait Procedure: Any + Debug + Send + Sync {
+    /// The kind of step that plans and benchmarks show.
+    fn kind(&self) -> &'static str;
+
+    /// From the inputs that are present, to outputs that have been checked against their types.
     fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor<'static>>>;
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Call<S = usize> {
-    pub kernel: Arc<dyn Kernel>,
-    /// Each with its shape.
-    pub inputs: Vec<(Reg, Vec<S>)>,
+pub(crate) struct Opaque<S = usize> {
+    pub procedure: Arc<dyn Procedure>,
+    pub inputs: Vec<OpaqueInput<S>>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct OpaqueInput<S = usize> {
+    pub register: Reg,
+    /// `None` if data decides it. The tensor's own shape then holds.
+    pub shape: Option<Vec<S>>,
 }
 
 /// Writes dense pieces to strided places of the output.
@@ -200,25 +234,51 @@ impl<S: Size> StepKind<S> {
             StepKind::NonZero { .. } => "nonzero",
             StepKind::Range { .. } => "range",
             StepKind::Sizes(_) => "sizes",
-            StepKind::Call(_) => "call",
+            StepKind::Opaque(step) => step.procedure.kind(),
         }
     }
 
     /// The registers read, once for each use.
-    pub fn inputs(&self) -> Vec<Reg> {
+    pub fn inputs(&self) -> SmallVec<[Reg; 6]> {
         match self {
             StepKind::Map(source) => source.registers().collect(),
             StepKind::Assemble(step) => step.pieces.iter().map(|piece| piece.0).chain(step.base).collect(),
-            StepKind::Slots(indices) | StepKind::Sort(indices) => vec![indices.tensor],
+            StepKind::Slots(indices) | StepKind::Sort(indices) => smallvec![indices.tensor],
             StepKind::Scatter(step) => {
                 step.updates.registers().chain([step.indexing.indices.tensor]).chain(self.base()).collect()
             }
-            StepKind::Gather(step) => vec![step.table.0, step.indexing.indices.tensor],
+            StepKind::Gather(step) => smallvec![step.table.0, step.indexing.indices.tensor],
             StepKind::TreeFold(step) => step.inputs.iter().flat_map(Source::registers).collect(),
-            StepKind::MatMul(step) => vec![step.left.0, step.right.0],
-            StepKind::Select(Select { input, .. }) | StepKind::NonZero { input, .. } => vec![*input],
+            StepKind::MatMul(step) => smallvec![step.left.0, step.right.0],
+            StepKind::Select(Select { input, .. }) | StepKind::NonZero { input, .. } => smallvec![*input],
+            StepKind::Range { .. } | StepKind::Sizes(_) => SmallVec::new(),
+            StepKind::Opaque(step) => step.inputs.iter().map(|input| input.register).collect(),
+        }
+    }
+
+    /// The same, so that the step can be moved to other registers.
+    pub fn inputs_mut(&mut self) -> Vec<&mut Reg> {
+        match self {
+            StepKind::Map(source) => source.registers_mut().collect(),
+            StepKind::Assemble(step) => {
+                step.pieces.iter_mut().map(|(piece, _)| piece).chain(&mut step.base).collect()
+            }
+            StepKind::Slots(indices) | StepKind::Sort(indices) => vec![&mut indices.tensor],
+            StepKind::Scatter(step) => {
+                let mut inputs: Vec<&mut Reg> = step.updates.registers_mut().collect();
+                inputs.push(&mut step.indexing.indices.tensor);
+                if let Initial::Tensor(initial) = &mut step.initial {
+                    inputs.push(initial);
+                }
+                inputs
+            }
+            StepKind::Gather(step) => vec![&mut step.table.0, &mut step.indexing.indices.tensor],
+            StepKind::TreeFold(step) => step.inputs.iter_mut().flat_map(Source::registers_mut).collect(),
+            StepKind::MatMul(step) => vec![&mut step.left.0, &mut step.right.0],
+            StepKind::Select(step) => vec![&mut step.input],
+            StepKind::NonZero { input, .. } => vec![input],
+            StepKind::Opaque(step) => step.inputs.iter_mut().map(|input| &mut input.register).collect(),
             StepKind::Range { .. } | StepKind::Sizes(_) => Vec::new(),
-            StepKind::Call(step) => step.inputs.iter().map(|input| input.0).collect(),
         }
     }
 
@@ -226,9 +286,9 @@ impl<S: Size> StepKind<S> {
     pub fn base(&self) -> Option<Reg> {
         match self {
             StepKind::Assemble(step) => step.base,
-            StepKind::Scatter(step) => match step.start {
-                Start::Tensor(initial) => Some(initial),
-                Start::Fill(_) => None,
+            StepKind::Scatter(step) => match step.initial {
+                Initial::Tensor(initial) => Some(initial),
+                Initial::Fill(_) => None,
             },
             _ => None,
         }

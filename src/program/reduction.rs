@@ -221,8 +221,8 @@ impl Reset {
 pub(crate) struct Folding {
     pub reduction: Reduction,
     pub reset: Option<Reset>,
-    /// Whether the start counts in a mean, and wins its ties.
-    pub start_takes_part: bool,
+    /// Whether the initial value counts in a mean, and wins its ties.
+    pub initial_takes_part: bool,
 }
 
 impl Folding {
@@ -249,13 +249,13 @@ impl Folding {
         fill: Option<Scalar>,
         reset: Option<Reset>,
     ) -> Folding {
-        let start_takes_part = has_initial && reset.is_none();
+        let initial_takes_part = has_initial && reset.is_none();
         let reduction = match reduction.on(dtype) {
-            Reduction::AddMean if !start_takes_part => Reduction::Mean,
+            Reduction::AddMean if !initial_takes_part => Reduction::Mean,
             reduction => reduction,
         };
         let reset = if has_initial { reset } else { Some(Reset::forgetting(reduction, dtype)) };
         let matters = |reset: &Reset| reduction != Reduction::None && Some(reset.value) != fill;
-        Folding { reduction, reset: reset.filter(matters), start_takes_part }
+        Folding { reduction, reset: reset.filter(matters), initial_takes_part }
     }
 }

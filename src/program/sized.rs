@@ -1,8 +1,8 @@
 //! Puts numbers in the place of a step's sizes. That is all that a run at new sizes has to do to it.
 
 use super::{
-    Assemble, Call, Extent, Gather, IndexLayout, Indexing, Indices, MatMul, Read, Reg, Scatter, Select,
-    Source, Step, StepKind, Storage, TreeFold, View,
+    Assemble, Extent, Gather, IndexLayout, Indexing, Indices, MatMul, Opaque, OpaqueInput, Read, Reg,
+    Scatter, Select, Source, Step, StepKind, Storage, TreeFold, View,
 };
 use crate::limits;
 use crate::size::{Dim, Sizes};
@@ -62,10 +62,12 @@ impl Numbers<'_> {
             StepKind::Sizes(sizes) => {
                 StepKind::Sizes(sizes.iter().map(|size| self.stride(size)).collect::<Option<_>>()?)
             }
-            StepKind::Call(step) => {
-                let input = |(register, shape): &(Reg, Vec<Dim>)| Some((*register, self.shape(shape)?));
+            StepKind::Opaque(step) => {
+                let input = |OpaqueInput { register, shape }: &OpaqueInput<Dim>| {
+                    Some(OpaqueInput { register: *register, shape: Some(self.shape(shape.as_ref()?)?) })
+                };
                 let inputs = step.inputs.iter().map(input).collect::<Option<_>>()?;
-                StepKind::Call(Call { kernel: step.kernel.clone(), inputs })
+                StepKind::Opaque(Opaque { procedure: step.procedure.clone(), inputs })
             }
         })
     }
@@ -129,14 +131,16 @@ impl Numbers<'_> {
     }
 
     fn scatter(self, step: &Scatter<Dim>) -> Option<Scatter> {
+        let indexing = self.indexing(&step.indexing)?;
         Some(Scatter {
-            indexing: self.indexing(&step.indexing)?,
+            is_joined: step.is_joined && indexing.gains_by_joining(step.updates.dtype()),
+            indexing,
             updates: self.source(&step.updates)?,
             row_axes: step.row_axes,
             reduction: step.reduction,
-            start: step.start,
+            initial: step.initial,
             reset: step.reset,
-            start_takes_part: step.start_takes_part,
+            initial_takes_part: step.initial_takes_part,
             record: step.record,
             memory_proportion: step.memory_proportion,
         })

@@ -32,7 +32,7 @@ pub(crate) struct Source<S: Size = usize> {
 
 impl<S: Size> Source<S> {
     pub fn from_read(read: Read<S>) -> Source<S> {
-        let expr = Expr { instructions: vec![(Instruction::Input(0), read.dtype)], results: vec![0] };
+        let expr = Expr::new(vec![(Instruction::Input(0), read.dtype)], vec![0]);
         Source { shape: read.view.shape.clone(), reads: vec![read], expr: Arc::new(expr) }
     }
 
@@ -41,8 +41,7 @@ impl<S: Size> Source<S> {
     }
 
     pub fn fill(value: Scalar, dtype: DType, shape: &[S]) -> Source<S> {
-        let expr =
-            Expr { instructions: vec![(Instruction::Constant(value.cast(dtype)), dtype)], results: vec![0] };
+        let expr = Expr::new(vec![(Instruction::Constant(value.cast(dtype)), dtype)], vec![0]);
         Source { shape: shape.to_vec(), reads: Vec::new(), expr: Arc::new(expr) }
     }
 
@@ -90,6 +89,12 @@ impl<S: Size> Source<S> {
         self.reads
             .iter()
             .flat_map(|read| std::iter::once(read.tensor).chain(read.rows.map(|picks| picks.slots)))
+    }
+
+    pub fn registers_mut(&mut self) -> impl Iterator<Item = &mut Reg> {
+        self.reads.iter_mut().flat_map(|read| {
+            std::iter::once(&mut read.tensor).chain(read.rows.as_mut().map(|picks| &mut picks.slots))
+        })
     }
 
     /// The one read, if nothing is computed from it.

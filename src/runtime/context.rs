@@ -26,6 +26,12 @@ impl Context {
         Ok(Context { options: options.clone(), engine, planner, warnings: Mutex::default() })
     }
 
+    /// The same with the threads, the order, the memory limit and the interrupt of a call's `options`.
+    pub fn for_call(&self, options: &Options) -> Result<Context> {
+        let Options { target, tiles, backend, optimize, unique_indices, .. } = self.options.clone();
+        Context::new(&Options { target, tiles, backend, optimize, unique_indices, ..options.clone() })
+    }
+
     pub fn warn(&self, warning: String) {
         let mut warnings = self.warnings.lock().unwrap_or_else(PoisonError::into_inner);
         if warnings.len() < Self::MOST_WARNINGS {

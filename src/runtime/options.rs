@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use crate::error::{Result, ensure};
 use crate::exec::Backend;
-use crate::kernel::Cpu;
-use crate::tensor::Memory;
 use crate::tile::{Order, Target};
 use crate::workers::{ThreadPool, Workers};
 use crate::{limits, machine};
 
-/// How a graph is compiled and run. Only [`Order::Tiled`] and [`Backend::Gpu`] can change a result.
+/// How a graph is compiled and run.
+///
+/// The threads never change a result. The [order](Options::order) and the [back end](Options::backend) may change
+/// how floats are rounded, and under [`Order::Tiled`] so may the target and the tiles.
 ///
 /// ```
 /// let options = strew::Options::default().threads(2).target(strew::Target::ipu_mk2());
@@ -26,7 +27,7 @@ pub struct Options {
     pub(crate) optimize: bool,
     pub(crate) unique_indices: bool,
     pub(crate) interrupt: Option<Interrupt>,
-    memory_limit: Option<usize>,
+    pub(super) memory_limit: Option<usize>,
 }
 
 #[derive(Clone)]
@@ -37,10 +38,6 @@ impl fmt::Debug for Interrupt {
         f.write_str("Interrupt")
     }
 }
-
-// As options without a callback have always been. Nothing here is left half changed by a panic in it.
-impl std::panic::UnwindSafe for Options {}
-impl std::panic::RefUnwindSafe for Options {}
 
 impl Default for Options {
     fn default() -> Options {
@@ -70,8 +67,8 @@ impl Options {
         Options { tiles: Some(tiles), ..self }
     }
 
-    /// The number of threads. Inside a rayon pool the default is to use that, and else to have as many as
-    /// rayon's global one.
+    /// The number of threads. The default is one for each core that the process may use. With the cargo feature
+    /// `rayon`, a call from inside a rayon pool uses that pool's.
     pub fn threads(self, threads: usize) -> Options {
         Options { workers: Workers::Counted(threads), ..self }
     }
@@ -115,14 +112,9 @@ impl Options {
         self.memory_limit.unwrap_or(usize::MAX).min(machine::memory())
     }
 
-    /// What kernels may use in one run or call.
-    pub(crate) fn cpu(&self) -> Cpu {
-        let memory = if self.memory_limit.is_some() {
-            Memory::limited(self.allowed_memory())
-        } else {
-            Memory::unlimited()
-        };
-        Cpu { workers: self.workers.clone(), memory }
+    /// Whether scatters may be joined. Only the CPU has such a walk, and the model of an IPU has none.
+    pub(crate) fn joins(&self) -> bool {
+        self.backend == Backend::Cpu && self.target.ipu().is_none()
     }
 
     pub(crate) fn check(&self) -> Result<()> {

@@ -2,12 +2,10 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
 
 use indexmap::IndexMap;
 
 use crate::error::{Error, Result, fault};
-use crate::exec::Backend;
 use crate::tensor::Tensor;
 
 /// Each name of an output, with its position among the graph's outputs. All runs of a program share one.
@@ -17,13 +15,27 @@ pub(crate) type OutputNames = IndexMap<String, usize>;
 #[derive(Clone)]
 pub struct Outputs {
     names: Arc<OutputNames>,
-    /// `None` once it is taken.
+    /// `None` once it is taken, or if it went to a destination.
     tensors: Vec<Option<Tensor<'static>>>,
 }
 
 impl Outputs {
-    pub(crate) fn new(names: Arc<OutputNames>, tensors: Vec<Tensor<'static>>) -> Outputs {
-        Outputs { names, tensors: tensors.into_iter().map(Some).collect() }
+    pub(crate) fn new(names: Arc<OutputNames>, tensors: Vec<Option<Tensor<'static>>>) -> Outputs {
+        Outputs { names, tensors }
+    }
+
+    /// Takes out the output at this position among the graph's.
+    pub fn take_at(&mut self, position: usize) -> Result<Tensor<'static>> {
+        let count = self.tensors.len();
+        let tensor = self.tensors.get_mut(position).and_then(Option::take);
+        tensor.ok_or_else(|| {
+            fault!(Graph, "there is no output {position} among the {count}, or it has been taken")
+        })
+    }
+
+    /// The outputs in the graph's order, without their names.
+    pub fn into_tensors(self) -> impl Iterator<Item = Tensor<'static>> {
+        self.tensors.into_iter().flatten()
     }
 
     /// An output. It is a `graph` error if there is none of that name.
@@ -73,30 +85,4 @@ impl fmt::Debug for Outputs {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.debug_map().entries(self.iter()).finish()
     }
-}
-
-/// Where the time of one run went.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Profile {
-    /// In the order in which they ran.
-    pub steps: Vec<StepTime>,
-    /// The time spent copying to and from a GPU, which no step's time includes.
-    pub transfers: Duration,
-    /// The name of that GPU.
-    pub adapter: Option<String>,
-}
-
-/// The time of one step.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct StepTime {
-    /// Such as `scatter`.
-    pub kind: &'static str,
-    /// The node that it belongs to.
-    pub node: String,
-    /// Where it ran.
-    pub backend: Backend,
-    /// How long it took. Joined scatters have equal shares of their time.
-    pub time: Duration,
 }

@@ -1,14 +1,14 @@
 //! A graph that is ready to run.
 
-use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
-use std::time::Duration;
+use std::sync::{Arc, OnceLock};
 
+use super::inputs::{self, Bound, Purpose};
+use super::observer::{Observer, Unobserved};
 use super::outputs::OutputNames;
 use super::run::Run;
-use super::runner::Runner;
-use super::schedule::Schedule;
-use super::{Context, Options, Outputs, Profile, StepTime, inputs};
+use super::schedule::{Schedule, Sizing};
+use super::{Call, Context, Options, Outputs};
+use crate::cache::Cache;
 use crate::error::Result;
 use crate::ir::Graph;
 use crate::size::Sizes;
@@ -24,8 +24,8 @@ pub struct Program {
     pub(crate) output_names: Arc<OutputNames>,
     /// `None` if the graph cannot be compiled without numbers for its sizes.
     general: OnceLock<Option<Arc<Schedule>>>,
-    /// The latest comes last.
-    special: Mutex<VecDeque<(Sizes, Arc<Schedule>)>>,
+    /// By the fingerprint of a call.
+    sizings: Cache<Vec<usize>, Arc<Sizing>, 16>,
 }
 
 impl Graph {
@@ -37,8 +37,6 @@ impl Graph {
 }
 
 impl Program {
-    const MOST_SPECIAL_SCHEDULES: usize = 8;
-
     pub(crate) fn new(graph: Arc<Graph>, options: &Options) -> Result<Program> {
         let context = Context::new(options)?;
         let general = OnceLock::new();
@@ -48,28 +46,15 @@ impl Program {
         }
         let names = graph.outputs().enumerate().map(|(position, (name, _))| (name.to_owned(), position));
         let output_names = Arc::new(names.collect());
-        Ok(Program { graph, context, output_names, general, special: Mutex::default() })
+        Ok(Program { graph, context, output_names, general, sizings: Cache::default() })
     }
 
-    /// Runs on named inputs, and gives the outputs in the graph's order.
+    /// Runs on a [`Call`] or on named inputs, and gives the outputs in the graph's order.
     ///
-    /// An input of another dtype is converted if every value survives, or if both are floats. A borrowed
-    /// input is only read. The memory of one that the program alone owns may be reused for a result.
-    pub fn run<'a>(
-        &self,
-        inputs: impl IntoIterator<Item = (impl AsRef<str>, Tensor<'a>)>,
-    ) -> Result<Outputs> {
-        self.run_timed(inputs, None).map(|(outputs, _)| outputs)
-    }
-
-    /// As [`Program::run`], and times each step.
-    pub fn profile<'a>(
-        &self,
-        inputs: impl IntoIterator<Item = (impl AsRef<str>, Tensor<'a>)>,
-    ) -> Result<(Outputs, Profile)> {
-        let mut steps = Vec::new();
-        let (outputs, transfers) = self.run_timed(inputs, Some(&mut steps))?;
-        Ok((outputs, Profile { steps, transfers, adapter: self.context.engine.adapter().map(str::to_owned) }))
+    /// An input of another dtype is converted if every value survives, or if both are floats and none overflows.
+    /// A borrowed input is only read.
+    pub fn run<'a>(&self, call: impl Into<Call<'a>>) -> Result<Outputs> {
+        self.observe(call.into(), &mut Unobserved)
     }
 
     /// The graph that it was compiled from.
@@ -85,7 +70,7 @@ impl Program {
 
     /// Empties every cache that is keyed by shape, so that the next run costs what one at new sizes does.
     pub fn forget_sizes(&self) {
-        self.special().clear();
+        self.sizings.clear();
         self.context.planner.forget();
     }
 
@@ -111,38 +96,38 @@ impl Program {
         // A fault of the graph is reported by the special schedule, in the run's own sizes.
         let general =
             self.general.get_or_init(|| Schedule::general(&self.graph, &self.context).ok().map(Arc::new));
-        if let Some(general) = general.as_ref().filter(|general| general.admits(sizes)) {
-            return Ok(general.clone());
+        match general.as_ref().filter(|general| general.admits(sizes)) {
+            Some(general) => Ok(general.clone()),
+            None => Schedule::special(&self.graph, sizes, &self.context).map(Arc::new),
         }
-        if let Some((_, known)) = self.special().iter().rfind(|(known, _)| known == sizes) {
-            return Ok(known.clone());
-        }
-        let schedule = Arc::new(Schedule::special(&self.graph, sizes, &self.context)?);
-        let mut special = self.special();
-        if special.len() == Self::MOST_SPECIAL_SCHEDULES {
-            special.pop_front();
-        }
-        special.push_back((sizes.clone(), schedule.clone()));
-        Ok(schedule)
     }
 
-    /// Also gives the time spent in transfers.
-    fn run_timed<'a>(
+    pub(crate) fn observe(&self, call: Call, observer: &mut dyn Observer) -> Result<Outputs> {
+        self.with_bound(call, Purpose::Run, |bound, sizing, context| {
+            Run::complete(self, sizing, context, bound, observer)
+        })
+    }
+
+    /// Checks a call against the graph, and does `work` with its inputs, at its sizes and under its options.
+    pub(crate) fn with_bound<'a, T>(
         &self,
-        inputs: impl IntoIterator<Item = (impl AsRef<str>, Tensor<'a>)>,
-        timings: Option<&mut Vec<StepTime>>,
-    ) -> Result<(Outputs, Duration)> {
-        let mut sizes = Sizes::default();
-        let inputs = inputs::bind(&self.graph, inputs, &mut sizes, &self.context)?;
-        inputs::check_complete(&self.graph, &inputs)?;
-        let schedule = self.schedule(&sizes)?;
-        let mut run = Run::new(&schedule, Runner::new(&self.context, timings), sizes, inputs);
-        let tensors = run.complete(&self.context)?;
-        Ok((Outputs::new(self.output_names.clone(), tensors), run.runner.transfers))
-    }
-
-    fn special(&self) -> MutexGuard<'_, VecDeque<(Sizes, Arc<Schedule>)>> {
-        self.special.lock().unwrap_or_else(PoisonError::into_inner)
+        call: Call<'a>,
+        purpose: Purpose,
+        work: impl FnOnce(Bound<'_, 'a>, &Sizing, &Context) -> Result<T>,
+    ) -> Result<T> {
+        let own_context = call.options.map(|options| self.context.for_call(options)).transpose()?;
+        let mut bound = Bound::new(&self.graph, call)?;
+        if purpose == Purpose::Run {
+            bound.check_complete()?;
+        }
+        let sizing = self.sizings.get_or(bound.fingerprint(), |_| {
+            let sizes = bound.sizes(purpose)?;
+            Ok(Arc::new(Sizing::new(self.schedule(&sizes)?, sizes)))
+        })?;
+        bound.convert(&sizing.sizes, &self.context)?;
+        let result = work(bound, &sizing, own_context.as_ref().unwrap_or(&self.context));
+        own_context.iter().flat_map(Context::warnings).for_each(|warning| self.warn(warning));
+        result
     }
 }
 

@@ -1,57 +1,180 @@
 //! One run of a schedule.
 
-use super::Context;
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use super::call::Destination;
+use super::inputs::{Bound, check_destination};
+use super::observer::{LONGEST_SIZE_LIST, Labels, Observer};
 use super::runner::Runner;
-use super::schedule::{Schedule, substituted};
+use super::schedule::{Schedule, Sizing, substituted};
 use super::stage::Stage;
-use super::unit::{LoweredUnit, SizedUnit};
+use super::unit::{LoweredUnit, Sequence};
+use super::{Call, Context, Outputs, Program};
 use crate::error::{Code, Error, Result, fault};
-use crate::exec::Held;
-use crate::ir::{Fact, Origin, Type, ValueId, check_assertion};
+use crate::exec::{Backend, Held};
+use crate::ir::{Fact, Graph, Node, Origin, Type, ValueId, check_assertion};
 use crate::limits;
-use crate::program::Numbers;
+use crate::program::{Numbers, Reg, Step};
 use crate::size::{Dim, Sizes};
 use crate::tensor::Tensor;
 
-/// Lowering may depend on the elements of a vector that is no longer than this.
-const LONGEST_SIZE_LIST: usize = 4096;
-
-pub(crate) struct Run<'p, 'a> {
-    pub schedule: &'p Schedule,
-    pub runner: Runner<'p>,
-    /// The sizes of the inputs, and those that data has decided so far.
-    pub sizes: Sizes,
+pub(super) struct Run<'p, 'a> {
+    program: &'p Program,
+    sizing: &'p Sizing,
+    schedule: &'p Schedule,
+    runner: Runner<'p>,
+    /// The sizes of the call, and those that data has decided so far.
+    sizes: Cow<'p, Sizes>,
     values: Vec<Option<Held<'a>>>,
 }
 
 impl<'p, 'a> Run<'p, 'a> {
     pub fn new(
-        schedule: &'p Schedule,
+        program: &'p Program,
+        sizing: &'p Sizing,
         runner: Runner<'p>,
-        sizes: Sizes,
-        inputs: Vec<Option<Tensor<'a>>>,
+        inputs: Vec<Option<Held<'a>>>,
     ) -> Run<'p, 'a> {
-        Run { schedule, runner, sizes, values: schedule.initial_values(inputs) }
+        let schedule = &*sizing.schedule;
+        let values = schedule.initial_values(inputs);
+        Run { program, sizing, schedule, runner, sizes: Cow::Borrowed(&sizing.sizes), values }
     }
 
     /// Runs every stage, and gives the outputs.
-    pub fn complete(&mut self, context: &Context) -> Result<Vec<Tensor<'static>>> {
+    pub fn complete(
+        program: &'p Program,
+        sizing: &'p Sizing,
+        context: &'p Context,
+        mut bound: Bound<'_, 'a>,
+        observer: &mut dyn Observer,
+    ) -> Result<Outputs> {
         // Refused now, before the steps that lead up to it have filled the memory.
-        for (bytes, node) in &self.schedule.step_bytes {
-            let bytes = bytes.evaluate(&self.sizes).map_or(0, |bytes| bytes.max(0) as u128);
+        for (bytes, node) in &sizing.schedule.step_bytes {
+            let bytes = bytes.evaluate(&sizing.sizes).map_or(0, |bytes| bytes.max(0) as u128);
             limits::check_memory(bytes, context.options.allowed_memory())
                 .map_err(|error| error.in_node(node))?;
         }
-        for stage in &self.schedule.stages {
-            self.run_stage(stage).map_err(|error| self.with_origin_of_indices(error, stage))?;
+        let runner = Runner::new(context);
+        let is_direct = match &bound.destinations[..] {
+            [only] => context.options.backend == Backend::Cpu && is_written_last(sizing, only),
+            _ => false,
+        };
+        let mut direct = bound.destinations.pop_if(|_| is_direct);
+        bound.copy_from_destinations(runner.memory())?;
+
+        let mut run = Run::new(program, sizing, runner, std::mem::take(&mut bound.inputs));
+        run.stages(direct.as_mut(), observer)?;
+        run.check_late_conditions()?;
+        let mut tensors = Vec::with_capacity(run.schedule.graph.outputs.len());
+        for (position, &output) in run.schedule.graph.outputs.iter().enumerate() {
+            let is_delivered = direct.as_ref().is_some_and(|direct| direct.output == position);
+            tensors.push(if is_delivered { None } else { Some(run.tensor(output)?.into_owned()?) });
         }
-        self.check_late_conditions()?;
+        observer.finished(&run.runner);
+        let mut outputs = Outputs::new(program.output_names.clone(), tensors);
+        bound.copy_to_destinations(&mut outputs)?;
+        Ok(outputs)
+    }
+
+    /// The last step writes to the `destination`, if there is one.
+    pub fn stages(
+        &mut self,
+        mut destination: Option<&mut Destination>,
+        observer: &mut dyn Observer,
+    ) -> Result<()> {
+        let stages = &self.schedule.stages;
+        for (position, stage) in stages.iter().enumerate() {
+            let destination = destination.take_if(|_| position + 1 == stages.len());
+            let outcome = self.run_stage(position, stage, destination, observer);
+            outcome.map_err(|error| self.with_origin_of_indices(error, stage))?;
+        }
+        Ok(())
+    }
+
+    fn run_stage(
+        &mut self,
+        position: usize,
+        stage: &Stage,
+        destination: Option<&mut Destination>,
+        observer: &mut dyn Observer,
+    ) -> Result<()> {
         let graph = &self.schedule.graph;
-        graph.outputs.iter().map(|&output| self.tensor(output)?.into_owned()).collect()
+        let kept = self.sizing.sequences.get(position).and_then(Option::as_ref).map(Cow::Borrowed);
+        if let Some(lowered) = &stage.lowered
+            && let Some(sequence) = kept.or_else(|| stage.sized(graph, &self.sizes))
+        {
+            return self.run_lowered(stage, lowered, &sequence, destination, observer);
+        }
+        if let [node] = stage.unit(graph).nodes[..]
+            && node.checks.awaits_condition
+        {
+            return self.run_branch(stage, node, observer);
+        }
+        match self.lower(stage)? {
+            Some(lowered) => self.run_lowered(stage, &lowered, lowered.checked()?, None, observer),
+            None => observer.unplanned(stage.names(graph), &self.runner),
+        }
+    }
+
+    fn run_lowered(
+        &mut self,
+        stage: &Stage,
+        lowered: &LoweredUnit,
+        sequence: &Sequence,
+        destination: Option<&mut Destination>,
+        observer: &mut dyn Observer,
+    ) -> Result<()> {
+        let inputs = self.take_inputs(stage, sequence.storage.len());
+        let mut registers = lowered.registers(sequence, inputs);
+        let labels = StageLabels {
+            program: self.program,
+            graph: &self.schedule.graph,
+            sizes: &self.sizes,
+            stage,
+            lowered,
+        };
+        self.runner.run(sequence, &mut registers, destination, &labels, observer)?;
+        let results = lowered.outputs.iter().map(|register| registers.values[register.0].clone());
+        self.keep_outputs(stage, lowered, sequence, results);
+        Ok(())
+    }
+
+    /// Runs a node whose first input chooses what it does, as a program of its own in which that is a constant.
+    fn run_branch(&mut self, stage: &Stage, node: &Node, observer: &mut dyn Observer) -> Result<()> {
+        let graph = &self.schedule.graph;
+        let mut operands = Vec::new();
+        for input in node.present_inputs() {
+            // This also makes a tensor of a list of sizes.
+            if self.fact(input)?.is_none() || self.values[input.0].is_none() {
+                return observer.unplanned(stage.names(graph), &self.runner);
+            }
+            operands.push(self.tensor(input)?);
+        }
+        self.take_inputs(stage, 0);
+        let branch = self.schedule.branch(node, &operands, &self.sizes, &self.program.context.options)?;
+        let options = &self.runner.context.options;
+        let call = operands.into_iter().skip(1).fold(Call::new().options(options), Call::input);
+        let results = branch.observe(call, observer)?.into_tensors();
+        branch.warnings().into_iter().for_each(|warning| self.program.warn(warning));
+        for (output, tensor) in node.wanted_outputs().zip(results) {
+            for (dim, &size) in graph.ty(output).shape.iter().zip(tensor.shape()) {
+                self.learn(dim.shared_name(), || size.into());
+            }
+            self.values[output.0] = Some(Held::new(tensor));
+        }
+        Ok(())
+    }
+
+    /// Takes note of a size that data has decided, unless its name has one already.
+    fn learn(&mut self, name: Option<&Arc<str>>, size: impl FnOnce() -> Dim) {
+        if let Some(name) = name.filter(|name| !self.sizes.contains_key(*name)) {
+            self.sizes.to_mut().insert(name.clone(), size());
+        }
     }
 
     /// The stage lowered at this run's sizes and values. `None` if some of those are missing.
-    pub fn lower(&mut self, stage: &Stage) -> Result<Option<LoweredUnit>> {
+    fn lower(&mut self, stage: &Stage) -> Result<Option<LoweredUnit>> {
         let mut inputs = Vec::new();
         for input in &stage.inputs {
             let Some(fact) = self.fact(input.value)? else { return Ok(None) };
@@ -62,60 +185,37 @@ impl<'p, 'a> Run<'p, 'a> {
     }
 
     /// The values that the stage starts from. Those that nothing else reads are moved.
-    pub fn take_inputs(&mut self, stage: &Stage, room: usize) -> Vec<Option<Held<'a>>> {
+    fn take_inputs(&mut self, stage: &Stage, room: usize) -> Vec<Option<Held<'a>>> {
         let mut inputs = Vec::with_capacity(room);
         for input in &stage.inputs {
-            let slot = &mut self.values[input.value.0];
-            inputs.push(if input.is_last_use { slot.take() } else { slot.clone() });
+            let value = &mut self.values[input.value.0];
+            inputs.push(if input.is_last_use { value.take() } else { value.clone() });
         }
         inputs
     }
 
     /// Keeps a stage's results, and learns the sizes that it has decided. Without a result, as in a plan,
     /// a size that its step would find is taken to be the greatest.
-    pub fn keep_outputs(
+    fn keep_outputs(
         &mut self,
         stage: &Stage,
         lowered: &LoweredUnit,
-        sized: &SizedUnit,
+        sequence: &Sequence,
         results: impl IntoIterator<Item = Option<Held<'a>>>,
     ) {
         for (name, size) in &lowered.found_sizes {
-            self.sizes.entry(name.clone()).or_insert_with(|| size.clone());
+            self.learn(Some(name), || size.clone());
         }
         for ((output, register), result) in stage.outputs.iter().zip(&lowered.outputs).zip(results) {
-            if let [rows, last] = &self.schedule.graph.ty(output.value).shape[..]
-                && let Some(name) = last.shared_name().filter(|name| !self.sizes.contains_key(*name))
-            {
+            if let [rows, last] = &self.schedule.graph.ty(output.value).shape[..] {
                 let host = result.as_ref().and_then(|result| result.host.as_ref());
-                let len = host.map_or(sized.storage[register.0].len, Tensor::len);
-                self.sizes.insert(name.clone(), Dim::from(len).quotient(rows));
+                let len = host.map_or(sequence.storage[register.0].len, Tensor::len);
+                self.learn(last.shared_name(), || Dim::from(len).quotient(rows));
             }
             if output.is_read {
                 self.values[output.value.0] = result;
             }
         }
-    }
-
-    fn run_stage(&mut self, stage: &Stage) -> Result<()> {
-        if let Some(lowered) = &stage.lowered
-            && let Some(sized) = stage.sized(&self.schedule.graph, &self.sizes)
-        {
-            return self.run_lowered(stage, lowered, &sized);
-        }
-        let lowered = self.lower(stage)?.ok_or_else(|| {
-            let error =
-                fault!(Unsupported, "its sizes or axes come from more than {LONGEST_SIZE_LIST} elements");
-            error.in_node(&stage.names(&self.schedule.graph)[0])
-        })?;
-        self.run_lowered(stage, &lowered, lowered.checked()?)
-    }
-
-    fn run_lowered(&mut self, stage: &Stage, lowered: &LoweredUnit, sized: &SizedUnit) -> Result<()> {
-        let inputs = self.take_inputs(stage, sized.storage.len());
-        let results = self.runner.run_unit(lowered, sized, inputs)?;
-        self.keep_outputs(stage, lowered, sized, results.into_iter().map(Some));
-        Ok(())
     }
 
     /// What lowering may know of a value: its type, and its elements if they could be sizes.
@@ -195,5 +295,51 @@ impl<'p, 'a> Run<'p, 'a> {
             [name] => error.with_help(format!("the indices come from the input `{name}`")),
             _ => error,
         }
+    }
+}
+
+/// Whether the destination's output is all that the run's last step gives, and nothing can fail after that step.
+/// If the destination holds an input, that step must be a scatter onto it, and nothing else may read it.
+fn is_written_last(sizing: &Sizing, destination: &Destination) -> bool {
+    let Schedule { graph, stages, late_checks, .. } = &*sizing.schedule;
+    let (Some(stage), Some(Some(sequence))) = (stages.last(), sizing.sequences.last()) else { return false };
+    let (Some(lowered), Some(step)) = (&stage.lowered, sequence.steps.last()) else { return false };
+    let ([output], [(register, _)]) = (&stage.outputs[..], &step.outputs[..]) else { return false };
+    let ty = graph.ty(output.value);
+    let fits = |shape: Vec<usize>| check_destination(destination.view.view(), ty.dtype, &shape).is_ok();
+    let is_last = graph.outputs == [output.value]
+        && destination.output == 0
+        && lowered.outputs == [*register]
+        && late_checks.is_empty()
+        && graph.assertions.is_empty()
+        && Numbers(&sizing.sizes).shape(&ty.shape).is_some_and(fits);
+    let Some(input) = destination.input.map(|position| graph.inputs[position].value) else { return is_last };
+    let holds_input = |register: &Reg| stage.inputs.get(register.0).is_some_and(|held| held.value == input);
+    let reads = sequence.steps.iter().flat_map(|step| step.kind.inputs()).filter(holds_input).count();
+    let readers = stages.iter().filter(|stage| stage.inputs.iter().any(|held| held.value == input)).count();
+    let is_scattered_onto =
+        step.kind.as_scatter().is_some() && step.kind.base().as_ref().is_some_and(holds_input);
+    is_last && is_scattered_onto && reads == 1 && readers == 1
+}
+
+struct StageLabels<'l> {
+    program: &'l Program,
+    graph: &'l Graph,
+    sizes: &'l Sizes,
+    stage: &'l Stage,
+    lowered: &'l LoweredUnit,
+}
+
+impl Labels for StageLabels<'_> {
+    fn nodes(&self, _: usize, step: &Step) -> Vec<String> {
+        self.stage.names_in(self.graph, step)
+    }
+
+    fn value(&self, register: Reg) -> Option<(&str, Type)> {
+        let value =
+            self.stage.outputs[self.lowered.outputs.iter().position(|&output| output == register)?].value;
+        let mut outputs = self.graph.outputs.iter().zip(self.program.graph.outputs());
+        let users_name = outputs.find_map(|(&output, (name, _))| (output == value).then_some(name));
+        Some((users_name.unwrap_or(self.graph.name(value)), self.graph.ty(value).substitute(self.sizes)))
     }
 }

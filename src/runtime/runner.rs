@@ -1,9 +1,13 @@
-//! Plans steps and runs them, within one run's memory.
+//! The one loop over steps.
 
-use std::time::{Duration, Instant};
+use std::borrow::Cow;
+use std::time::Duration;
 
-use super::unit::{LoweredUnit, SizedUnit};
-use super::{Context, StepTime};
+use super::blocks::Blockwise;
+use super::call::Destination;
+use super::observer::{Labels, Observer, Turn};
+use super::unit::Sequence;
+use super::{Context, destination, strided};
 use crate::error::{Result, ensure};
 use crate::exec::{Backend, Held, Registers};
 use crate::kernel::Cpu;
@@ -11,79 +15,86 @@ use crate::program::{Reduction, Reg, Step, StepKind};
 use crate::tensor::{Buffer, Memory, Tensor};
 use crate::tile::{Request, Tiling};
 
+/// Plans steps and runs them, within one run's memory.
 pub(crate) struct Runner<'p> {
-    context: &'p Context,
-    cpu: Cpu,
-    timings: Option<&'p mut Vec<StepTime>>,
+    pub context: &'p Context,
+    pub(super) cpu: Cpu,
+    /// The time spent copying to and from a GPU.
     pub transfers: Duration,
 }
 
-/// What runs next: one step, or several joined scatters.
-pub(crate) struct Next {
-    pub count: usize,
-    pub tiling: Option<Tiling>,
-}
-
 impl<'p> Runner<'p> {
-    pub fn new(context: &'p Context, timings: Option<&'p mut Vec<StepTime>>) -> Runner<'p> {
-        let cpu = Cpu { memory: Memory::limited(context.options.allowed_memory()), ..context.options.cpu() };
-        Runner { context, cpu, timings, transfers: Duration::ZERO }
+    pub fn new(context: &'p Context) -> Runner<'p> {
+        let memory = Memory::limited(context.options.allowed_memory());
+        let cpu = Cpu { workers: context.options.workers.clone(), memory };
+        Runner { context, cpu, transfers: Duration::ZERO }
     }
 
     pub fn memory(&self) -> &Memory {
         &self.cpu.memory
     }
 
-    pub fn registers<'a>(
-        lowered: &LoweredUnit,
-        sized: &SizedUnit,
-        mut values: Vec<Option<Held<'a>>>,
-    ) -> Registers<'a> {
-        values.resize(sized.storage.len(), None);
-        for (register, tensor) in &lowered.constants {
-            values[register.0] = Some(Held::new(tensor.clone()));
-        }
-        Registers { storage: sized.storage.clone(), values }
-    }
-
-    /// Gives the unit's outputs.
-    pub fn run_unit<'a>(
+    /// Runs the steps in order. The last writes to the `destination`, if there is one, and not to its register.
+    pub fn run(
         &mut self,
-        lowered: &LoweredUnit,
-        sized: &SizedUnit,
-        inputs: Vec<Option<Held<'a>>>,
-    ) -> Result<Vec<Held<'a>>> {
-        let mut registers = Runner::registers(lowered, sized, inputs);
-        let mut next = 0;
-        while let Some(step) = sized.steps.get(next) {
-            let Next { count, tiling } = self.plan_next(&sized.steps[next..], &registers)?;
-            let positions = next..next + count;
-            match &tiling {
-                Some(tiling) if count > 1 => {
-                    self.run_joined(&sized.steps[positions.clone()], tiling, &mut registers)?
+        sequence: &Sequence,
+        registers: &mut Registers,
+        mut destination: Option<&mut Destination>,
+        labels: &dyn Labels,
+        observer: &mut dyn Observer,
+    ) -> Result<()> {
+        let mut first = 0;
+        while first < sequence.steps.len() {
+            let end = if self.context.options.joins() { sequence.end_of_join(first) } else { first + 1 };
+            let steps = &sequence.steps[first..end];
+            let in_node = |error: crate::Error| error.in_node(&steps[0].node);
+            let interrupt = self.context.options.interrupt.as_ref();
+            ensure!(!interrupt.is_some_and(|interrupt| (interrupt.0)()), Limit, "the run was interrupted");
+
+            let given = sequence.cuts.as_ref().map(|cuts| cuts[first].as_ref());
+            let is_grid = given.flatten().is_none_or(|cut| cut.grid.is_some());
+            let reads_in_place = is_grid && self.context.options.backend == Backend::Cpu;
+            let adapted =
+                strided::adapt(steps, sequence, registers, reads_in_place, self.memory()).map_err(in_node)?;
+            let grid = match given {
+                Some(cut) => cut.and_then(|cut| cut.grid.as_ref()).map(Cow::Borrowed),
+                None => self.plan(steps, registers)?.map(Cow::Owned),
+            };
+            let turn = Turn { steps, first, grid: grid.as_deref(), given: given.flatten(), labels };
+            if observer.before(&turn, self, registers)? {
+                let destination = destination.take_if(|_| end == sequence.steps.len());
+                self.take_turn(&Turn { steps: &adapted, ..turn }, sequence, registers, destination)
+                    .map_err(in_node)?;
+                observer.after(&turn, self, registers)?;
+            }
+            for (position, step) in (first..).zip(steps) {
+                for register in
+                    step.registers().filter(|register| sequence.liveness.ends_at(register.0, position))
+                {
+                    registers.values[register.0] = None;
                 }
-                _ => self.run_step(step, tiling.as_ref(), &mut registers, &lowered.dying[next])?,
             }
-            for register in lowered.dying[positions].iter().flatten() {
-                registers.values[register.0] = None;
-            }
-            next += count;
+            first = end;
         }
-        Ok(lowered.outputs.iter().map(|&register| registers.value(register).clone()).collect())
+        Ok(())
     }
 
-    pub fn plan(&self, step: &Step, registers: &Registers) -> Result<Option<Tiling>> {
-        let context = self.context;
+    /// The tiles of one step, or of several joined ones.
+    pub(super) fn plan(&self, steps: &[Step], registers: &Registers) -> Result<Option<Tiling>> {
+        let Context { planner, engine, options, .. } = self.context;
+        let step = &steps[0];
+        let request = request(step, registers);
         let tiling =
-            context.planner.plan(&request(step, registers)).map_err(|error| error.in_node(&step.node))?;
+            if steps.len() > 1 { planner.plan_joined(&request, steps.len()) } else { planner.plan(&request) };
+        let tiling = tiling.map_err(|error| error.in_node(&step.node))?;
         if tiling.as_ref().is_some_and(|tiling| tiling.over_proportion) {
             let node = &step.node;
-            context.warn(format!(
+            self.context.warn(format!(
                 "node `{node}`: no plan fits `available_memory_proportion`, so all tile memory is used"
             ));
         }
-        if context.engine.backend_for(step) != context.options.backend {
-            context.warn(
+        if engine.backend_for(step) != options.backend {
+            self.context.warn(
                 "some steps run on the CPU, since the GPU back end lacks them; `strew plan` lists them"
                     .into(),
             );
@@ -91,112 +102,83 @@ impl<'p> Runner<'p> {
         Ok(tiling)
     }
 
-    /// Plans the first of the `steps`, and with it those that can share its walk over the indices.
-    pub fn plan_next(&self, steps: &[Step], registers: &Registers) -> Result<Next> {
-        let Some(mut tiling) = self.plan(&steps[0], registers)? else {
-            return Ok(Next { count: 1, tiling: None });
-        };
-        let Context { engine, planner, .. } = self.context;
-        let first = request(&steps[0], registers);
-        let mut count = 1;
-        while let Some(later) = steps.get(count) {
-            let mut earlier_outputs = steps[..count].iter().flat_map(|step| &step.outputs);
-            let joins = engine.can_join(&steps[0], later)
-                && planner.joins(&first, &tiling)
-                && !earlier_outputs.any(|(output, _)| later.kind.inputs().contains(output))
-                && self.plan(later, registers)?.as_ref() == Some(&tiling);
-            if !joins {
-                break;
-            }
-            count += 1;
-        }
-        if count > 1 {
-            tiling = planner.plan_joined(&first, tiling, count);
-        }
-        Ok(Next { count, tiling: Some(tiling) })
-    }
-
-    /// Runs one step, which may take over the memory of a `dying` register.
-    pub fn run_step(
+    /// Runs one step on a grid. `base` is the memory of its first output, if that holds what it starts from.
+    pub(super) fn run_step(
         &mut self,
         step: &Step,
-        tiling: Option<&Tiling>,
+        grid: Option<&Tiling>,
         registers: &mut Registers,
-        dying: &[Reg],
-    ) -> Result<()> {
-        self.supervised(std::slice::from_ref(step), |runner| runner.compute(step, tiling, registers, dying))
+        base: Option<Buffer>,
+    ) -> Result<Vec<Held<'static>>> {
+        self.context.engine.run(&self.cpu, step, grid, registers, base, &mut self.transfers)
     }
 
-    fn run_joined(&mut self, steps: &[Step], tiling: &Tiling, registers: &mut Registers) -> Result<()> {
-        self.supervised(steps, |runner| {
-            let outputs = runner.context.engine.run_joined(&runner.cpu, steps, tiling, registers)?;
-            for ((register, _), value) in steps.iter().flat_map(|step| &step.outputs).zip(outputs) {
-                registers.values[register.0] = Some(value);
-            }
-            Ok(())
-        })
+    /// The value, dense and in host memory.
+    pub fn fetch<'v, 'a>(&mut self, value: &'v mut Held<'a>) -> Result<&'v Tensor<'a>> {
+        self.context.engine.fetch(value, &self.cpu.memory, &mut self.transfers)
     }
 
-    /// Does the `work` of some steps, unless the run is interrupted, and shares its time out among them.
-    fn supervised(&mut self, steps: &[Step], work: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
-        let is_interrupted = self.context.options.interrupt.as_ref().is_some_and(|interrupt| (interrupt.0)());
-        ensure!(!is_interrupted, Limit, "the run was interrupted");
-        let start = self.timings.is_some().then(Instant::now);
-        let earlier_transfers = self.transfers;
-        let outcome = work(self);
-        if let Some((timings, start)) = self.timings.as_mut().zip(start) {
-            let time = start.elapsed().saturating_sub(self.transfers - earlier_transfers);
-            timings.extend(steps.iter().map(|step| StepTime {
-                kind: step.kind.name(),
-                node: step.node.to_string(),
-                backend: self.context.engine.backend_for(step),
-                time: time / steps.len() as u32,
-            }));
-        }
-        outcome.map_err(|error| error.in_node(&steps[0].node))
-    }
-
-    /// The value in host memory and in its shape.
+    /// The same, in its shape.
     pub fn export<'a>(&mut self, mut value: Held<'a>, shape: &[usize]) -> Result<Tensor<'a>> {
-        Ok(self.context.engine.fetch(&mut value, &mut self.transfers)?.clone().reshaped(shape))
+        Ok(self.fetch(&mut value)?.clone().reshaped(shape))
     }
 
-    fn compute(
+    fn take_turn(
         &mut self,
-        step: &Step,
-        tiling: Option<&Tiling>,
+        turn: &Turn,
+        sequence: &Sequence,
         registers: &mut Registers,
-        dying: &[Reg],
+        destination: Option<&mut Destination>,
     ) -> Result<()> {
-        let Context { engine, options, .. } = self.context;
-        if options.unique_indices
+        let step = &turn.steps[0];
+        self.check_unique(step, registers)?;
+        if let Some(destination) = destination {
+            return destination::deliver(self, step, turn.grid, registers, destination);
+        }
+        let outputs = match (turn.grid, turn.given.zip(step.kind.indexing())) {
+            (Some(grid), _) if turn.steps.len() > 1 => {
+                self.context.engine.run_joined(&self.cpu, turn.steps, grid, registers)?
+            }
+            (None, Some((cut, indexing))) => {
+                let blockwise = Blockwise::new(step, indexing, cut.passes, self, registers)?;
+                blockwise.run(&cut.tiles, self)?.into_iter().map(Held::new).collect()
+            }
+            (grid, _) => {
+                let is_dying = |base: &Reg| sequence.liveness.ends_at(base.0, turn.first);
+                let is_on_cpu = self.context.engine.backend_for(step) == Backend::Cpu;
+                let base = step.kind.base().filter(|base| is_on_cpu && is_dying(base));
+                let base = base.and_then(|base| take_base(step, base, registers));
+                self.run_step(step, grid, registers, base)?
+            }
+        };
+        for ((register, _), value) in turn.steps.iter().flat_map(|step| &step.outputs).zip(outputs) {
+            registers.values[register.0] = Some(value);
+        }
+        Ok(())
+    }
+
+    fn check_unique(&mut self, step: &Step, registers: &mut Registers) -> Result<()> {
+        if self.context.options.unique_indices
             && let StepKind::Scatter(scatter) = &step.kind
             && scatter.reduction == Reduction::None
             && let Some(indices) = &mut registers.values[scatter.indexing.indices.tensor.0]
         {
-            scatter.indexing.check_unique(engine.fetch(indices, &mut self.transfers)?, &self.cpu.memory)?;
-        }
-        let base =
-            if engine.backend_for(step) == Backend::Cpu { take_base(step, registers, dying) } else { None };
-        let outputs = engine.run(&self.cpu, step, tiling, registers, base, &mut self.transfers)?;
-        for ((register, _), value) in step.outputs.iter().zip(outputs) {
-            registers.values[register.0] = Some(value);
+            scatter.indexing.check_unique(self.fetch(indices)?, &self.cpu.memory)?;
         }
         Ok(())
     }
 }
 
 /// The memory that the step's first output starts as, if nothing else can see it any more.
-fn take_base(step: &Step, registers: &mut Registers, dying: &[Reg]) -> Option<Buffer> {
-    let base = step.kind.base().filter(|base| dying.contains(base))?;
+fn take_base(step: &Step, base: Reg, registers: &mut Registers) -> Option<Buffer> {
     if step.kind.inputs().iter().filter(|&&input| input == base).count() > 1 {
         return None;
     }
-    let slot = &mut registers.values[base.0].as_mut()?.host;
-    match slot.take_if(|tensor| !tensor.is_empty())?.into_buffer() {
+    let host = &mut registers.values[base.0].as_mut()?.host;
+    match host.take_if(|tensor| !tensor.is_empty())?.into_buffer() {
         Ok(buffer) => Some(buffer),
         Err(shared) => {
-            *slot = Some(shared);
+            *host = Some(shared);
             None
         }
     }

@@ -4,16 +4,19 @@ use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::Context;
+use super::observer::{Labels, Unobserved};
 use super::runner::Runner;
 use super::stage::{Stage, Stages};
-use super::unit::Unit;
+use super::unit::{Sequence, Unit};
+use super::{Context, Options, Program};
+use crate::cache::Cache;
 use crate::error::{Result, fault};
-use crate::exec::{Held, Memo};
-use crate::ir::{Fact, Graph, Node, Origin, ValueId};
+use crate::exec::Held;
+use crate::ir::{Fact, Graph, Node, Origin, Type, ValueId};
 use crate::passes::{self, LateCheck, Log, Settings, Specialized};
+use crate::program::{Reg, Step};
 use crate::size::{Condition, Dim, Sizes};
-use crate::tensor::Tensor;
+use crate::tensor::{Memo, Tensor};
 use crate::tile::Rewrite;
 
 pub(crate) struct Schedule {
@@ -26,6 +29,35 @@ pub(crate) struct Schedule {
     /// What the sizes of the inputs must satisfy.
     guards: Vec<Condition>,
     constants: Vec<(ValueId, Held<'static>)>,
+    branches: Cache<BranchKey, Arc<Program>, 256>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct BranchKey {
+    /// Its first output.
+    node: ValueId,
+    condition: Vec<u8>,
+    types: Vec<Type>,
+}
+
+/// A schedule at the sizes of a call.
+pub(crate) struct Sizing {
+    pub schedule: Arc<Schedule>,
+    pub sizes: Sizes,
+    /// For each stage, its steps, unless data decides their sizes. It is empty for a long schedule.
+    pub sequences: Vec<Option<Sequence>>,
+}
+
+impl Sizing {
+    /// The steps of more stages would take more memory than the graph does, to save a small part of a run's time.
+    const MOST_STAGES: usize = 256;
+
+    pub fn new(schedule: Arc<Schedule>, sizes: Sizes) -> Sizing {
+        let kept = if schedule.stages.len() <= Self::MOST_STAGES { &schedule.stages[..] } else { &[] };
+        let sequences =
+            kept.iter().map(|stage| Some(stage.sized(&schedule.graph, &sizes)?.into_owned())).collect();
+        Sizing { schedule, sizes, sequences }
+    }
 }
 
 impl Schedule {
@@ -79,14 +111,47 @@ impl Schedule {
         logged.chain(fused).chain(joined).collect()
     }
 
+    /// The program of a node that awaits its condition, which is the first of its `operands`. It takes the others.
+    pub fn branch(
+        &self,
+        node: &Node,
+        operands: &[Tensor],
+        sizes: &Sizes,
+        options: &Options,
+    ) -> Result<Arc<Program>> {
+        let key = BranchKey {
+            node: node.outputs[0],
+            condition: operands[0].bytes().to_vec(),
+            types: operands.iter().map(Type::of).collect(),
+        };
+        self.branches.get_or(key, |_| {
+            let mut alone = Graph { sizes: substituted(&self.graph.sizes, sizes), ..Graph::default() };
+            let condition = alone.add_constant("if/condition", operands[0].clone().into_owned()?)?;
+            let mut inputs = vec![Some(condition)];
+            for (input, operand) in node.present_inputs().zip(operands).skip(1) {
+                let name = alone.fresh_name(self.graph.name(input));
+                let value = alone.push_input(&name, Type::of(operand), None)?;
+                // Inference may need the elements of a constant, or of a list of sizes.
+                let known = self.graph.fact(input).substitute(sizes).tensor();
+                let constant = known.map(|known| alone.add_constant(&alone.fresh_name("if/operand"), known));
+                inputs.push(Some(constant.transpose()?.unwrap_or(value)));
+            }
+            let (copy, facts) =
+                alone.set_up(node.name.clone(), &node.op, None, inputs, node.wanted.clone())?;
+            alone.push_named_after(&node.name, copy, facts)?;
+            alone.outputs = alone.nodes[0].wanted_outputs().collect();
+            Program::new(Arc::new(alone), options).map(Arc::new)
+        })
+    }
+
     /// For each value of the graph, what a run starts with.
-    pub fn initial_values<'a>(&self, inputs: Vec<Option<Tensor<'a>>>) -> Vec<Option<Held<'a>>> {
+    pub fn initial_values<'a>(&self, inputs: Vec<Option<Held<'a>>>) -> Vec<Option<Held<'a>>> {
         let mut values = vec![None; self.graph.values.len()];
         for (id, value) in &self.constants {
             values[id.0] = Some(value.clone());
         }
         for (input, tensor) in self.graph.inputs.iter().zip(inputs) {
-            values[input.value.0] = tensor.map(Held::new);
+            values[input.value.0] = tensor;
         }
         values
     }
@@ -95,10 +160,10 @@ impl Schedule {
         let Specialized { mut graph, log, mut guards, late_checks } = specialized;
         // From here on, values go by their positions alone.
         graph.names = Default::default();
-        let stages = Stages::lower(&graph, context.options.optimize)?;
+        let stages = Stages::lower(&graph, &context.options)?;
         guards.extend(stages.guards);
         let lasting = |(id, tensor): (ValueId, &Tensor<'static>)| {
-            (id, Held { host: Some(tensor.clone()), memo: Memo::lasting() })
+            (id, Held { memo: Memo::lasting(), ..Held::new(tensor.clone()) })
         };
         let constants = graph.constants().map(lasting).collect();
         Ok(Schedule {
@@ -109,6 +174,7 @@ impl Schedule {
             step_bytes: stages.step_bytes,
             guards: guards.into_iter().collect(),
             constants,
+            branches: Cache::default(),
         })
     }
 }
@@ -174,11 +240,27 @@ fn evaluate(
     let unit = Unit { graph: &alone, nodes: vec![&alone.nodes[0]], storing: 1 };
     let lowered =
         unit.lower(inputs, &graph.sizes)?.ok_or_else(|| fault!(Unsupported, "its sizes are not known"))?;
-    let mut runner = Runner::new(context, None);
-    let outputs = runner.run_unit(&lowered, lowered.checked()?, values)?;
+    let mut runner = Runner::new(context);
+    let sequence = lowered.checked()?;
+    let mut registers = lowered.registers(sequence, values);
+    runner.run(sequence, &mut registers, None, &Unlabelled, &mut Unobserved)?;
     let mut tensors = Vec::new();
-    for (value, output) in outputs.into_iter().zip(alone.nodes[0].wanted_outputs()) {
-        tensors.push(runner.export(value, &alone.ty(output).sizes().unwrap_or_default())?.into_owned()?);
+    for (&register, output) in lowered.outputs.iter().zip(alone.nodes[0].wanted_outputs()) {
+        let shape = alone.ty(output).sizes().unwrap_or_default();
+        tensors.push(runner.export(registers.value(register).clone(), &shape)?.into_owned()?);
     }
     Ok(tensors)
+}
+
+/// Nobody observes the folding of a constant.
+struct Unlabelled;
+
+impl Labels for Unlabelled {
+    fn nodes(&self, _: usize, _: &Step) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn value(&self, _: Reg) -> Option<(&str, Type)> {
+        None
+    }
 }

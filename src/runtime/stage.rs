@@ -8,11 +8,12 @@ use indexmap::{IndexMap, IndexSet};
 use rustc_hash::FxHashMap;
 use smallvec::smallvec;
 
-use super::unit::{LoweredUnit, Pattern, SizedUnit, Unit};
+use super::Options;
+use super::unit::{LoweredUnit, Pattern, Sequence, Unit};
 use crate::error::Result;
 use crate::ir::{Graph, ValueId};
 use crate::passes::{self, Chains, Positions};
-use crate::program::{Step, StepKind};
+use crate::program::{Liveness, Step, StepKind};
 use crate::size::{Condition, Dim, Sizes};
 
 /// A unit and its place in a run.
@@ -48,11 +49,11 @@ pub(super) struct Stages {
 }
 
 impl Stages {
-    pub fn lower(graph: &Graph, optimizes: bool) -> Result<Stages> {
+    pub fn lower(graph: &Graph, options: &Options) -> Result<Stages> {
         let mut stages = Stages::default();
         let mut by_pattern: FxHashMap<Pattern, Option<Arc<LoweredUnit>>> = FxHashMap::default();
-        let chains = passes::fuse(graph, optimizes);
-        let units = match optimizes {
+        let chains = passes::fuse(graph, options.optimize);
+        let units = match options.optimize && options.joins() {
             true => passes::join(graph, chains),
             false => chains.into_iter().map(|chain| smallvec![chain]).collect(),
         };
@@ -89,17 +90,12 @@ impl Stages {
     }
 
     fn mark_uses(&mut self, graph: &Graph) {
-        let mut is_read = vec![false; graph.values.len()];
-        graph.results().for_each(|result| is_read[result.0] = true);
-        for stage in self.in_order.iter_mut().rev() {
-            stage.outputs.iter_mut().for_each(|output| output.is_read = is_read[output.value.0]);
-            for (position, input) in stage.inputs.iter_mut().enumerate() {
-                // A list of sizes that is only read as such need never be a tensor.
-                let needs_tensor = stage.lowered.as_ref().is_some_and(|lowered| lowered.reads(position));
-                if needs_tensor || !graph.fact(input.value).is_known() {
-                    input.is_last_use = !std::mem::replace(&mut is_read[input.value.0], true);
-                }
-            }
+        let touched = self.in_order.iter().map(|stage| stage.touched(graph).map(|value| value.0));
+        let liveness = Liveness::new(graph.values.len(), touched, graph.results().map(|result| result.0));
+        for (position, stage) in self.in_order.iter_mut().enumerate() {
+            let is_dying = |value: ValueId| liveness.ends_at(value.0, position);
+            stage.inputs.iter_mut().for_each(|input| input.is_last_use = is_dying(input.value));
+            stage.outputs.iter_mut().for_each(|output| output.is_read = !is_dying(output.value));
         }
     }
 }
@@ -110,7 +106,7 @@ impl Stage {
     }
 
     /// Its steps at these sizes. `None` if it has to be lowered for them.
-    pub fn sized(&self, graph: &Graph, sizes: &Sizes) -> Option<Cow<'_, SizedUnit>> {
+    pub fn sized(&self, graph: &Graph, sizes: &Sizes) -> Option<Cow<'_, Sequence>> {
         self.lowered.as_ref()?.sized_for(sizes, |position| &graph.nodes[self.nodes[position]].name)
     }
 
@@ -137,6 +133,16 @@ impl Stage {
     pub fn joined(&self, graph: &Graph) -> Option<Vec<String>> {
         let scatters = &self.nodes[self.nodes.len() - self.chains.len()..];
         (scatters.len() > 1).then(|| names_of(graph, scatters))
+    }
+
+    /// The values that it reads or writes. A list of sizes that is only read as such need never be a tensor.
+    fn touched(&self, graph: &Graph) -> impl Iterator<Item = ValueId> {
+        let is_read = |(position, input): &(usize, &StageInput)| {
+            !graph.fact(input.value).is_known()
+                || self.lowered.as_ref().is_some_and(|lowered| lowered.reads(*position))
+        };
+        let inputs = self.inputs.iter().enumerate().filter(is_read).map(|(_, input)| input.value);
+        inputs.chain(self.outputs.iter().map(|output| output.value))
     }
 
     /// Whether it only lists sizes, which no step reads.

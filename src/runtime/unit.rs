@@ -7,10 +7,15 @@ use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::error::{Result, ensure, fault};
+use crate::exec::{Held, Registers};
 use crate::ir::{Checks, Fact, Graph, Inputs, Node, Site, Type, ValueId};
-use crate::program::{Lowered, Lowering, Numbers, Reg, Source, Step, StepKind, Storage, Symbolic};
+use crate::program::{
+    LastUse, Liveness, Lowered, Lowering, Numbers, Reg, Source, Step, StepKind, Storage, Symbolic,
+};
 use crate::size::{Condition, Dim, Sizes};
 use crate::tensor::{DType, Tensor};
+use crate::tile::Cut;
+use crate::verify::verify_lowering;
 
 /// Each node comes after those that it reads.
 pub(crate) struct Unit<'g> {
@@ -32,21 +37,40 @@ pub(crate) struct LoweredUnit {
     /// For each step, the position in the unit of the node that it serves.
     step_nodes: Vec<usize>,
     pub guards: Vec<Condition>,
-    /// For each step, the registers that nothing reads after it.
-    pub dying: Vec<Vec<Reg>>,
+    liveness: Arc<Liveness>,
     /// The register of each wanted output.
     pub outputs: Vec<Reg>,
     /// What this lowering has found the graph's fresh names to stand for.
     pub found_sizes: Vec<(Arc<str>, Dim)>,
     /// The steps, if they have no named size.
-    fixed: Option<SizedUnit>,
+    fixed: Option<Sequence>,
 }
 
-/// A unit's steps at the sizes of one run.
+/// Steps at the sizes of one run: those of a unit, or of a program file.
 #[derive(Clone)]
-pub(crate) struct SizedUnit {
+pub(crate) struct Sequence {
     pub storage: Arc<[Storage]>,
     pub steps: Vec<Step>,
+    pub liveness: Arc<Liveness>,
+    /// For each step its tiles, unless the planner is to choose them in each run.
+    pub cuts: Option<Vec<Option<Cut>>>,
+}
+
+impl Sequence {
+    /// The end of the joined steps that begin at `first`.
+    pub fn end_of_join(&self, first: usize) -> usize {
+        first + 1 + self.steps[first + 1..].iter().take_while(|step| step.is_joined()).count()
+    }
+}
+
+/// When the registers of some steps die, if the `results` outlive them.
+pub(crate) fn liveness<S: crate::program::Size>(
+    registers: usize,
+    steps: &[Step<S>],
+    results: impl IntoIterator<Item = Reg>,
+) -> Arc<Liveness> {
+    let touched = steps.iter().map(|step| step.registers().map(|register| register.0));
+    Arc::new(Liveness::new(registers, touched, results.into_iter().map(|register| register.0)))
 }
 
 impl Unit<'_> {
@@ -90,6 +114,9 @@ impl Unit<'_> {
         let outputs =
             self.outputs().map(|output| scope.lowering.store(&scope.values[&output].source)).collect();
         step_nodes.resize(scope.lowering.step_count(), self.nodes.len() - 1);
+        if self.storing > 1 {
+            scope.lowering.join_scatters();
+        }
         Ok(Some(LoweredUnit::new(scope.lowering.finish(), step_nodes, outputs, scope.found_sizes)))
     }
 
@@ -199,23 +226,13 @@ impl LoweredUnit {
         found_sizes: Vec<(Arc<str>, Dim)>,
     ) -> LoweredUnit {
         let Lowered { registers, constants, steps, guards } = lowered;
-        let mut is_needed = vec![false; registers.len()];
-        outputs.iter().for_each(|register| is_needed[register.0] = true);
-        let mut dying = vec![Vec::new(); steps.len()];
-        for (step, dying) in steps.iter().zip(&mut dying).rev() {
-            for register in step.kind.inputs().into_iter().chain(step.outputs.iter().map(|output| output.0)) {
-                if !std::mem::replace(&mut is_needed[register.0], true) {
-                    dying.push(register);
-                }
-            }
-        }
         let mut unit = LoweredUnit {
+            liveness: liveness(registers.len(), &steps, outputs.iter().copied()),
             registers,
             constants,
             steps,
             step_nodes,
             guards,
-            dying,
             outputs,
             found_sizes,
             fixed: None,
@@ -226,11 +243,16 @@ impl LoweredUnit {
 
     /// Whether a step or an output reads the elements of an input. Of the others it needs only the type.
     pub fn reads(&self, input: usize) -> bool {
-        self.outputs.contains(&Reg(input)) || self.dying.iter().any(|dying| dying.contains(&Reg(input)))
+        self.liveness.last_use(input) != LastUse::Never
+    }
+
+    /// The registers that a sequence of its steps begins with.
+    pub fn registers<'a>(&self, sequence: &Sequence, inputs: Vec<Option<Held<'a>>>) -> Registers<'a> {
+        Registers::new(sequence.storage.clone(), inputs).with_constants(&self.constants)
     }
 
     /// `None` if a guard fails, or a size is out of bounds.
-    fn sized(&self, sizes: &Sizes) -> Option<Cow<'_, SizedUnit>> {
+    fn sized(&self, sizes: &Sizes) -> Option<Cow<'_, Sequence>> {
         if !self.guards.iter().all(|guard| guard.holds(sizes) == Some(true)) {
             return None;
         }
@@ -240,7 +262,11 @@ impl LoweredUnit {
         let numbers = Numbers(sizes);
         let storage = self.registers.iter().map(|storage| numbers.storage(storage)).collect::<Option<_>>()?;
         let steps = self.steps.iter().map(|step| numbers.step(step)).collect::<Option<_>>()?;
-        Some(Cow::Owned(SizedUnit { storage, steps }))
+        let sequence = Sequence { storage, steps, liveness: self.liveness.clone(), cuts: None };
+        if cfg!(debug_assertions) {
+            verify_lowering(&sequence.steps, &sequence.storage).expect("a lowering is sound");
+        }
+        Some(Cow::Owned(sequence))
     }
 
     /// As [`LoweredUnit::sized`], for any unit of the pattern. `name_of` gives the name of each of its nodes.
@@ -248,7 +274,7 @@ impl LoweredUnit {
         &self,
         sizes: &Sizes,
         name_of: impl Fn(usize) -> &'n Arc<str>,
-    ) -> Option<Cow<'_, SizedUnit>> {
+    ) -> Option<Cow<'_, Sequence>> {
         let mut sized = self.sized(sizes)?;
         for (step, &node) in self.step_nodes.iter().enumerate() {
             if sized.steps[step].node != *name_of(node) {
@@ -259,7 +285,7 @@ impl LoweredUnit {
     }
 
     /// The steps of a unit that was lowered at numbers, where only a limit can be in the way.
-    pub fn checked(&self) -> Result<&SizedUnit> {
+    pub fn checked(&self) -> Result<&Sequence> {
         self.fixed.as_ref().ok_or_else(|| {
             let no_names = Sizes::default();
             let numbers = Numbers(&no_names);

@@ -6,7 +6,7 @@ mod text;
 
 use std::sync::Arc;
 
-pub(crate) use condition::Condition;
+pub(crate) use condition::{Condition, Relation};
 pub use dim::{Dim, Factor, Term};
 pub(crate) use text::{as_identifier, split_dims};
 

@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut, cast_vec};
 
-use super::memory::{Charge, Pool};
+use super::memory::Charge;
+use super::pool::Pool;
 use super::{DType, with_word};
 use crate::error::{Result, fault};
 use crate::limits;

@@ -3,28 +3,15 @@
 use std::any::Any;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::Tensor;
 use crate::error::Result;
 
 /// What has been derived from one tensor's elements, such as its checked or bucketed slots, or its copy on
-/// a GPU. An input's memo lasts for one run unless it brings its own, and a constant's as long as its program.
+/// a GPU. An input's memo lasts for one run, a constant's as long as its program, and that of an
+/// [`Index`](super::Index) as long as the index.
 #[derive(Default)]
 pub(crate) struct Memo {
     entries: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
     pub lasting: bool,
-}
-
-/// Lets the runs that borrow one tensor of indices share their checked slots and their buckets.
-///
-/// It is for the Python package and no part of the API, since nothing checks that the elements stay the same.
-#[doc(hidden)]
-#[derive(Default)]
-pub struct SharedMemo(Arc<Memo>);
-
-impl SharedMemo {
-    pub fn attach<'a>(&self, tensor: Tensor<'a>) -> Tensor<'a> {
-        Tensor { memo: Some(self.0.clone()), ..tensor }
-    }
 }
 
 impl Memo {

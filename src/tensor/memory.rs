@@ -1,14 +1,14 @@
 //! Where a run's buffers come from: a budget that each is charged to, and a pool that the process shares.
 
-use std::collections::VecDeque;
 use std::marker::PhantomData;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
 
 use bytemuck::Pod;
 
 use super::DType;
-use super::buffer::{Buffer, Words};
+use super::buffer::Buffer;
+use super::pool::Pool;
 use crate::error::Result;
 use crate::{limits, machine};
 
@@ -122,71 +122,6 @@ impl<T: Pod> Scratch<T> {
         match &mut self.buffer {
             Some(buffer) => buffer.as_mut_slice(),
             None => &mut bytemuck::cast_slice_mut(&mut self.inline)[..self.len],
-        }
-    }
-}
-
-/// Free buffers. Reusing one spares the page faults of a fresh one, which can cost more than a kernel.
-pub(super) struct Pool {
-    /// The latest comes last.
-    free: VecDeque<Words>,
-    free_bytes: usize,
-}
-
-static LENT_BYTES: AtomicUsize = AtomicUsize::new(0);
-static MOST_LENT_BYTES: AtomicUsize = AtomicUsize::new(0);
-
-impl Pool {
-    const MOST_BUFFERS: usize = 64;
-    const MOST_BYTES: usize = 4 << 30;
-    /// The allocator recycles anything smaller just as well.
-    const LEAST_BYTES: usize = 32 << 10;
-
-    /// It never waits for the lock, which in a forked child a thread that is gone may hold.
-    fn with<T>(work: impl FnOnce(&mut Pool) -> T) -> Option<T> {
-        const TRIES: usize = 64;
-        static POOL: Mutex<Pool> = Mutex::new(Pool { free: VecDeque::new(), free_bytes: 0 });
-        let mut pool = (0..TRIES).find_map(|_| POOL.try_lock().ok())?;
-        Some(work(&mut pool))
-    }
-
-    pub fn note_lent(bytes: usize) {
-        let lent = LENT_BYTES.fetch_add(bytes, Ordering::Relaxed) + bytes;
-        MOST_LENT_BYTES.fetch_max(lent, Ordering::Relaxed);
-    }
-
-    /// Takes note that `bytes` are no longer lent, and keeps their memory if it comes back.
-    pub fn note_returned(bytes: usize, words: Option<Words>) {
-        LENT_BYTES.fetch_sub(bytes, Ordering::Relaxed);
-        let Some(words) = words else { return };
-        Pool::with(|pool| {
-            pool.free_bytes += words.bytes().len();
-            pool.free.push_back(words);
-            pool.shrink_to(Self::MOST_BYTES.min(machine::memory() / 4));
-        });
-    }
-
-    /// Where no buffer suits, it frees some: the process then holds at most half as much again as it has ever
-    /// needed at once, and the free buffers fit the `room` that the run's limit leaves.
-    fn lend(&mut self, width: usize, bytes: usize, room: usize) -> Option<Words> {
-        let suits =
-            |words: &Words| words.width() == width && (bytes..=bytes + bytes / 4).contains(&words.room());
-        // The latest is the likeliest to be in cache.
-        if let Some(words) = self.free.iter().rposition(suits).and_then(|position| self.free.remove(position))
-        {
-            self.free_bytes -= words.bytes().len();
-            return Some(words);
-        }
-        let lent = LENT_BYTES.load(Ordering::Relaxed) + bytes;
-        let most = MOST_LENT_BYTES.load(Ordering::Relaxed).max(lent);
-        self.shrink_to((most + most / 2 - lent).min(room));
-        None
-    }
-
-    fn shrink_to(&mut self, bytes: usize) {
-        while self.free_bytes > bytes || self.free.len() > Self::MOST_BUFFERS {
-            let Some(oldest) = self.free.pop_front() else { return };
-            self.free_bytes -= oldest.bytes().len();
         }
     }
 }

@@ -3,27 +3,32 @@
 mod array;
 mod buffer;
 mod dtype;
+mod index;
 mod memo;
 mod memory;
 mod number;
+mod pool;
 #[cfg(any(feature = "npy", feature = "onnx", feature = "safetensors"))]
 mod raw;
 mod scalar;
 mod view;
+mod view_mut;
 
 use std::fmt;
 use std::sync::Arc;
 
 pub(crate) use buffer::Buffer;
 pub use dtype::DType;
+pub use index::Index;
 pub(crate) use memo::Memo;
-pub use memo::SharedMemo;
 pub(crate) use memory::{Memory, Scratch};
 pub use number::Element;
 pub(crate) use number::{Number, with_integer, with_number, with_word};
+pub use pool::release_memory;
 pub(crate) use scalar::Scalar;
 pub(crate) use view::PerAxis;
 pub use view::TensorView;
+pub use view_mut::TensorViewMut;
 
 use crate::error::{Result, ensure, fault, list};
 use crate::limits;
@@ -38,8 +43,6 @@ pub struct Tensor<'a> {
     dtype: DType,
     shape: PerAxis<usize>,
     storage: Storage<'a>,
-    /// Only a prepared tensor has one.
-    memo: Option<Arc<Memo>>,
 }
 
 #[derive(Clone)]
@@ -63,7 +66,7 @@ impl Tensor<'static> {
     }
 
     pub(crate) fn from_buffer(dtype: DType, shape: &[usize], buffer: Buffer) -> Self {
-        Tensor { dtype, shape: shape.into(), storage: Storage::Owned(Arc::new(buffer)), memo: None }
+        Tensor { dtype, shape: shape.into(), storage: Storage::Owned(Arc::new(buffer)) }
     }
 
     /// Casts `values` to `dtype`. Should they be too few, zeros follow.
@@ -115,7 +118,6 @@ impl<'a> Tensor<'a> {
 
     /// The bytes of the elements, to write to. They are copied first if they are borrowed or have a clone.
     pub fn as_bytes_mut(&mut self) -> Result<&mut [u8]> {
-        self.memo = None;
         let is_sole_owner =
             matches!(&mut self.storage, Storage::Owned(buffer) if Arc::strong_count(buffer) == 1);
         if !is_sole_owner {
@@ -127,17 +129,12 @@ impl<'a> Tensor<'a> {
 
     /// The same tensor, borrowed. A program never writes to a borrowed input.
     pub fn borrowed(&self) -> Tensor<'_> {
-        Tensor {
-            dtype: self.dtype,
-            shape: self.shape.clone(),
-            storage: Storage::Borrowed(self.bytes()),
-            memo: self.memo.clone(),
-        }
+        Tensor { dtype: self.dtype, shape: self.shape.clone(), storage: Storage::Borrowed(self.bytes()) }
     }
 
     /// The same tensor with no lifetime, copied if it was borrowed.
     pub fn into_owned(self) -> Result<Tensor<'static>> {
-        let Tensor { dtype, shape, storage, memo } = self;
+        let Tensor { dtype, shape, storage } = self;
         let buffer = match storage {
             Storage::Owned(buffer) => buffer,
             Storage::Borrowed(bytes) => {
@@ -146,28 +143,13 @@ impl<'a> Tensor<'a> {
                 Arc::new(buffer)
             }
         };
-        Ok(Tensor { dtype, shape, storage: Storage::Owned(buffer), memo })
+        Ok(Tensor { dtype, shape, storage: Storage::Owned(buffer) })
     }
 
-    /// The same tensor, which from now on keeps what runs and calls derive from it as indices: their checked
-    /// slots, and their buckets. It pays where the same indices serve many times.
-    pub fn prepared(self) -> Result<Tensor<'static>> {
-        Ok(Tensor { memo: Some(Memo::lasting()), ..self.into_owned()? })
-    }
-
-    pub(crate) fn from_bytes(
-        dtype: DType,
-        shape: &[usize],
-        bytes: &'a [u8],
-        memo: Option<Arc<Memo>>,
-    ) -> Self {
+    pub(crate) fn from_bytes(dtype: DType, shape: &[usize], bytes: &'a [u8]) -> Self {
         // An empty slice of bytes need not be aligned for anything.
         let bytes = if bytes.is_empty() { bytemuck::cast_slice::<u64, u8>(&[]) } else { bytes };
-        Tensor { dtype, shape: shape.into(), storage: Storage::Borrowed(bytes), memo }
-    }
-
-    pub(crate) fn memo(&self) -> Option<&Arc<Memo>> {
-        self.memo.as_ref()
+        Tensor { dtype, shape: shape.into(), storage: Storage::Borrowed(bytes) }
     }
 
     pub(crate) fn bytes(&self) -> &[u8] {
@@ -222,7 +204,7 @@ impl<T: Element> From<Vec<T>> for Tensor<'static> {
 impl<'a, T: Element> From<&'a [T]> for Tensor<'a> {
     fn from(elements: &'a [T]) -> Self {
         let storage = Storage::Borrowed(bytemuck::cast_slice(elements));
-        Tensor { dtype: T::DTYPE, shape: smallvec::smallvec![elements.len()], storage, memo: None }
+        Tensor { dtype: T::DTYPE, shape: smallvec::smallvec![elements.len()], storage }
     }
 }
 

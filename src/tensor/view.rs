@@ -1,4 +1,4 @@
-//! Tensors of any dtype and any strides, borrowed. With `machine`, this is all of the crate's `unsafe`.
+//! Tensors of any dtype and any strides, borrowed.
 #![allow(unsafe_code)]
 
 use std::fmt;
@@ -26,7 +26,7 @@ pub struct TensorView<'a> {
     /// Where in the span the first element lies.
     pub(crate) offset: usize,
     pub(crate) span: Span<'a, u8>,
-    /// What has been derived from a prepared tensor's elements.
+    /// What has been derived from the elements, if they are those of an [`Index`](super::Index).
     pub(crate) memo: Option<&'a std::sync::Arc<Memo>>,
 }
 
@@ -86,8 +86,12 @@ impl<'a> TensorView<'a> {
 
     pub(crate) fn to_tensor_in(&self, memory: &Memory) -> Result<Tensor<'a>> {
         if let Some(bytes) = self.dense_bytes() {
-            return Ok(Tensor::from_bytes(self.dtype, &self.shape, bytes, self.memo.cloned()));
+            return Ok(Tensor::from_bytes(self.dtype, &self.shape, bytes));
         }
+        self.to_owned_in(memory)
+    }
+
+    pub(crate) fn to_owned_in(&self, memory: &Memory) -> Result<Tensor<'static>> {
         let mut buffer: Buffer = memory.take(self.dtype, self.len())?;
         self.copy_out(0, buffer.as_mut_slice());
         Ok(Tensor::from_buffer(self.dtype, &self.shape, buffer))
@@ -101,9 +105,11 @@ impl<'a> TensorView<'a> {
     pub(crate) fn dense_bytes(&self) -> Option<&'a [u8]> {
         let size = self.dtype.size();
         match self.len() {
-            0 => Some(self.span.row(0, 0)),
+            // SAFETY: it claims nothing.
+            0 => Some(unsafe { self.span.row(0, 0) }),
             len => (self.even_step(0..self.shape.len())? == 1)
-                .then(|| self.span.row(self.offset * size, len * size)),
+                // SAFETY: with a step of 1 there are no gaps.
+                .then(|| unsafe { self.span.row(self.offset * size, len * size) }),
         }
     }
 
@@ -137,7 +143,8 @@ impl<'a> TensorView<'a> {
             (piece, out) = out.split_at_mut(len);
             match step {
                 0 => piece.fill(words.get(start)),
-                1 => piece.copy_from_slice(words.row(start, len)),
+                // SAFETY: with a step of 1 there are no gaps.
+                1 => piece.copy_from_slice(unsafe { words.row(start, len) }),
                 _ => (0..)
                     .zip(piece)
                     .for_each(|(at, word)| *word = words.get(start.wrapping_add_signed(at * step))),
@@ -146,13 +153,56 @@ impl<'a> TensorView<'a> {
         }
     }
 
-    fn locate(&self, mut position: usize) -> usize {
+    /// The same view with one element on each axis that it `drops`.
+    pub(crate) fn without_repeats(&self, drops: impl Fn(usize) -> bool) -> Self {
+        let mut view = self.clone();
+        for axis in (0..self.shape.len()).filter(|&axis| self.repeats_along(axis) && drops(axis)) {
+            view.shape[axis] = 1;
+            view.memo = None;
+        }
+        view
+    }
+
+    /// Whether it has several positions on an axis, all with the same elements.
+    pub(crate) fn repeats_along(&self, axis: usize) -> bool {
+        self.strides[axis] == 0 && self.shape[axis] > 1
+    }
+
+    /// The elements at one position on an axis, without that axis.
+    pub(crate) fn at(&self, axis: usize, position: usize) -> Self {
+        let mut view = TensorView { memo: None, ..self.clone() };
+        view.shape.remove(axis);
+        let stride = view.strides.remove(axis);
+        if self.len() > 0 {
+            view.offset = view.offset.wrapping_add_signed(position as isize * stride);
+        }
+        view
+    }
+
+    /// Where in the span the element at a row-major position lies.
+    pub(super) fn locate(&self, mut position: usize) -> usize {
         let mut offset = self.offset;
         for (&size, &stride) in self.shape.iter().zip(&self.strides).rev() {
             offset = offset.wrapping_add_signed((position % size) as isize * stride);
             position /= size;
         }
         offset
+    }
+
+    /// Zeros in any shape, to stand for a tensor of which only the shape counts.
+    pub(crate) fn zeros(shape: &[usize]) -> Result<Self> {
+        limits::element_count(shape)?;
+        Ok(TensorView {
+            strides: smallvec::smallvec![0; shape.len()],
+            ..TensorView::dense(DType::U8, shape, &[0])
+        })
+    }
+
+    /// The view with its sizes of 1 stretched to those of `shape`, which has its rank.
+    pub(crate) fn broadcast(&self, shape: &[usize]) -> Self {
+        let strides =
+            self.shape.iter().zip(&self.strides).map(|(&size, &stride)| if size == 1 { 0 } else { stride });
+        TensorView { shape: shape.into(), strides: strides.collect(), memo: None, ..self.clone() }
     }
 
     /// A dense view of `bytes`.
@@ -173,7 +223,7 @@ impl<'a> TensorView<'a> {
 
     /// # Safety
     /// As for [`TensorView::from_raw_parts`], whose checks must hold.
-    unsafe fn over(first: *const u8, dtype: DType, shape: &[usize], strides: &[isize]) -> Self {
+    pub(super) unsafe fn over(first: *const u8, dtype: DType, shape: &[usize], strides: &[isize]) -> Self {
         if shape.contains(&0) {
             return TensorView::dense(dtype, shape, bytemuck::cast_slice::<u64, u8>(&[]));
         }
@@ -214,10 +264,7 @@ impl<'a, S: ndarray::Data<Elem: Element>, D: Dimension> From<&'a ndarray::ArrayB
 
 impl<'a> From<&'a Tensor<'_>> for TensorView<'a> {
     fn from(tensor: &'a Tensor<'_>) -> Self {
-        TensorView {
-            memo: tensor.memo.as_ref(),
-            ..TensorView::dense(tensor.dtype, &tensor.shape, tensor.bytes())
-        }
+        TensorView::dense(tensor.dtype, &tensor.shape, tensor.bytes())
     }
 }
 

@@ -90,13 +90,6 @@ pub(crate) fn plan(work: &Work, threads: &dyn Fn() -> usize, probe: Option<Probe
     (parts != ONE).then_some(tiling)
 }
 
-/// Whether fetching a row once saves more than it costs to fold into several tables at once.
-pub(super) fn gains_by_joining(work: &Work, tiling: &Tiling) -> bool {
-    let parts = tiling.parts();
-    let row_bytes = (work.extent.columns / parts.columns).saturating_mul(work.element_bytes);
-    parts.updates == 1 && work.layout != IndexLayout::PerElement && row_bytes >= 4 * CACHE_LINE
-}
-
 /// Cuts the slots finer for a walk that folds into several tables at once. If their parts did not stay in cache
 /// together, it would be slower than a walk for each.
 pub(super) fn refine_for_joined(work: &Work, tiling: Tiling, tables: usize) -> Tiling {

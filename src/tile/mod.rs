@@ -2,9 +2,11 @@
 
 mod canvas;
 mod cost;
+pub(crate) mod cover;
+mod cut;
 mod describe;
 mod given;
-pub(crate) mod host;
+mod host;
 mod ipu;
 mod real_updates;
 mod report;
@@ -14,9 +16,8 @@ mod svg;
 mod target;
 mod tiling;
 
-use std::collections::HashMap;
-use std::sync::{Mutex, PoisonError};
-
+pub use cut::TileRanges;
+pub(crate) use cut::{Cut, block_of, verify_alone as verify_tiles_alone, whole};
 pub(crate) use given::GivenTile;
 pub use report::{Cycles, Plan, PlannedExtent, PlannedStep, PlannedTarget, PlannedTile, Rewrite};
 pub(crate) use strategy::Routing;
@@ -24,6 +25,7 @@ pub(crate) use target::Ipu;
 pub use target::Target;
 pub(crate) use tiling::{Tile, Tiling, Work};
 
+use crate::cache::Cache;
 use crate::error::Result;
 use crate::program::{Step, Storage};
 use crate::tensor::Tensor;
@@ -54,19 +56,17 @@ pub(crate) struct Planner {
     workers: Workers,
     order: Order,
     /// Searches are too slow to repeat in every run.
-    searched: Mutex<HashMap<Work, Tiling>>,
+    searched: Cache<Work, Tiling, 256>,
 }
 
 impl Planner {
-    const MOST_CACHED: usize = 256;
-
     pub fn new(target: &Target, tiles: Option<usize>, workers: Workers, order: Order) -> Planner {
         let ipu = target.ipu().map(|ipu| Ipu { tiles: tiles.unwrap_or(ipu.tiles), ..ipu.clone() });
-        Planner { ipu, forced_tiles: tiles, workers, order, searched: Mutex::default() }
+        Planner { ipu, forced_tiles: tiles, workers, order, searched: Cache::default() }
     }
 
     pub fn forget(&self) {
-        self.searched.lock().unwrap_or_else(PoisonError::into_inner).clear();
+        self.searched.clear();
     }
 
     /// The tiles of a scatter or gather. Any other step is only checked to fit.
@@ -74,43 +74,31 @@ impl Planner {
         let Some(work) = Work::of(request, self.order) else {
             return self.ipu.as_ref().map_or(Ok(None), |ipu| ipu::check_spread(ipu, request).map(|()| None));
         };
+        self.cut(work, request).map(Some)
+    }
+
+    /// The tiles of `count` joined scatters, of which this is the first.
+    pub fn plan_joined(&self, first: &Request, count: usize) -> Result<Option<Tiling>> {
+        let Some(work) = Work::of(first, self.order) else { return Ok(None) };
+        let work = Work { may_split_updates: false, ..work };
+        let tiling = self.cut(work.clone(), first)?;
+        Ok(Some(if self.chooses_freely() { host::refine_for_joined(&work, tiling, count) } else { tiling }))
+    }
+
+    fn cut(&self, work: Work, request: &Request) -> Result<Tiling> {
         if self.chooses_freely() {
             let known = request.step.kind.indices().zip(request.indices);
             let slot =
                 |position: usize| known.and_then(|(indices, tensor)| indices.slot(tensor, position).ok()?);
             let probe = known.map(|(indices, _)| host::Probe { count: indices.count, slot: &slot });
-            return Ok(Some(
-                host::plan(&work, &|| self.workers.threads(), probe).unwrap_or_else(|| host::whole(&work)),
-            ));
+            return Ok(
+                host::plan(&work, &|| self.workers.threads(), probe).unwrap_or_else(|| host::whole(&work))
+            );
         }
-        let cache = || self.searched.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(tiling) = cache().get(&work) {
-            return Ok(Some(tiling.clone()));
-        }
-        let tiling = match &self.ipu {
-            Some(ipu) => ipu::plan(ipu, &work)?,
-            None => host::force(&work, self.forced_tiles.unwrap_or(1)),
-        };
-        let mut cache = cache();
-        if cache.len() >= Self::MOST_CACHED {
-            cache.clear();
-        }
-        cache.insert(work, tiling.clone());
-        Ok(Some(tiling))
-    }
-
-    /// Whether a scatter with this `tiling` should share its walk with others. The model of an IPU has no such walk.
-    pub fn joins(&self, first: &Request, tiling: &Tiling) -> bool {
-        self.ipu.is_none()
-            && Work::of(first, self.order).is_some_and(|work| host::gains_by_joining(&work, tiling))
-    }
-
-    /// The tiles of `count` joined scatters, each of which would have this `tiling` alone.
-    pub fn plan_joined(&self, first: &Request, tiling: Tiling, count: usize) -> Tiling {
-        match Work::of(first, self.order) {
-            Some(work) if self.chooses_freely() => host::refine_for_joined(&work, tiling, count),
-            _ => tiling,
-        }
+        self.searched.get_or(work, |work| match &self.ipu {
+            Some(ipu) => ipu::plan(ipu, work),
+            None => Ok(host::force(work, self.forced_tiles.unwrap_or(1))),
+        })
     }
 
     fn chooses_freely(&self) -> bool {

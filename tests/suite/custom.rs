@@ -75,7 +75,7 @@ fn text_of(op: &str) -> String {
 }
 
 fn graph_of(name: &str, rule: Rule) -> Graph {
-    Graph::from_json_with(&text_of(name), &registry_of(name, rule)).unwrap()
+    registry_of(name, rule).graph_from_json(&text_of(name)).unwrap()
 }
 
 fn x() -> [(&'static str, Tensor<'static>); 1] {
@@ -110,7 +110,7 @@ fn a_kernel_runs_under_every_back_end_and_in_a_program_file() {
         assert_eq!(run(&graph, &options).unwrap(), [3.0, -2.0, 1.0]);
     }
     let text = graph.compile(&Options::default()).unwrap().lower(&[("n", 3)]).unwrap().to_json();
-    let program = LoweredProgram::from_json_with(&text, &registry_of("Mine", Rule::Reverse)).unwrap();
+    let program = registry_of("Mine", Rule::Reverse).program_from_json(&text).unwrap();
     assert_eq!(values(program.run(x()).unwrap().get("y").unwrap()), [3.0, -2.0, 1.0]);
     assert_fails(LoweredProgram::from_json(&text), Code::UnknownOp, &["`Mine`"]);
 }

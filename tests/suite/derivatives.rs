@@ -163,7 +163,8 @@ fn every_op_can_be_differentiated_three_times() {
     for op in built_in_ops() {
         let random = &mut Rng::with_seed(0);
         let problem = example(op, random);
-        if !problem.inputs.is_empty() {
+        // WithGradient is there to have another's derivative.
+        if !problem.inputs.is_empty() && op != "WithGradient" {
             println!("{op}");
             check_orders(&problem, 3, random);
             differentiated += 1;

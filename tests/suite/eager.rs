@@ -53,10 +53,9 @@ fn pullbacks_include_the_initial_values() {
     let updates = array![3.0, 3.0, 1.0];
     let index = array![0, 0, 1];
     let initial = array![3.0, 2.0, 5.0];
-    let (to_updates, to_initial) = scatter(Reduction::Max, &updates, &index)
-        .ties(Ties::Split)
-        .pullback_into(&initial, &array![3.0, 1.0, 1.0])
-        .unwrap();
+    let call = scatter(Reduction::Max, &updates, &index).initial(&initial);
+    let to_updates = call.pullback(&array![3.0, 1.0, 1.0]).unwrap();
+    let to_initial = call.pullback_to_initial(&array![3.0, 1.0, 1.0]).unwrap();
     assert_eq!(
         (to_updates, to_initial),
         (array![1.0, 1.0, 0.0].into_dyn(), array![1.0, 1.0, 1.0].into_dyn())
@@ -68,11 +67,11 @@ fn bad_calls_are_errors() {
     let updates = array![[1.0, 2.0]];
     let index = array![0];
     let sum = || scatter(Reduction::Sum, &updates, &index);
-    assert_fails(sum().axis(2).run(), Code::Shape, &["axis 2"]);
-    assert_fails(sum().axis(usize::MAX).run(), Code::Attribute, &["outside"]);
+    assert_fails(sum().axis(2).run(), Code::Attribute, &["`axis` is 2"]);
+    assert_fails(sum().axis(usize::MAX).run(), Code::Attribute, &["within"]);
     assert_fails(sum().size(1 << 62).run(), Code::Limit, &[]);
     assert_fails(sum().run_into(&mut array![0.0, 0.0]), Code::Shape, &[]);
-    assert_fails(sum().pullback_into(&array![[0.0]], &array![[0.0]]), Code::Shape, &[]);
+    assert_fails(sum().initial(&array![[0.0]]).pullback(&array![[0.0]]), Code::Shape, &[]);
     assert_fails(scatter(Reduction::Sum, &updates, &array![0.5]).run(), Code::Dtype, &["f64"]);
     assert_fails(gather(&array![1, 2], &index).pullback(&array![1]), Code::NotDifferentiable, &[]);
 }
@@ -167,7 +166,7 @@ fn drawn_scatters_and_pullbacks_match_the_reference_in_any_layout() {
         let call = call.ties(pick(random, &[Ties::All, Ties::Split, Ties::First]));
         assert_eq!(
             call.pullback(&seed).unwrap(),
-            call.pullback_into(&initial, &seed).unwrap().0,
+            call.clone().initial(&initial).pullback(&seed).unwrap(),
             "{reduction}"
         );
     });
@@ -221,7 +220,7 @@ fn offsets_and_prepared_indices_give_what_plain_indices_give() {
         let plain = scatter(reduction, &updates, &index).size(slots);
         let others = [
             scatter(reduction, &updates, &offsets).offsets(0),
-            prepared.scatter(reduction, &updates).size(slots),
+            scatter(reduction, &updates, &prepared).size(slots),
         ];
         for other in others {
             assert_eq!(other.run().unwrap(), plain.run().unwrap());
@@ -245,7 +244,7 @@ fn the_newer_forms_refuse_what_does_not_fit() {
     assert!(scatter(Reduction::Sum, &values, &array![0, 2, 1]).offsets(0).run().is_err());
     assert!(scatter(Reduction::Sum, &values, &array![0, 4]).offsets(0).run().is_err());
     assert!(scatter(Reduction::Sum, &values, &array![0, 0, 0]).run_with_winners().is_err());
-    let narrower = scatter(Reduction::Sum, &values, &array![0, 0, 0]).run_into_wider(&mut array![0f32]);
+    let narrower = scatter(Reduction::Sum, &values, &array![0, 0, 0]).widen().run_into(&mut array![0f32]);
     assert_fails(narrower, Code::Dtype, &["f32", "f64"]);
     assert_fails(
         scatter(Reduction::Sum, &values, &array![0, 0]).per_element(0).run(),

@@ -136,7 +136,7 @@ fn graphs_and_gradients_survive_onnx() {
             if random.u8(..4) == 0 { random_network(random) } else { recipe.any(random) }.gradient(random);
         let path = folder.path().join("model.onnx");
         let dialect = pick(random, &[OnnxDialect::Standard, OnnxDialect::Standard, OnnxDialect::Graphcore]);
-        problem.graph.save_onnx(&path, dialect).unwrap();
+        problem.graph.to_onnx(dialect).unwrap().save(&path).unwrap();
         let read = Problem { graph: Graph::load(&path).unwrap(), ..problem.clone() };
         let keeps = |graph: &Graph| graph.nodes().any(|node| node.op().name() == "ScatterReduce");
         assert!(!keeps(&read.graph) || dialect == OnnxDialect::Graphcore);

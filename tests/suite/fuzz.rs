@@ -17,7 +17,7 @@ fn exercise(graph: &Graph, random: &mut Rng) {
         gradient.to_json();
     }
     let Ok(program) = graph.compile(&random_cut(random).memory_limit(1 << 24)) else { return };
-    if let Ok(plan) = program.plan_with_inputs(&[], inputs.clone()) {
+    if let Ok(plan) = program.plan(inputs.clone()) {
         plan.to_svg();
     }
     let _ = program.run(inputs);

@@ -47,9 +47,9 @@ fn malformed_graphs_name_the_cause() {
         &["did you mean `outputs`"],
     );
     assert_fails(
-        Graph::from_json(r#"{"version": 2, "nodes": [], "outputs": []}"#),
+        Graph::from_json(r#"{"version": 3, "nodes": [], "outputs": []}"#),
         Code::Parse,
-        &["version is 2"],
+        &["version is 3"],
     );
     assert_fails(Graph::from_json("{\n  \"nodes\": [,]}"), Code::Parse, &["line 2, column 13"]);
 }

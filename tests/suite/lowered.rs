@@ -92,7 +92,7 @@ fn the_exported_models_and_their_gradients_lower() {
         let gradient = forward.graph.grad(&[]).is_ok().then(|| forward.gradient(&mut Rng::with_seed(0)));
         for problem in gradient.into_iter().chain([forward]) {
             let program = problem.graph.compile(&Options::default()).unwrap();
-            let text = program.lower_with_inputs(&[], problem.borrowed()).unwrap().to_json();
+            let text = program.lower(problem.borrowed()).unwrap().to_json();
             let lowered = LoweredProgram::from_json(&text).unwrap();
             assert_same(lowered.run(problem.borrowed()), program.run(problem.borrowed()), &text);
             assert_same(
@@ -111,10 +111,9 @@ fn a_program_has_the_steps_and_tiles_of_its_plan() {
     for_seeds(40, |random| {
         let problem = random_network(random).gradient(random);
         let options = Options::default().target(pick(random, &[Target::host(), Target::ipu_mk1()])).tiles(6);
-        let planned =
-            problem.graph.compile(&options).unwrap().plan_with_inputs(&[], problem.borrowed()).unwrap();
+        let planned = problem.graph.compile(&options).unwrap().plan(problem.borrowed()).unwrap();
         let program = read(&json_of(&lower(&problem, &options).unwrap())).unwrap();
-        let steps = program.plan_with_inputs(problem.borrowed()).unwrap().steps;
+        let steps = program.plan(problem.borrowed()).unwrap().steps;
         assert_eq!(steps.len(), planned.steps.len());
         for (step, planned) in steps.iter().zip(&planned.steps) {
             assert_eq!(
@@ -167,7 +166,7 @@ fn any_exact_cover_gives_the_same_bits() {
             problem = problem.gradient(random);
         }
         let mut program = lower(&problem, &Options::default()).unwrap();
-        for (position, step) in program.plan().unwrap().steps.iter().enumerate() {
+        for (position, step) in program.plan(&[]).unwrap().steps.iter().enumerate() {
             let Some(extent) = step.extent else { continue };
             let recut = |axes: &[Axis], random: &mut Rng| {
                 program.with_tiles(position, random_cover(extent, axes, random))
@@ -183,7 +182,7 @@ fn any_exact_cover_gives_the_same_bits() {
                     }
                 }
             };
-            let tiles = &program.plan().unwrap().steps[position].tiles;
+            let tiles = &program.plan(&[]).unwrap().steps[position].tiles;
             if step.kind == "scatter" && tiles.iter().any(|tile| tile.updates != [0, extent.updates]) {
                 split_updates.update(|count| count + 1);
             }
@@ -242,7 +241,7 @@ fn tiles_that_no_straight_cut_separates_are_legal() {
     let tiles = pinwheel.map(|(slots, columns)| TileRanges { groups: 0..1, slots, columns, updates: 0..9 });
     let program = lower(&problem, &Options::default()).unwrap().with_tiles(0, tiles).unwrap();
     assert_same(program.run(problem.borrowed()), problem.run(&reference()), "");
-    assert_eq!(program.plan().unwrap().steps[0].split, None);
+    assert_eq!(program.plan(&[]).unwrap().steps[0].split, None);
 }
 
 #[test]
@@ -370,7 +369,7 @@ fn only_the_steps_whose_sizes_the_data_decides_are_unplanned() {
         sketch.finish(&[swapped, negated])
     };
     let program = read(&json_of(&lower(&problem(&[0, 0, 0]), &Options::default()).unwrap())).unwrap();
-    let steps = program.plan().unwrap().steps;
+    let steps = program.plan(&[]).unwrap().steps;
     assert_eq!(
         Vec::from_iter(steps.iter().map(|step| (&*step.kind, step.tiles.len()))),
         [("unplanned", 0), ("scatter", 1)]
@@ -444,7 +443,7 @@ fn no_damaged_program_panics_and_any_that_loads_runs_alike_on_both_back_ends() {
             };
             let tuned = on(Backend::Cpu).trace(problem.borrowed()).map(|(outputs, _)| outputs);
             let plain = on(Backend::Reference).run(problem.borrowed());
-            if let Ok(plan) = program.plan() {
+            if let Ok(plan) = program.plan(&[]) {
                 plan.to_svg();
             }
             // The reference sums a matrix product in another order.

@@ -56,7 +56,7 @@ fn plans_cover_their_steps_once_and_respect_both_memory_limits() {
         let options = Options::default()
             .target(small_ipu(tiles, tile_bytes))
             .order(pick(random, &[Order::Exact, Order::Tiled]));
-        let plan = match problem.graph.compile(&options).unwrap().plan_with_inputs(&[], problem.borrowed()) {
+        let plan = match problem.graph.compile(&options).unwrap().plan(problem.borrowed()) {
             Ok(plan) => plan,
             refused => {
                 return assert_fails(
@@ -144,7 +144,7 @@ fn the_host_balances_tiles_by_their_real_updates() {
     let mut random = fastrand::Rng::with_seed(0);
     let index = tensor(DType::I32, &[400_000], || (random.f64().powi(3) * 50_000.0).floor());
     let program = row_sum("sum", [400_000, 64, 50_000], 0.6).compile(&Options::default().threads(8)).unwrap();
-    let plan = program.plan_with_inputs(&[], [("index", index)]).unwrap();
+    let plan = program.plan([("index", index)]).unwrap();
     let real: Vec<usize> = plan.steps[0].tiles.iter().filter_map(|tile| tile.real_updates).collect();
     assert_covered_once(&plan.steps[0]);
     assert!(
@@ -179,7 +179,7 @@ fn skewed_indices_raise_the_cycles_of_the_text_and_leave_those_of_the_json() {
     let options = Options::default().target(Target::ipu_mk2());
     let program = row_sum("sum", [20_000, 64, 4096], 0.6).compile(&options).unwrap();
     let even = program.plan(&[]).unwrap();
-    let skewed = program.plan_with_inputs(&[], [("index", vec![7i32; 20_000].into())]).unwrap();
+    let skewed = program.plan([("index", vec![7i32; 20_000].into())]).unwrap();
     let step = &skewed.steps[0];
     assert_eq!(step.cycles, even.steps[0].cycles);
     // One tile picks out and folds every update, a word wide, into its 90 slots.
@@ -204,7 +204,7 @@ fn every_index_counts_for_the_tiles_that_own_its_slot() {
         let problem =
             Problem::of(op, [awkward(random, DType::F64, &[groups, updates, columns]), index.clone()]);
         let program = problem.graph.compile(&Options::default().tiles(random.usize(1..50))).unwrap();
-        let plan = program.plan_with_inputs(&[], problem.borrowed()).unwrap();
+        let plan = program.plan(problem.borrowed()).unwrap();
         let index = index.as_slice::<i64>().unwrap();
         for tile in &plan.steps[0].tiles {
             let range = |[start, end]: [usize; 2]| start..end;

@@ -319,7 +319,7 @@ fn each_index_form_has_its_output() {
             .with("axis_size", 3)
             .with("enable_index_broadcast", broadcasts);
         let found = op.infer(&["f32[6, 4, 2]".parse().unwrap(), indices.parse().unwrap()]).unwrap();
-        assert_eq!(found.index_form.unwrap().to_string(), form);
+        assert_eq!(found.setup.unwrap().index_form.to_string(), form);
         assert_eq!(found.outputs[0].to_string(), output);
     }
 }

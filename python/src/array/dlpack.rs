@@ -10,7 +10,8 @@ use pyo3::types::{IntoPyDict, PyCapsule};
 use pyo3::{ffi, intern};
 use strew::{Code, DType};
 
-use super::{Array, Export, Shape, row_major_strides, unknown_dtype};
+use super::{Array, Export, Owner, Shape, row_major_strides};
+use crate::dtype::unknown;
 use crate::error::{Error, Result};
 
 const UNVERSIONED: &CStr = c"dltensor";
@@ -50,14 +51,14 @@ struct DLTensor {
 }
 
 #[repr(C)]
-struct DLManagedTensor {
+pub(super) struct DLManagedTensor {
     tensor: DLTensor,
     manager: *mut c_void,
     deleter: Option<unsafe extern "C" fn(*mut DLManagedTensor)>,
 }
 
 #[repr(C)]
-struct DLManagedTensorVersioned {
+pub(super) struct DLManagedTensorVersioned {
     major: u32,
     minor: u32,
     manager: *mut c_void,
@@ -81,20 +82,76 @@ impl DLDataType {
     fn to_dtype(self, name: &str) -> Result<DType> {
         let known = DType::ALL.iter().copied().rfind(|&dtype| DLDataType::of(dtype) == self);
         known.ok_or_else(|| match self.code {
-            COMPLEX => unknown_dtype(name, format_args!("complex{}", self.bits)),
-            code => unknown_dtype(name, format_args!("of DLPack's code {code} and {} bits", self.bits)),
+            COMPLEX => unknown(name, format_args!("complex{}", self.bits)),
+            code => unknown(name, format_args!("of DLPack's code {code} and {} bits", self.bits)),
         })
     }
 }
 
-pub(super) fn is_spoken_by(object: &Bound<PyAny>) -> PyResult<bool> {
-    Ok(object.is_exact_instance_of::<PyCapsule>() || object.hasattr(intern!(object.py(), "__dlpack__"))?)
+/// A tensor that has been taken out of its capsule, so that no other consumer can free it.
+pub(super) enum Consumed {
+    Unversioned(NonNull<DLManagedTensor>),
+    Versioned(NonNull<DLManagedTensorVersioned>),
 }
 
-/// The capsule is left unconsumed, so that it frees the tensor when the array lets go of it.
+impl Consumed {
+    fn take(name: &str, capsule: &Bound<PyCapsule>) -> Result<Consumed> {
+        let (consumed, new_name) = if capsule.is_valid_checked(Some(UNVERSIONED)) {
+            (Consumed::Unversioned(capsule.pointer_checked(Some(UNVERSIONED))?.cast()), c"used_dltensor")
+        } else if capsule.is_valid_checked(Some(VERSIONED)) {
+            (
+                Consumed::Versioned(capsule.pointer_checked(Some(VERSIONED))?.cast()),
+                c"used_dltensor_versioned",
+            )
+        } else {
+            return Err(Error::new(
+                Code::Input,
+                format!("`{name}` is a capsule that holds no unused tensor"),
+            ));
+        };
+        // SAFETY: The capsule is valid, and the name is static.
+        unsafe { ffi::PyCapsule_SetName(capsule.as_ptr(), new_name.as_ptr()) };
+        Ok(consumed)
+    }
+
+    fn tensor(&self, name: &str) -> Result<&DLTensor> {
+        // SAFETY: The capsule's name said what it held, and every version starts with its number.
+        unsafe {
+            match self {
+                Consumed::Unversioned(managed) => Ok(&managed.as_ref().tensor),
+                Consumed::Versioned(managed) => match (*managed.as_ptr()).major {
+                    MAJOR_VERSION => Ok(&managed.as_ref().tensor),
+                    major => {
+                        let message =
+                            format!("`{name}` speaks DLPack {major}, but strew speaks {MAJOR_VERSION}");
+                        Err(Error::new(Code::Unsupported, message))
+                    }
+                },
+            }
+        }
+    }
+}
+
+impl Drop for Consumed {
+    fn drop(&mut self) {
+        // SAFETY: Its consumer deletes a tensor, once. Every version has its deleter in the same place.
+        unsafe {
+            match *self {
+                Consumed::Unversioned(managed) => {
+                    (*managed.as_ptr()).deleter.map(|delete| delete(managed.as_ptr()))
+                }
+                Consumed::Versioned(managed) => {
+                    (*managed.as_ptr()).deleter.map(|delete| delete(managed.as_ptr()))
+                }
+            }
+        };
+    }
+}
+
+/// `object` is a capsule, or has `__dlpack__`.
 pub(super) fn borrow(name: &str, object: &Bound<PyAny>) -> Result<Array> {
-    let capsule = capsule_of(object)?;
-    let tensor = tensor_in(name, &capsule)?;
+    let consumed = Consumed::take(name, &capsule_of(object)?)?;
+    let tensor = consumed.tensor(name)?;
     if ![CPU, CUDA_HOST].contains(&tensor.device_type) {
         return Err(Error::new(
             Code::Input,
@@ -121,7 +178,7 @@ pub(super) fn borrow(name: &str, object: &Bound<PyAny>) -> Result<Array> {
             format!("`{name}` has no memory, or memory that is not aligned"),
         ));
     }
-    Ok(Array { dtype, first, shape, strides, _owner: capsule.into_any().unbind() })
+    Ok(Array { dtype, first, shape, strides, owner: Owner::DLPack(consumed) })
 }
 
 fn capsule_of<'py>(object: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyCapsule>> {
@@ -137,23 +194,6 @@ fn capsule_of<'py>(object: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyCapsule>
         result => result?,
     };
     Ok(capsule.cast_into()?)
-}
-
-fn tensor_in<'a>(name: &str, capsule: &'a Bound<PyCapsule>) -> Result<&'a DLTensor> {
-    if capsule.is_valid_checked(Some(UNVERSIONED)) {
-        let managed = capsule.pointer_checked(Some(UNVERSIONED))?.cast::<DLManagedTensor>();
-        // SAFETY: The capsule's name says what it holds.
-        return Ok(unsafe { &managed.as_ref().tensor });
-    }
-    let managed = capsule.pointer_checked(Some(VERSIONED))?.cast::<DLManagedTensorVersioned>();
-    // SAFETY: The capsule's name says what it holds, and every version starts with its number.
-    let major = unsafe { (*managed.as_ptr()).major };
-    if major != MAJOR_VERSION {
-        let message = format!("`{name}` speaks DLPack {major}, but strew speaks {MAJOR_VERSION}");
-        return Err(Error::new(Code::Unsupported, message));
-    }
-    // SAFETY: The version is the one declared above.
-    Ok(unsafe { &managed.as_ref().tensor })
 }
 
 /// An exported tensor, followed by all that it points to.

@@ -5,13 +5,16 @@
 mod dlpack;
 mod numpy;
 
+use std::ops::Range;
 use std::ptr::NonNull;
 
+use pyo3::intern;
 use pyo3::prelude::*;
+use pyo3::types::PyEllipsis;
 use smallvec::SmallVec;
-use strew::{Code, DType, Tensor, TensorView};
+use strew::{DType, Tensor, TensorView, TensorViewMut};
 
-use crate::error::{Error, Result};
+use crate::error::Result;
 
 type Shape = SmallVec<[usize; 4]>;
 /// In elements.
@@ -24,60 +27,118 @@ pub struct Array {
     first: *mut u8,
     shape: Shape,
     strides: Strides,
-    /// Keeps the elements alive.
-    _owner: Py<PyAny>,
+    owner: Owner,
+}
+
+/// What keeps an array's elements alive.
+enum Owner {
+    NumPy(Py<PyAny>),
+    DLPack(#[expect(dead_code, reason = "it is only dropped")] dlpack::Consumed),
+}
+
+/// What a call does with the elements of an array. NumPy takes any byte but 0 for true, and strew only 1.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reads {
+    /// It computes with them, so those of a `bool` array are checked first.
+    Values,
+    /// It only moves them.
+    Bytes,
 }
 
 // SAFETY: The elements belong to the owner, and not to a thread.
+unsafe impl Send for Array {}
+// SAFETY: The same.
 unsafe impl Sync for Array {}
 
 impl Array {
     /// Borrows a NumPy array or anything that speaks DLPack. NumPy converts anything else.
-    pub fn borrow(name: &str, object: &Bound<PyAny>) -> Result<Array> {
-        if !numpy::is_array(object) && dlpack::is_spoken_by(object)? {
-            dlpack::borrow(name, object)
-        } else {
-            numpy::borrow(name, object)
+    pub fn borrow(name: &str, object: &Bound<PyAny>, reads: Reads) -> Result<Array> {
+        if numpy::is_plain_array(object) {
+            return numpy::borrow(name, object, reads);
         }
+        let py = object.py();
+        let object = py.import("strew._arrays")?.call_method1(intern!(py, "as_memory"), (name, object))?;
+        if numpy::is_plain_array(&object) {
+            numpy::borrow(name, &object, reads)
+        } else {
+            dlpack::borrow(name, &object)
+        }
+    }
+
+    pub fn from_capsule(name: &str, capsule: &Bound<PyAny>) -> Result<Array> {
+        dlpack::borrow(name, capsule)
     }
 
     pub fn is_numpy(object: &Bound<PyAny>) -> bool {
-        numpy::is_array(object)
+        numpy::is_plain_array(object)
+    }
+
+    pub fn view(&self) -> strew::Result<TensorView<'_>> {
+        // SAFETY: The owner vouches for the layout, and lives as long as the view.
+        unsafe { TensorView::from_raw_parts(self.first, self.dtype, &self.shape, &self.strides) }
+    }
+
+    /// The array must be writable, and no view that [may overlap](Array::may_overlap) it may be in use meanwhile.
+    pub fn view_mut(&mut self) -> strew::Result<TensorViewMut<'_>> {
+        // SAFETY: As for `view`, and the one caller has copied the operands that overlap it.
+        unsafe { TensorViewMut::from_raw_parts(self.first, self.dtype, &self.shape, &self.strides) }
     }
 
     /// The elements in row-major order, copied only if they lie otherwise.
-    pub fn tensor(&self) -> Result<Tensor<'_>> {
-        if self.dtype != DType::Bool {
-            return Ok(self.view(self.dtype)?.to_tensor()?);
-        }
-        // NumPy takes any byte but 0 for true.
-        let bytes = self.view(DType::U8)?.to_tensor()?;
-        let flags: Vec<bool> = bytes.as_slice::<u8>()?.iter().map(|&byte| byte != 0).collect();
-        Ok(Tensor::new(&self.shape, flags)?)
+    pub fn tensor(&self) -> strew::Result<Tensor<'_>> {
+        self.view()?.to_tensor()
     }
 
-    /// `dtype` must be of the array's size.
-    fn view(&self, dtype: DType) -> Result<TensorView<'_>> {
-        // SAFETY: The owner vouches for the layout, and lives as long as the view.
-        Ok(unsafe { TensorView::from_raw_parts(self.first, dtype, &self.shape, &self.strides) }?)
+    /// Stores the elements in the object that they were borrowed from, if borrowing had to copy them.
+    pub fn write_back(&self, object: &Bound<PyAny>) -> PyResult<()> {
+        match &self.owner {
+            Owner::NumPy(copy) if !object.is(copy) => object.set_item(PyEllipsis::get(object.py()), copy),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether both have the very same elements.
+    pub fn is(&self, other: &Array) -> bool {
+        (self.first, self.dtype, &self.shape, &self.strides)
+            == (other.first, other.dtype, &other.shape, &other.strides)
+    }
+
+    pub fn may_overlap(&self, other: &Array) -> bool {
+        let own = self.addresses();
+        let other = other.addresses();
+        own.start.max(other.start) < own.end.min(other.end)
+    }
+
+    /// From its lowest byte to its highest.
+    fn addresses(&self) -> Range<i128> {
+        let first = self.first.addr() as i128;
+        if self.shape.contains(&0) {
+            return first..first;
+        }
+        let item = self.dtype.size() as i128;
+        let reach = |(&size, &stride): (&usize, &isize)| (size as i128 - 1) * stride as i128 * item;
+        let reaches = || self.shape.iter().zip(&self.strides).map(reach);
+        let before: i128 = reaches().filter(|&reach| reach < 0).sum();
+        let after: i128 = reaches().filter(|&reach| reach > 0).sum();
+        first + before..first + after + item
     }
 }
 
-/// The form in which a call gives its results.
+/// What a call gives its results in.
 #[derive(Clone, Copy)]
-pub enum Form {
+pub enum Container {
     NumPy,
     /// A capsule, for PyTorch to take over.
-    DLPack,
+    Capsule,
 }
 
-impl Form {
+impl Container {
     /// Hands the tensor's memory over to Python.
     pub fn export<'py>(self, py: Python<'py>, tensor: Tensor<'static>) -> Result<Bound<'py, PyAny>> {
         let export = Export::new(tensor)?;
         match self {
-            Form::NumPy => numpy::export(py, export),
-            Form::DLPack => dlpack::export(py, export),
+            Container::NumPy => numpy::export(py, export),
+            Container::Capsule => dlpack::export(py, export),
         }
     }
 }
@@ -106,9 +167,4 @@ fn row_major_strides(shape: &[usize]) -> Strides {
         step = step.saturating_mul(size.max(1) as isize);
     }
     strides
-}
-
-fn unknown_dtype(name: &str, dtype: impl std::fmt::Display) -> Error {
-    let allowed = "bool, an integer of 8 to 64 bits, float16, bfloat16, float32 or float64";
-    Error::new(Code::Dtype, format!("`{name}` has the dtype {dtype}, but must be {allowed}"))
 }

@@ -5,28 +5,34 @@ use std::ptr::null_mut;
 
 use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NpyTypes, npy_intp};
 use numpy::{PY_ARRAY_API, PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
-use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyCapsule;
 use smallvec::SmallVec;
 use strew::{Code, DType};
 
-use super::{Array, Export, Shape, unknown_dtype};
+use super::{Array, Export, Owner, Reads, Shape};
+use crate::dtype::{python_name, unknown};
 use crate::error::{Error, Result};
-use crate::types::python_name;
 
-pub(super) fn is_array(object: &Bound<PyAny>) -> bool {
-    object.is_instance_of::<PyUntypedArray>()
+/// A subclass may give its elements another meaning, as a mask does.
+pub(super) fn is_plain_array(object: &Bound<PyAny>) -> bool {
+    object.is_exact_instance_of::<PyUntypedArray>()
 }
 
-pub(super) fn borrow(name: &str, object: &Bound<PyAny>) -> Result<Array> {
-    let mut array = as_array(name, object)?;
+pub(super) fn borrow(name: &str, object: &Bound<PyAny>, reads: Reads) -> Result<Array> {
+    let mut array = as_array(object.clone())?;
     let descriptor = array.dtype();
-    let dtype = dtype_of(&descriptor).ok_or_else(|| unknown_dtype(name, &descriptor))?;
+    let dtype = dtype_of(&descriptor).ok_or_else(|| unknown(name, &descriptor))?;
     if !is_addressable(&array, dtype) {
         let native = descriptor.call_method1("newbyteorder", ("=",))?;
-        array = as_array(name, &array.call_method1("astype", (native, "C"))?)?;
+        array = as_array(array.call_method1("astype", (native, "C"))?)?;
+    }
+    if dtype == DType::Bool && reads == Reads::Values && !array.is_empty() {
+        let bytes = array.call_method1("view", ("uint8",))?;
+        if bytes.call_method0("max")?.gt(1)? {
+            array = as_array(bytes.call_method1("astype", ("bool",))?)?;
+        }
     }
     let item_size = dtype.size() as isize;
     Ok(Array {
@@ -34,22 +40,12 @@ pub(super) fn borrow(name: &str, object: &Bound<PyAny>) -> Result<Array> {
         first: first_element(&array),
         shape: Shape::from_slice(array.shape()),
         strides: array.strides().iter().map(|bytes| bytes / item_size).collect(),
-        _owner: array.into_any().unbind(),
+        owner: Owner::NumPy(array.into_any().unbind()),
     })
 }
 
-fn as_array<'py>(name: &str, object: &Bound<'py, PyAny>) -> Result<Bound<'py, PyUntypedArray>> {
-    if let Ok(array) = object.cast::<PyUntypedArray>() {
-        return Ok(array.clone());
-    }
-    let py = object.py();
-    match py.import("numpy")?.call_method1("asarray", (object,)) {
-        Ok(array) => Ok(array.cast_into().map_err(PyErr::from)?),
-        Err(cause) if cause.is_instance_of::<PyValueError>(py) || cause.is_instance_of::<PyTypeError>(py) => {
-            Err(Error::new(Code::Input, format!("`{name}` is no array: {}", cause.value(py))))
-        }
-        Err(cause) => Err(cause.into()),
-    }
+fn as_array(object: Bound<'_, PyAny>) -> PyResult<Bound<'_, PyUntypedArray>> {
+    Ok(object.cast_into()?)
 }
 
 fn first_element(array: &Bound<PyUntypedArray>) -> *mut u8 {

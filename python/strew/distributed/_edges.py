@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.autograd.function import FunctionCtx, once_differentiable
+from torch.autograd.function import FunctionCtx
 from torch.distributed import ProcessGroup
 
 import strew.torch
@@ -36,6 +36,7 @@ class Edges:
         team.agree(check)
         self.nodes = nodes
         self._team = team
+        self._made_by = team.call
         self._count = len(source)
         self._incoming = _Side(team, target, source, nodes)
         self._outgoing = _Side(team, source, target, nodes)
@@ -53,6 +54,7 @@ class Edges:
 
         def check() -> dict[str, object]:
             facts = {"call": "propagate", "number of nodes": self.nodes, "presence of `weight`": weight is not None}
+            facts["number of the call that made the `Edges`"] = self._made_by
             facts |= _checks.block(self._team, "x_block", x_block, self.nodes)
             if weight is not None:
                 facts |= _checks.rows("weight", weight, self._count, "one for each of this rank's edges")
@@ -80,6 +82,7 @@ class _Side:
 
     def __init__(self, team: Team, near: Tensor, far: Tensor, nodes: int) -> None:
         block = team.block(nodes)
+        self.team = team
         self.owned = len(block)
         self.route = Route(team, near, nodes)
         self.near = self.route.rows
@@ -129,6 +132,7 @@ class _Propagate(torch.autograd.Function):
         table = incoming.table(x)
         weights = incoming.weights(weight)
         output = incoming.propagate(table, weights, reduction)
+        ctx.call = incoming.team.call
         ctx.settings = (incoming, outgoing, reduction)
         is_extremum = reduction in _rules.EXTREMA
         reads_table = ctx.needs_input_grad[1] or is_extremum or reduction in _rules.NEEDS_ALL_UPDATES
@@ -136,9 +140,9 @@ class _Propagate(torch.autograd.Function):
         return output
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: FunctionCtx, seed: Tensor) -> tuple[Tensor | None, ...]:
         backward = _Backward(seed, *ctx.settings, *ctx.saved_tensors)
+        backward.incoming.team.agree_on_backward(ctx.call)
         x_gradient = backward.of_x() if ctx.needs_input_grad[0] else None
         weight_gradient = backward.of_weight() if ctx.needs_input_grad[1] else None
         return x_gradient, weight_gradient, None, None, None

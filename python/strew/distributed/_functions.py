@@ -4,7 +4,7 @@ from functools import cached_property
 
 import torch
 from torch import Tensor
-from torch.autograd.function import FunctionCtx, once_differentiable
+from torch.autograd.function import FunctionCtx
 from torch.distributed import ProcessGroup
 
 import strew.torch
@@ -33,7 +33,7 @@ def scatter(data: Tensor, indices: Tensor, size: int, reduction: str = "sum", gr
     reduction = _checks.canonical(reduction)
     slots = _Slots(team, indices, size)
     if wanted and reduction in _rules.NEEDS_ALL_UPDATES:
-        arrived = _Send.apply(data, slots.route)
+        arrived = _Send.apply(data, slots)
         return strew.torch.scatter(arrived, slots.route.rows, reduction, size=slots.owned)
     return _Scatter.apply(data, slots, reduction)
 
@@ -61,9 +61,13 @@ class _Slots:
 
     def __init__(self, team: Team, indices: Tensor, size: int) -> None:
         self._team = team
+        self._call = team.call
         self._indices = indices.to(torch.int64, copy=True)
         self._size = size
         self.owned = len(team.block(size))
+
+    def begin_backward(self) -> None:
+        self._team.agree_on_backward(self._call)
 
     @cached_property
     def route(self) -> Route:
@@ -136,9 +140,9 @@ class _Scatter(torch.autograd.Function):
         return block
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: FunctionCtx, seed: Tensor) -> tuple[Tensor, None, None]:
         slots: _Slots = ctx.slots
+        slots.begin_backward()
         if ctx.reduction not in _rules.EXTREMA:
             counts = slots.counts if ctx.reduction == "mean" else None
             return slots.gather(_rules.share(ctx.reduction, seed, counts)), None, None
@@ -155,18 +159,18 @@ class _Gather(torch.autograd.Function):
         return slots.gather(block)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: FunctionCtx, seed: Tensor) -> tuple[Tensor, None]:
+        ctx.slots.begin_backward()
         return ctx.slots.reduce(seed, "sum"), None
 
 
 class _Send(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: FunctionCtx, items: Tensor, route: Route) -> Tensor:
-        ctx.route = route
-        return route.send(items)
+    def forward(ctx: FunctionCtx, items: Tensor, slots: _Slots) -> Tensor:
+        ctx.slots = slots
+        return slots.route.send(items)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: FunctionCtx, seed: Tensor) -> tuple[Tensor, None]:
-        return ctx.route.send_back(seed), None
+        ctx.slots.begin_backward()
+        return ctx.slots.route.send_back(seed), None

@@ -12,10 +12,15 @@ from strew._errors import Error, error
 
 
 class Team:
+    _latest_call = 0
+    """The number of this process's latest collective call, in any group."""
+
     def __init__(self, group: dist.ProcessGroup | None) -> None:
         self.group = group
         self.rank: int = dist.get_rank(group)
         self.size: int = dist.get_world_size(group)
+        self.call = 0
+        """The number of the call that the team last agreed on, which is the same on all its ranks."""
         if self.rank < 0:
             raise error("input", "this process is not a member of `group`")
 
@@ -66,14 +71,25 @@ class Team:
 
         # Every kind of call sends as many numbers, so that ranks in different calls find that out.
         padding = [False] * (2 - len(wants))
-        failed, highest, negated_lowest, one_does_not_record, *wanted = self.greatest(
-            fault is not None, digest, -digest, not records, *wants, *padding
+        latest, failed, highest, negated_lowest, one_does_not_record, *wanted = self.greatest(
+            Team._latest_call, fault is not None, digest, -digest, not records, *wants, *padding
         )
+        self.call = Team._latest_call = latest + 1
         if failed or highest != -negated_lowest:
             raise self._first_fault(fault, facts)
         if any(wanted) and one_does_not_record:
             raise error("input", "one rank wants a gradient, but another has turned gradients off")
         return [bool(want) for want in wanted[: len(wants)]]
+
+    def agree_on_backward(self, call: int) -> None:
+        """Raises one error on all ranks unless all are in the backward pass of this call, and none will differentiate it."""
+
+        def check() -> dict[str, object]:
+            if torch.is_grad_enabled():
+                raise error("unsupported", "`create_graph` is set, but a call across ranks has no second derivative")
+            return {"call": "a backward pass", "number of the call whose backward pass runs": call}
+
+        self.agree(check)
 
     def _first_fault(self, fault: tuple[str, str] | None, facts: dict[str, str]) -> Error:
         reports = [(fault, facts)] * self.size

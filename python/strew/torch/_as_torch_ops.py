@@ -1,10 +1,11 @@
 """The five functions in PyTorch's own ops, for tensors that are not on the CPU. The order of a sum is PyTorch's."""
 
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor
 
 from strew._errors import error
-from strew._graphs import Rule
 from strew.torch import _indices
 
 _REDUCTIONS = {
@@ -18,6 +19,14 @@ _REDUCTIONS = {
     "min": "amin",
     "amin": "amin",
 }
+
+
+@dataclass(frozen=True)
+class Rule:
+    reduction: str
+    include_initial: bool = True
+    out_of_range: str = "error"
+    ties: str = "split"
 
 
 def scatter(data: Tensor, indices: Tensor, initial: Tensor | None, axis: int, size: int, rule: Rule) -> Tensor:

@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from strew import _operands
+from strew._arrays import check_not_coordinates
 from strew._errors import error
-from strew._index import Index, check_not_index
-from strew.torch import _indices, _modes, _routes
-from strew.torch._operations import Gather, Propagate, Scatter, SegmentReduce, Softmax, Winners
+from strew._index import Index, check_not_index, check_size, given_size
+from strew.torch import _calls, _modes
+from strew.torch._autograd import as_tensor
 
 
 @overload
@@ -69,32 +70,46 @@ def scatter(
     `data` and `initial` get gradients. At a tie of a maximum or minimum, `ties` gives the candidates equal shares ("split"),
     the whole gradient each ("all"), or all to the earliest ("first").
     """
-    data = _values("data", data)
-    indices = _indices_along(indices, data, axis)
-    if size is None and out is not None and initial is None:
-        size = _length(out, axis)
+    data = _values_like("data", data, initial) if isinstance(initial, Tensor) else _values("data", data)
+    indices = _indices("indices", indices, data)
+    if out is not None:
+        if not isinstance(out, Tensor):
+            raise TypeError(f"`out` is a {type(out).__name__}, but must be a tensor")
+        if size is None and -out.dim() <= axis < out.dim():
+            size = out.shape[axis]
     size = _size(indices, size)
     if group_size != 1:
-        indices = _operands.grouped(_as_tensor(indices, data), data.shape, axis, group_size)
+        indices = _operands.grouped(as_tensor(indices), data.shape, axis, group_size)
     start = None
     if initial is not None:
-        start = _initial(initial, data, indices, axis, size if out is None else _length(out, axis))
-        data, start = _promoted(data, start)
+        data, start = _promoted(data, _values_like("initial", initial, data))
 
-    settings = (reduction, axis, size, include_initial, out_of_range, ties)
-    if not winners:
-        return _scatter(Scatter(*settings), data, indices, start, out)
-    constants = (data.detach(), indices, None if start is None else start.detach())
-    output, positions = _routes.apply(Winners(*settings), constants)
-    if out is not None or _routes.is_recorded((data, start)) or _modes.is_transformed():
-        output = _scatter(Scatter(*settings), data, indices, start, out)
-    return output, positions
+    settings = (reduction, axis, size, bool(include_initial), out_of_range, ties)
+    operands = (data, indices, start, out)
+    is_unobserved = _modes.is_unobserved(operands)
+    if is_unobserved and (out is None or (out.dtype == data.dtype and not _modes.is_recorded(operands))):
+        outputs = _calls.scatter(data, indices, start, *settings, bool(winners), out)
+        return outputs if winners else outputs[0]  # type: ignore[return-value]
+
+    if out is not None and start is not None:
+        # The backward pass may read it, and `out` may share its memory.
+        start = start.clone()
+    op = _overload(torch.ops.strew.scatter_winners if winners else torch.ops.strew.scatter, size)
+    results = op(data, as_tensor(indices), start, *settings)
+    if out is None:
+        return results  # type: ignore[no-any-return]
+    return (_store(results[0], out), results[1]) if winners else _store(results, out)
 
 
 def gather(data: Tensor, indices: Tensor | Index, *, axis: int = 0) -> Tensor:
     """Takes from `data` what `indices` name along an axis. See `strew.gather`."""
     data = _values("data", data)
-    output: Tensor = _routes.apply(Gather(axis), (data, _indices_along(indices, data, axis)))
+    indices = _indices("indices", indices, data)
+    if type(indices) is Index:
+        check_size(indices, data.shape[_operands.checked_axis(axis, data.dim())])
+    if _modes.is_unobserved((data, indices)):
+        return _calls.gather(data, indices, axis)[0]
+    output: Tensor = torch.ops.strew.gather(data, as_tensor(indices), axis)
     return output
 
 
@@ -102,14 +117,21 @@ def segment_reduce(data: Tensor, offsets: Tensor, reduction: str = "sum", *, axi
     """Reduces the run from `offsets[i]` up to `offsets[i + 1]` along an axis into slot `i`. See `strew.segment_reduce`."""
     data = _values("data", data)
     check_not_index("offsets", offsets)
-    output: Tensor = _routes.apply(SegmentReduce(reduction, axis, ties), (data, _index_operand(offsets, data)))
+    offsets = as_tensor(_indices("offsets", offsets, data))
+    if _modes.is_unobserved((data, offsets)):
+        return _calls.segment_reduce(data, offsets, reduction, axis, ties)[0]
+    output: Tensor = torch.ops.strew.segment_reduce(data, offsets, reduction, axis, ties)
     return output
 
 
 def softmax(data: Tensor, indices: Tensor | Index, *, axis: int = 0, size: int | None = None) -> Tensor:
     """The softmax over the updates that share a slot. See `strew.softmax`."""
     data = _values("data", data)
-    output: Tensor = _routes.apply(Softmax(axis, _size(indices, size)), (data, _indices_along(indices, data, axis)))
+    indices = _indices("indices", indices, data)
+    size = _size(indices, size)
+    if _modes.is_unobserved((data, indices)):
+        return _calls.softmax(data, indices, axis, size)[0]
+    output: Tensor = _overload(torch.ops.strew.softmax, size)(data, as_tensor(indices), axis, size)
     return output
 
 
@@ -127,30 +149,35 @@ def propagate(
     x = _values("x", x)
     if weight is not None:
         x, weight = _promoted(x, _values_like("weight", weight, x))
-    operands = (x, _index_operand(source, x), _index_operand(target, x), weight)
-    output: Tensor = _routes.apply(Propagate(reduction, _size(target, size), ties), operands)
+    source = _indices("source", source, x)
+    target = _indices("target", target, x)
+    if x.dim() > 0:
+        check_size(source, x.shape[0])
+    size = _size(target, size)
+    if _modes.is_unobserved((x, source, target, weight)):
+        return _calls.propagate(x, source, target, weight, reduction, size, ties)[0]
+    op = _overload(torch.ops.strew.propagate, size)
+    output: Tensor = op(x, as_tensor(source), as_tensor(target), weight, reduction, size, ties)
     return output
 
 
-def _scatter(operation: Scatter, data: Tensor, indices: Tensor | Index, initial: Tensor | None, out: Tensor | None) -> Tensor:
-    if out is None:
-        output: Tensor = _routes.apply(operation, (data, indices, initial))
-        return output
-    if not isinstance(out, Tensor):
-        raise TypeError(f"`out` is a {type(out).__name__}, but must be a tensor")
-    if initial is not None and (_routes.is_recorded((data, initial)) or _modes.is_transformed()):
-        # The backward pass may read it, and `out` may share its memory.
-        initial = initial.clone()
-    output = _routes.apply(operation, (data, indices, initial))
-    if torch.is_autocast_enabled(out.device.type):
-        output = output.to(out.dtype)
-    _operands.check_out(out, output)
+def _overload(op: Any, size: object) -> Any:
+    return op.traced if isinstance(size, Tensor) else op.default
+
+
+def _store(output: Tensor, out: Tensor) -> Tensor:
+    if out.dtype != output.dtype and not torch.is_autocast_enabled(out.device.type):
+        raise error("dtype", f"`out` is {out.dtype}, but `data` is {output.dtype}")
+    if out.shape != output.shape:
+        raise error("shape", f"`out` has shape {tuple(out.shape)}, but the result has {tuple(output.shape)}")
     return out.copy_(output)
 
 
 def _values(name: str, values: Any, dtype: torch.dtype | None = None) -> Tensor:
     if isinstance(values, Tensor):
         return values
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        raise error("input", f"`{name}` has masked elements. Fill them, or leave them out.")
     try:
         return torch.as_tensor(values, dtype=dtype)
     except (TypeError, ValueError, RuntimeError) as cause:
@@ -179,41 +206,20 @@ def _holds(dtype: torch.dtype, values: Any) -> bool:
     )
 
 
-def _index_operand(indices: Any, data: Tensor) -> Tensor | Index:
+def _indices(name: str, indices: Any, data: Tensor) -> Tensor | Index:
     if isinstance(indices, (Tensor, Index)):
         return indices
-    tensor = _values("indices", indices).to(data.device)
+    check_not_coordinates(name, indices)
+    tensor = _values(name, indices).to(data.device)
     # An empty list has no dtype of its own.
     return tensor.long() if tensor.numel() == 0 else tensor
 
 
-def _indices_along(indices: Any, data: Tensor, axis: int) -> Tensor | Index:
-    operand = _index_operand(indices, data)
-    if isinstance(operand, Index) or operand.dim() < 2:
-        return operand
-    return _operands.without_repeats(operand, operand.stride(), data.shape, axis)
-
-
-def _as_tensor(indices: Tensor | Index, data: Tensor) -> Tensor:
-    return torch.as_tensor(indices._array, device=data.device) if isinstance(indices, Index) else indices
-
-
-def _size(indices: object, size: int | None) -> int | None:
-    return indices.size if size is None and isinstance(indices, Index) else size
-
-
-def _length(out: object, axis: int) -> int | None:
-    """The number of slots in `out`. If it has none, it is refused later."""
-    return out.shape[axis] if isinstance(out, Tensor) and -out.dim() <= axis < out.dim() else None
-
-
-def _initial(initial: object, data: Tensor, indices: Tensor | Index, axis: int, size: int | None) -> Tensor:
-    tensor = _values_like("initial", initial, data)
-    if tensor.dim() > 0 or _length(data, axis) is None:
-        return tensor
-    shape = list(data.shape)
-    shape[axis] = _indices.slots_needed(_as_tensor(indices, data)) if size is None else size
-    return tensor.expand(shape)
+def _size(indices: object, size: Any) -> Any:
+    """A tracer's size stays what it is, so that the trace follows it."""
+    if size is not None and (isinstance(size, torch.SymInt) or _modes.is_traced()):
+        return size
+    return given_size(indices, size)
 
 
 def _promoted(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:

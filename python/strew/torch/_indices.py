@@ -14,13 +14,6 @@ def laid_out(indices: Tensor, rank: int, axis: int) -> Tensor:
     return indices
 
 
-def slots_needed(indices: Tensor) -> int:
-    """The largest index plus 1."""
-    if indices.numel() == 0:
-        return 0
-    return max(int(indices.long().max()) + 1, 0)
-
-
 def from_offsets(offsets: Tensor, count: int) -> Tensor:
     """The segment of each of `count` positions, along the last dimension. It is out of range for one in no segment."""
     starts = offsets.new_zeros(list(offsets.shape[:-1]) + [count + 1], dtype=torch.long)

@@ -8,11 +8,31 @@ from strew.torch._indices import laid_out
 from strew.torch_scatter.utils import broadcast
 
 
+def add(src: Tensor, index: Tensor, dim: int, out: Tensor | None, size: int | None) -> Tensor:
+    """torch_scatter's sum is PyTorch's own op, so a model that is written down with it needs no strew to run."""
+    if not torch.jit.is_scripting():
+        if not needs_plain_ops(src):
+            return reduce(src, index, dim, out, size, "sum")
+    if index.is_floating_point():
+        raise ValueError("`index` holds floats, but must hold integers")
+    if out is None:
+        shape = list(src.shape)
+        shape[dim] = _slots_needed(index) if size is None else size
+        out = src.new_zeros(shape)
+    return out.scatter_add_(dim, broadcast(index.long(), src, dim), src)
+
+
+def needs_plain_ops(src: Tensor) -> bool:
+    if not torch.jit.is_scripting():
+        return _modes.is_traced() or src.is_complex()
+    return True
+
+
 def reduce(
     src: Tensor, index: Tensor, dim: int, out: Tensor | None, size: int | None, reduction: str, out_of_range: str = "error"
 ) -> Tensor:
     """Reduces into `out` if there is one, and else into `size` new slots."""
-    index = _fitted(index, src, dim)
+    index = _fitted(index, src, dim, out)
     if out is not None:
         size = None
     if not torch.jit.is_scripting():
@@ -24,32 +44,24 @@ def reduce(
 def best(
     src: Tensor, index: Tensor, dim: int, out: Tensor | None, size: int | None, reduction: str, out_of_range: str = "error"
 ) -> tuple[Tensor, Tensor]:
-    """A maximum or minimum, and where in `src` each came from, which is past the end if from nowhere."""
-    index = _fitted(index, src, dim)
+    """A maximum or minimum, and where in `src` each came from, which is past the end if from nowhere.
+
+    Its gradient needs only those positions, so `src` and the result may both be overwritten.
+    """
+    index = _fitted(index, src, dim, out)
     if out is not None:
         size = None
-    initial = None if out is None else out.detach()
     if not torch.jit.is_scripting():
         values, winners = _functions.scatter(
-            src.detach(), index, reduction, axis=dim, size=size, initial=initial, out_of_range=out_of_range, winners=True
+            src, index, reduction, axis=dim, size=size, initial=out, out_of_range=out_of_range, ties="first", winners=True
         )
     else:
-        values, winners = torch.ops.strew.scatter_winners(
-            src.detach(), index, initial, reduction, dim, size, True, out_of_range, "first"
-        )
-    has_none = winners < 0
-    if is_differentiated(src, out):
-        # Taking the winners again keeps neither `src` nor the result alive, so that either may be overwritten.
-        others = values if out is None else out
-        if src.size(dim) == 0:
-            values = others + src.sum()
-        else:
-            values = torch.where(has_none, others, take(src, winners.clamp(min=0), dim))
-    return store(values, out), winners.masked_fill_(has_none, src.size(dim))
+        values, winners = torch.ops.strew.scatter_winners(src, index, out, reduction, dim, size, True, out_of_range, "first")
+    return store(values, out), torch.where(winners < 0, src.size(dim), winners)
 
 
 def best_values(src: Tensor, index: Tensor, dim: int, out: Tensor | None, size: int | None, reduction: str) -> Tensor:
-    if is_differentiated(src, out):
+    if may_be_differentiated(src, out):
         return best(src, index, dim, out, size, reduction)[0]
     return reduce(src, index, dim, out, size, reduction)
 
@@ -63,6 +75,14 @@ def take(src: Tensor, index: Tensor, dim: int) -> Tensor:
     return output
 
 
+def take_back(slots: Tensor, src: Tensor, index: Tensor, dim: int) -> Tensor:
+    """For each element of `src`, that of its slot. It is PyTorch's own op where `add` is."""
+    if not torch.jit.is_scripting():
+        if not needs_plain_ops(src):
+            return take(slots, index, dim)
+    return slots.gather(dim, broadcast(index.long(), src, dim))
+
+
 def reduce_runs(src: Tensor, offsets: Tensor, reduction: str) -> Tensor:
     if not torch.jit.is_scripting():
         return _functions.segment_reduce(src, offsets, reduction)
@@ -71,7 +91,7 @@ def reduce_runs(src: Tensor, offsets: Tensor, reduction: str) -> Tensor:
 
 
 def softmax(src: Tensor, index: Tensor, dim: int, size: int | None) -> Tensor:
-    index = _fitted(index, src, dim)
+    index = _fitted(index, src, dim, None)
     if not torch.jit.is_scripting():
         return _functions.softmax(src, index, axis=dim, size=size)
     output: Tensor = torch.ops.strew.softmax(src, index, dim, size)
@@ -80,8 +100,15 @@ def softmax(src: Tensor, index: Tensor, dim: int, size: int | None) -> Tensor:
 
 def counts(src: Tensor, index: Tensor, dim: int, size: int) -> Tensor:
     """The number of updates in each slot, in a shape that broadcasts against the slots."""
-    index = laid_out(_fitted(index, src, dim), src.dim(), dim)
-    return reduce(torch.ones_like(index, dtype=torch.long), index, dim, None, size, "sum")
+    index = laid_out(_fitted(index, src, dim, None), src.dim(), dim)
+    return add(torch.ones_like(index, dtype=torch.long), index, dim, None, size)
+
+
+def widened(src: Tensor) -> Tensor:
+    """In a dtype in which sums of its elements are likely to fit."""
+    if src.dtype == torch.float16 or src.dtype == torch.bfloat16:
+        return src.float()
+    return src if src.is_floating_point() or src.is_complex() else src.long()
 
 
 def store(values: Tensor, out: Tensor | None) -> Tensor:
@@ -92,18 +119,35 @@ def store(values: Tensor, out: Tensor | None) -> Tensor:
     return out.copy_(values)
 
 
-def is_differentiated(src: Tensor, out: Tensor | None) -> bool:
+def may_be_differentiated(src: Tensor, out: Tensor | None) -> bool:
     if not torch.jit.is_scripting():
-        if _modes.is_transformed():
+        if _modes.is_transformed() or _modes.is_traced():
             return True
         if not torch.is_grad_enabled():
             return False
     return src.requires_grad or (out is not None and out.requires_grad)
 
 
-def _fitted(index: Tensor, src: Tensor, dim: int) -> Tensor:
+def _slots_needed(index: Tensor) -> int:
+    """The largest index plus 1."""
+    largest = torch.cat([index.long().flatten(), index.new_full([1], -1, dtype=torch.long)]).max()
+    return as_size(largest + 1)
+
+
+def as_size(count: Tensor) -> int:
+    if not torch.jit.is_scripting():
+        if torch.jit.is_tracing():
+            # A trace would keep an int as a constant.
+            return count  # type: ignore[return-value]
+    return int(count.item())
+
+
+def _fitted(index: Tensor, src: Tensor, dim: int, out: Tensor | None) -> Tensor:
     """A vector as it is, and any other index with the rank of `src` and its size along `dim`."""
-    if index.dim() == 1 and index.size(0) != 1:
+    if out is not None and src.dim() > 1:
+        # With a vector `src` would be broadcast to a wider `out`, of which torch_scatter reaches only the corner.
+        return broadcast(index, src, dim)
+    if index.dim() == 1 and index.size(0) == src.size(dim):
         return index
     index = laid_out(index, src.dim(), dim)
     return index if index.size(dim) == src.size(dim) else broadcast(index, src, dim)

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from strew.torch import _modes
 from strew.torch._indices import from_offsets, laid_out
 from strew.torch_scatter import _calls
 
@@ -36,7 +37,7 @@ def segment_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None, reduce: 
     """Reduces each segment by "sum", "add", "mean", "min" or "max"."""
     if reduce not in ["sum", "add", "mean", "min", "max"]:
         raise ValueError(f"`reduce` is '{reduce}', but must be sum, add, mean, min or max")
-    if reduce in ["min", "max"] and _calls.is_differentiated(src, None):
+    if reduce in ["min", "max"] and _calls.may_be_differentiated(src, None):
         return _best(src, indptr, out, reduce)[0]
     return _reduce(src, indptr, out, reduce)
 
@@ -50,14 +51,14 @@ def gather_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor
     if out is not None:
         count = out.size(dim)
     else:
-        count = int(indptr.max()) if size > 0 and indptr.numel() > 0 else 0
+        count = _calls.as_size(indptr.max()) if size > 0 and indptr.numel() > 0 else 0
     if size == 0 and out is not None:
         return out
 
     index = _index(indptr, count)
     is_outside = (index < 0) | (index >= size)
     values = _calls.take(src, index.masked_fill(is_outside, 0), dim)
-    if bool(is_outside.any()):
+    if _calls.needs_plain_ops(src) or bool(is_outside.any()):
         others = values.new_zeros([1]) if out is None else out
         values = torch.where(laid_out(is_outside, src.dim(), dim), others, values)
     return _calls.store(values, out)
@@ -85,6 +86,11 @@ def _segment_count(indptr: Tensor) -> int:
 def _index(indptr: Tensor, count: int) -> Tensor:
     if indptr.is_floating_point():
         raise ValueError("`indptr` holds floats, but must hold integers")
-    if bool((indptr.diff() < 0).any() | (indptr < 0).any() | (indptr > count).any()):
+    is_wrong = (indptr.diff() < 0).any() | (indptr < 0).any() | (indptr > count).any()
+    if not torch.jit.is_scripting():
+        if _modes.is_traced():
+            # A trace has no branches, so it meets an index that is out of range instead.
+            return from_offsets(indptr.long().masked_fill(is_wrong, -1), count)
+    if bool(is_wrong):
         raise IndexError(f"`indptr` must never fall, and must lie within [0, {count}]")
     return from_offsets(indptr, count)

@@ -3,15 +3,20 @@
 use crate::error::Result;
 use crate::exec::Registers;
 use crate::kernel::{
-    self, Beginning, Computed, Cpu, Joined, ScatterJob, Side, SlotReader, Slots, Table, Updates,
+    self, Computed, Cpu, InitialValues, Joined, Operands, ScatterJob, Side, SlotReader, Slots, Table, Updates,
 };
-use crate::program::{Gather, Indexing, Indices, Record, Reduction, Scatter, Start, Step};
+use crate::program::{Gather, Indexing, Indices, Initial, Record, Reduction, Scatter, Step};
 use crate::tensor::{Tensor, TensorView};
 use crate::tile::Tiling;
 
 /// All the slots, as `u32`.
 pub(super) fn slots(cpu: &Cpu, indices: &Indices, registers: &Registers) -> Result<Tensor<'static>> {
     reader(indices, &view(indices, registers)).all(cpu)
+}
+
+/// Fails at the first index that is out of range.
+pub(in crate::exec) fn check(indices: &Indices, registers: &Registers) -> Result<()> {
+    reader(indices, &view(indices, registers)).check()
 }
 
 /// `outputs[0]` already holds the initial values if `in_place`.
@@ -73,10 +78,10 @@ fn job<'a>(
         updates: Updates::of(computed, step.indexing.layout, is_plain_sum),
         dtype: step.updates.dtype(),
         folding: step.folding(),
-        beginning: match step.start {
-            _ if in_place => Beginning::InPlace,
-            Start::Fill(value) => Beginning::Fill(value),
-            Start::Tensor(initial) => Beginning::Table(registers[initial].bytes()),
+        initial: match step.initial {
+            _ if in_place => InitialValues::InPlace,
+            Initial::Fill(value) => InitialValues::Fill(value),
+            Initial::Tensor(initial) => InitialValues::Table(registers[initial].bytes()),
         },
     }
 }
@@ -90,9 +95,9 @@ pub(super) fn gather(
 ) -> Result<()> {
     let indices = view(&step.indexing.indices, registers);
     let (register, place) = &step.table;
-    let tensor = &registers[*register];
     let strides = [place.strides[0], place.strides[1], place.strides[2]];
-    let table = Table { dtype: tensor.dtype(), bytes: tensor.bytes().into(), offset: place.offset, strides };
+    let dtype = registers.storage[register.0].dtype;
+    let table = Table { dtype, bytes: registers.bytes(*register), offset: place.offset, strides };
     kernel::gather(cpu, lowered_slots(&step.indexing, &indices), table, tiling.unless_whole(), out)
 }
 
@@ -107,7 +112,7 @@ fn view<'a>(indices: &Indices, registers: &'a Registers) -> TensorView<'a> {
 
 fn reader<'a>(indices: &'a Indices, view: &'a TensorView) -> SlotReader<'a> {
     let Indices { count, ref bounds, range, encoding, .. } = *indices;
-    SlotReader { indices: view, count, bounds, range, encoding, padding: None }
+    SlotReader { indices: view, count, bounds, range, encoding }
 }
 
 fn lowered_slots<'a>(indexing: &'a Indexing, view: &'a TensorView) -> Slots<'a> {

@@ -9,6 +9,8 @@ mod positions;
 mod radix;
 mod select;
 
+pub(super) use indexed::check as check_indices;
+
 use super::Registers;
 use crate::error::{Result, fault};
 use crate::kernel::Cpu;
@@ -36,8 +38,21 @@ pub(super) fn run(
     for (_, storage) in &step.outputs[buffers.len()..] {
         buffers.push(cpu.memory.take(storage.dtype, storage.len)?);
     }
+    let outputs = buffers.iter_mut().map(Buffer::as_mut_slice).collect();
+    run_into(cpu, step, tiling, registers, outputs, in_place)?;
+    Ok(tensors(buffers, step.outputs.iter()))
+}
+
+/// The first of the `outputs` already holds what the step starts from if `in_place`.
+pub(super) fn run_into(
+    cpu: &Cpu,
+    step: &Step,
+    tiling: Option<&Tiling>,
+    registers: &Registers,
+    mut outputs: Vec<&mut [u8]>,
+    in_place: bool,
+) -> Result<()> {
     let dtype = step.outputs[0].1.dtype;
-    let mut outputs: Vec<&mut [u8]> = buffers.iter_mut().map(Buffer::as_mut_slice).collect();
     let tiling = || tiling.ok_or_else(|| fault!(Unsupported, "a {} needs a plan", step.kind.name()));
     match &step.kind {
         StepKind::Map(source) => map::map(cpu, source, registers, outputs[0])?,
@@ -51,13 +66,13 @@ pub(super) fn run(
             positions::sort(cpu, &indexed::slots(cpu, indices, registers)?, outputs[0])?
         }
         StepKind::Range { start, delta } => map::range(*start, *delta, dtype, outputs[0]),
-        // These have returned above, or are the same under every back end.
-        StepKind::Slots(_) | StepKind::NonZero { .. } | StepKind::Sizes(_) | StepKind::Call(_) => {}
+        // These make their own outputs.
+        StepKind::Slots(_) | StepKind::NonZero { .. } | StepKind::Sizes(_) | StepKind::Opaque(_) => {}
     }
-    Ok(tensors(buffers, step.outputs.iter()))
+    Ok(())
 }
 
-/// Runs scatters that [can be joined](crate::program::Scatter::can_join), and gives the outputs of all.
+/// Runs joined scatters, and gives the outputs of all.
 pub(super) fn run_joined(
     cpu: &Cpu,
     steps: &[Step],

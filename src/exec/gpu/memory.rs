@@ -33,7 +33,7 @@ pub(super) fn word(value: Scalar) -> u32 {
 
 /// A value whose only copy is `buffer`.
 pub(super) fn resident<'a>(device: &Device, buffer: wgpu::Buffer, storage: Storage) -> Result<Held<'a>> {
-    let value = Held { host: None, memo: Default::default() };
+    let value = Held { host: None, strided: None, memo: Default::default() };
     value.memo.get_or(CopyOn(device.id), || Ok(Resident { buffer, storage }))?;
     Ok(value)
 }

@@ -14,7 +14,7 @@ use super::slots::{SlotsKey, slots};
 use super::sort::{KeySpace, Sorted, sort};
 use super::source;
 use crate::error::Result;
-use crate::program::{Binary, IndexLayout, Indexing, Record, Reduction, Scatter, Start};
+use crate::program::{Binary, IndexLayout, Indexing, Initial, Record, Reduction, Scatter};
 use crate::tensor::DType;
 
 /// The updates that an invocation folds in one dispatch. Some drivers silently end all its loops after
@@ -67,9 +67,9 @@ fn has_wide_sum(step: &Scatter) -> bool {
 
 /// What a slot holds if no update reaches it.
 fn initial(shader: &mut Shader, context: &Context, step: &Scatter) -> String {
-    match step.start {
-        Start::Fill(value) => shader.word(word(value)),
-        Start::Tensor(initial) => format!("{}[i]", shader.reads(&context.inputs[&initial])),
+    match step.initial {
+        Initial::Fill(value) => shader.word(word(value)),
+        Initial::Tensor(initial) => format!("{}[i]", shader.reads(&context.inputs[&initial])),
     }
 }
 
@@ -201,7 +201,7 @@ impl Round<'_> {
             Reduction::Min => format!("below_{kind}(update, value)"),
             _ => "true".to_owned(),
         };
-        let first_wins = !step.start_takes_part;
+        let first_wins = !step.initial_takes_part;
         Bookkeeping {
             begin: "var extra = ALL_ONES;".to_owned(),
             resume: format!("extra = {second}[2u * i];"),
@@ -239,7 +239,7 @@ impl Round<'_> {
             }
         };
         let result = match step.reduction {
-            Reduction::Mean if step.start_takes_part => mean("count + 1u"),
+            Reduction::Mean if step.initial_takes_part => mean("count + 1u"),
             Reduction::Mean => mean("count"),
             Reduction::AddMean => arithmetic::binary(Binary::Add, "initial", &mean("count"), dtype),
             _ => "value".to_owned(),

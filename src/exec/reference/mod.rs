@@ -47,7 +47,7 @@ pub(super) fn run(
             binary(Binary::Add, *start, distance, dtype)
         })?,
         // These have returned above, or are the same under every back end.
-        StepKind::NonZero { .. } | StepKind::Sizes(_) | StepKind::Call(_) => {}
+        StepKind::NonZero { .. } | StepKind::Sizes(_) | StepKind::Opaque(_) => {}
     }
     Ok(outputs.into_iter().map(Output::finish).collect())
 }

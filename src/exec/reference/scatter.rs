@@ -5,7 +5,7 @@ use super::element;
 use super::output::Output;
 use crate::error::Result;
 use crate::exec::Registers;
-use crate::program::{Binary, IndexLayout, Indexing, Record, Reduction, Scatter, Start};
+use crate::program::{Binary, IndexLayout, Indexing, Initial, Record, Reduction, Scatter};
 use crate::tensor::Scalar::{self, Float, Int};
 use crate::tensor::{DType, Memory, coordinates};
 use crate::tile::Tiling;
@@ -48,9 +48,9 @@ pub(super) fn scatter(
         let updates;
         (updates, waiting) =
             waiting.split_at(waiting.iter().take_while(|update| update.target == target).count());
-        let initial = match step.start {
-            Start::Fill(value) => value,
-            Start::Tensor(initial) => registers[initial].get(target),
+        let initial = match step.initial {
+            Initial::Fill(value) => value,
+            Initial::Tensor(initial) => registers[initial].get(target),
         };
         let start = match step.reset {
             _ if step.reduction == Reduction::AddMean => Scalar::zero(dtype),
@@ -137,7 +137,7 @@ impl Reaching<'_> {
             Reduction::Min => Binary::Min,
             _ => return Ok(self.updates.last().map(|last| self.number(last))),
         };
-        let mut best = self.step.start_takes_part.then_some(start);
+        let mut best = self.step.initial_takes_part.then_some(start);
         let mut winner = None;
         for update in self.updates {
             let value = self.value(update)?;
@@ -171,7 +171,7 @@ fn finish(step: &Scatter, initial: Scalar, total: Scalar, count: usize) -> Resul
         Float(total) => Float(total / Int(count as i128).cast(dtype).to_f64()).cast(dtype),
     };
     match step.reduction {
-        Reduction::Mean => Ok(mean(count + usize::from(step.start_takes_part))),
+        Reduction::Mean => Ok(mean(count + usize::from(step.initial_takes_part))),
         Reduction::AddMean => binary(Binary::Add, initial, mean(count), dtype),
         _ => Ok(total),
     }

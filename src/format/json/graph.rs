@@ -9,43 +9,58 @@ use crate::lowered::needs_graph;
 use crate::opset::{Assembler, Registry};
 use crate::tensor::Tensor;
 
-pub(super) const VERSION: usize = 1;
+pub(super) const VERSION: usize = 2;
 
 impl Graph {
     /// Reads and checks a graph. The error holds every independent fault.
     pub fn from_json(text: &str) -> Result<Graph> {
-        read(text, read_graph)
-    }
-
-    /// As [`Graph::from_json`], where nodes may also have the ops of the `registry`.
-    pub fn from_json_with(text: &str, registry: &Registry) -> Result<Graph> {
-        read(text, |json| read_graph_with(json, registry))
+        Registry::new().graph_from_json(text)
     }
 }
 
-pub(crate) fn read_graph(json: Json) -> Result<Graph> {
-    read_graph_with(json, &Registry::new())
+impl Registry {
+    /// [`Graph::from_json`], where nodes may also have this registry's ops.
+    pub fn graph_from_json(&self, text: &str) -> Result<Graph> {
+        read(text, |json| read_graph(json, self))
+    }
 }
 
-pub(in crate::format) fn read_graph_with(json: Json, registry: &Registry) -> Result<Graph> {
-    const KEYS: &[&str] =
-        &["$schema", "version", "description", "inputs", "constants", "nodes", "outputs", "types"];
+pub(crate) fn read_graph(json: Json, registry: &Registry) -> Result<Graph> {
+    const KEYS: &[&str] = &[
+        "$schema",
+        "version",
+        "description",
+        "metadata",
+        "inputs",
+        "sizes",
+        "constants",
+        "nodes",
+        "outputs",
+        "types",
+    ];
     let graph = json.object()?;
     if graph.has("program_version") {
         return Err(needs_graph("the call"));
     }
-    graph.optional("version", |version| check_version(version, VERSION))?;
+    let version = graph.optional("version", |version| read_version(version, VERSION))?.unwrap_or(VERSION);
 
     let mut assembler = Assembler::default();
     assembler.registry = registry.clone();
     let mut malformed = Faults::default();
     malformed.keep(graph.check_keys(KEYS));
-    assembler.graph.description = malformed.keep(graph.optional("description", Json::string)).flatten();
+    assembler.graph.about.description = malformed.keep(graph.optional("description", Json::string)).flatten();
+    let read_entry = |key: &str, value: Json| Ok((key.to_owned(), value.string()?));
+    let metadata = malformed.keep(graph.or_default("metadata", |metadata| metadata.fields(read_entry)));
+    assembler.graph.about.metadata.extend(metadata.into_iter().flatten());
+    let sizes = malformed.keep(graph.or_default("sizes", |sizes| sizes.items(read_size_name)));
+    for name in sizes.into_iter().flatten() {
+        assembler.graph.declare_size(name.into());
+    }
     let inputs = malformed.keep(graph.or_default("inputs", |inputs| inputs.fields(read_input)));
     add_inputs(&mut assembler, inputs.unwrap_or_default());
     let constants = malformed.keep(graph.or_default("constants", read_constants));
     add_constants(&mut assembler, constants.unwrap_or_default());
-    malformed.keep(graph.required("nodes", |nodes| add_nodes(&mut assembler, nodes)));
+    malformed.keep(graph.required("nodes", |nodes| add_nodes(&mut assembler, nodes, version)));
     let outputs = malformed.keep(graph.required("outputs", |outputs| outputs.items(Json::string)));
     let types = malformed.keep(graph.or_default("types", read_types));
     // What is malformed could make anything else look wrong, so it is reported alone.
@@ -83,19 +98,30 @@ fn add_constants(assembler: &mut Assembler, constants: Vec<(String, Tensor<'stat
 }
 
 /// Each node is added as it is read. The error holds those that are malformed.
-fn add_nodes(assembler: &mut Assembler, nodes: Json) -> Result<()> {
+fn add_nodes(assembler: &mut Assembler, nodes: Json, version: usize) -> Result<()> {
     let mut malformed = Faults::default();
     let read = |(position, node): (usize, Json)| {
-        malformed.keep(read_node(node).map_err(|error| error.under(position)))
+        let node = malformed.keep(read_node(node).map_err(|error| error.under(position)))?;
+        Some(if version == 1 { super::migrate::from_version_1(node) } else { node })
     };
     assembler.add_nodes(nodes.list()?.enumerate().filter_map(read));
     malformed.finish()
 }
 
-pub(super) fn check_version(json: Json, known: usize) -> Result<()> {
+pub(super) fn read_version(json: Json, latest: usize) -> Result<usize> {
     let version = json.size()?;
-    ensure!(version == known, Parse, "the format version is {version}, but this strew reads version {known}");
-    Ok(())
+    let known = if latest == 1 { "version 1".to_owned() } else { format!("versions 1 to {latest}") };
+    ensure!(
+        (1..=latest).contains(&version),
+        Parse,
+        "the format version is {version}, but this strew reads {known}"
+    );
+    Ok(version)
+}
+
+fn read_size_name(json: Json) -> Result<String> {
+    let name = json.string()?;
+    if name.is_empty() { Err(json.unexpected("the name of a size")) } else { Ok(name) }
 }
 
 /// An object of named types.

@@ -3,6 +3,7 @@
 mod document;
 mod graph;
 mod lines;
+mod migrate;
 mod program;
 #[cfg(test)]
 mod schema;
@@ -12,7 +13,6 @@ mod value;
 mod write;
 
 pub(crate) use document::read;
-pub(super) use graph::read_graph_with;
 pub(crate) use graph::{read_graph, read_types};
 pub(super) use lines::to_string;
 pub(crate) use program::is_program;

@@ -153,7 +153,8 @@ fn definitions() -> Vec<(&'static str, Value)> {
         &["dtype", "shape"],
     );
     let graph = json!({
-        "$schema": text, "version": {"const": super::graph::VERSION}, "description": text, "inputs": map(input), "constants": tensors,
+        "$schema": text, "version": {"enum": Vec::from_iter(1..=super::graph::VERSION)}, "description": text,
+        "metadata": map(text.clone()), "inputs": map(input), "sizes": array(text.clone()), "constants": tensors,
         "nodes": array(reference("node")), "outputs": names, "types": map(reference("type")),
     });
     let body = json!({"description": text, "left": names, "right": names, "constants": tensors, "nodes": array(reference("node")), "outputs": names});

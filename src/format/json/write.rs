@@ -41,10 +41,15 @@ pub(in crate::format) fn write_graph(out: &mut dyn Write, graph: &Graph) -> io::
 
     let mut lines = Lines::begin(out)?;
     lines.field("version", &VERSION)?;
-    if let Some(description) = &graph.description {
+    if let Some(description) = &graph.about.description {
         lines.field("description", description)?;
     }
+    lines.object("metadata", graph.metadata())?;
     write_inputs(&mut lines, graph)?;
+    let sizes = graph.free_sizes();
+    if !sizes.is_empty() {
+        lines.field("sizes", &sizes)?;
+    }
     lines.object("constants", constants)?;
     lines.list("nodes", graph.nodes().map(WrittenNode::from))?;
     lines.field("outputs", &outputs)?;

@@ -9,7 +9,7 @@ use crate::kernel::load::{Loader, Rows};
 use crate::kernel::slots::Slots;
 use crate::kernel::{Operands, pieces};
 use crate::machine::Span;
-use crate::program::{Binary, IndexLayout, Instruction, Read, SKIPPED, Source, View};
+use crate::program::{Binary, IndexLayout, Kernel, Read, SKIPPED, Source, View};
 use crate::tensor::{Buffer, DType, Memory};
 
 /// A scatter's updates, in one way or both. Where both can serve, the direct one does.
@@ -38,12 +38,6 @@ pub(crate) struct Computed<'a> {
     pub operands: &'a dyn Operands,
 }
 
-impl<'a> From<Direct<'a>> for Updates<'a> {
-    fn from(direct: Direct<'a>) -> Updates<'a> {
-        Updates { direct: Some(direct), computed: None, scales: None }
-    }
-}
-
 impl<'a> Updates<'a> {
     /// Rows of a tensor are read where they lie, even if they are gathered, or scaled in a plain sum: message passing.
     pub fn of(mut computed: Computed<'a>, layout: IndexLayout, is_plain_sum: bool) -> Updates<'a> {
@@ -52,21 +46,17 @@ impl<'a> Updates<'a> {
             computed.row_axes = source.shape.len();
         }
         let mut updates = Updates { direct: None, computed: Some(computed), scales: None };
-        match source.expr.instructions[..] {
-            [(Instruction::Input(0), _)] => updates.direct = computed.direct(&source.reads[0]),
-            [
-                (Instruction::Input(0), _),
-                (Instruction::Input(1), _),
-                (Instruction::Binary(Binary::Mul, 0, 1), dtype),
-            ] if is_plain_sum && dtype.is_float() => {
-                let scaled = |[rows, scales]: [usize; 2]| {
-                    computed
-                        .direct(&source.reads[rows])
-                        .zip(scales_of(&source.reads[scales], computed.row_axes))
-                };
-                (updates.direct, updates.scales) = [[0, 1], [1, 0]].into_iter().find_map(scaled).unzip();
-            }
-            _ => {}
+        if let Some(read) = source.as_read() {
+            updates.direct = computed.direct(read);
+        } else if let Kernel::Pair { op: Binary::Mul, inputs: [left, right] } = source.expr.kernel
+            && is_plain_sum
+            && source.dtype().is_float()
+        {
+            let scaled = |[rows, scales]: [usize; 2]| {
+                computed.direct(&source.reads[rows]).zip(scales_of(&source.reads[scales], computed.row_axes))
+            };
+            (updates.direct, updates.scales) =
+                [[left, right], [right, left]].into_iter().find_map(scaled).unzip();
         }
         updates
     }

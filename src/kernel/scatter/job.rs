@@ -10,12 +10,12 @@ pub(crate) struct ScatterJob<'a> {
     pub updates: Updates<'a>,
     pub dtype: DType,
     pub folding: Folding,
-    pub beginning: Beginning<'a>,
+    pub initial: InitialValues<'a>,
 }
 
 /// Where the initial values are.
 #[derive(Clone, Copy)]
-pub(crate) enum Beginning<'a> {
+pub(crate) enum InitialValues<'a> {
     Fill(Scalar),
     /// Dense, in the shape of the output.
     Table(&'a [u8]),

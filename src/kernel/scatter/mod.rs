@@ -13,7 +13,7 @@ mod state;
 mod stream;
 mod tiles;
 
-pub(crate) use feed::{Computed, Direct, Updates};
-pub(crate) use job::{Beginning, ScatterJob, Side};
+pub(crate) use feed::{Computed, Updates};
+pub(crate) use job::{InitialValues, ScatterJob, Side};
 pub(crate) use joined::{Joined, scatter_joined};
 pub(crate) use tiles::scatter;

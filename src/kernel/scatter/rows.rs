@@ -1,4 +1,5 @@
 //! The inner loops of every scatter: `values[target] = f(values[target], update)`, a row at a time.
+#![allow(unsafe_code)]
 
 use std::ops::Range;
 
@@ -120,7 +121,8 @@ impl<'a, T: Copy> Pass<'a, T> {
         };
         let targets = self.batch.targets;
         let updates: [&[T]; SIDE_BY_SIDE] = std::array::from_fn(|at| {
-            self.data.row((first + at - groups.start) * group_stride + rows.start, targets.len())
+            // SAFETY: with a stride of 1, the feed's rows are neighbours.
+            unsafe { self.data.row((first + at - groups.start) * group_stride + rows.start, targets.len()) }
         });
         let mut rest = &mut values[first * self.per_group..];
         let mut tables: [&mut [A]; SIDE_BY_SIDE] = std::array::from_fn(|_| {
@@ -166,7 +168,8 @@ impl<'a, T: Copy> Pass<'a, T> {
         };
         match rows {
             Rows::Range(rows) if stride == WIDTH => {
-                let updates = data.row(rows.start * WIDTH, targets.len() * WIDTH);
+                // SAFETY: the feed's rows have no gaps between them.
+                let updates = unsafe { data.row(rows.start * WIDTH, targets.len() * WIDTH) };
                 let later = data.skip((rows.start + BLOCK) * WIDTH);
                 // A prefetch beyond the mapped memory walks the page tables every time.
                 let later = if later.len() >= updates.len() { later } else { updates.into() };
@@ -203,13 +206,17 @@ impl<'a, T: Copy> Pass<'a, T> {
                         fetch_updates(data, later, 2 * ROUND * WIDTH);
                     }
                     for at in 0..ROUND {
-                        fold_row(&mut values[own[at] as usize], data.row(starts[at] * stride, WIDTH));
+                        // SAFETY: it is a row of the feed.
+                        fold_row(&mut values[own[at] as usize], unsafe {
+                            data.row(starts[at] * stride, WIDTH)
+                        });
                     }
                 }
             }
         }
         for (at, &target) in targets.iter().enumerate().skip(rounds.len() * ROUND) {
-            fold_row(&mut values[target as usize], data.row(rows.get(at) * stride, WIDTH));
+            // SAFETY: it is a row of the feed.
+            fold_row(&mut values[target as usize], unsafe { data.row(rows.get(at) * stride, WIDTH) });
         }
     }
 
@@ -277,7 +284,10 @@ impl<'a, T: Copy> Pass<'a, T> {
         let Pass { width, data, feed: &Feed { stride, ref rows, .. }, .. } = self;
         let room = &mut room[..entries.len() * width];
         match rows.part(entries) {
-            Rows::Range(rows) if stride == width => return data.row(rows.start * width, room.len()),
+            // SAFETY: the feed's rows have no gaps between them.
+            Rows::Range(rows) if stride == width => {
+                return unsafe { data.row(rows.start * width, room.len()) };
+            }
             Rows::List { base, rows } if width == 1 => {
                 for (out, &row) in room.iter_mut().zip(rows) {
                     *out = data.get((base + row as usize) * stride);
@@ -285,7 +295,8 @@ impl<'a, T: Copy> Pass<'a, T> {
             }
             rows => {
                 for (at, out) in room.chunks_exact_mut(width).enumerate() {
-                    let row = data.row(rows.get(at) * stride, width);
+                    // SAFETY: it is a row of the feed.
+                    let row = unsafe { data.row(rows.get(at) * stride, width) };
                     in_pieces!(width, |at, N| *piece_mut::<_, N>(out, at) = *piece(row, at));
                 }
             }
@@ -363,7 +374,8 @@ impl<'a, T: Copy> Pass<'a, T> {
             visit(
                 at,
                 &mut values[target as usize * width..][..width],
-                data.row(row as usize * stride, width),
+                // SAFETY: it is a row of the feed.
+                unsafe { data.row(row as usize * stride, width) },
             );
         }
     }

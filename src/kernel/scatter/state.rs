@@ -3,7 +3,7 @@
 use std::hint::select_unpredictable;
 use std::ops::Range;
 
-use super::job::{Beginning, ScatterJob};
+use super::job::{InitialValues, ScatterJob};
 use crate::error::Result;
 use crate::kernel::arithmetic::{Arithmetic, Widen};
 use crate::kernel::blocks::Block;
@@ -23,7 +23,7 @@ pub(super) struct FoldRule<A> {
     pub reduction: Reduction,
     /// The elements that one index stands for.
     pub width: usize,
-    start_takes_part: bool,
+    initial_takes_part: bool,
     reset: Option<(Reduction, A)>,
     /// The initial value of every slot, unless the output holds them.
     fill: Option<A>,
@@ -46,9 +46,9 @@ impl<A: Arithmetic> FoldRule<A> {
         FoldRule {
             reduction: folding.reduction,
             width: if job.slots.layout == IndexLayout::PerElement { 1 } else { tile.columns.len() },
-            start_takes_part: folding.start_takes_part,
+            initial_takes_part: folding.initial_takes_part,
             reset: folding.reset.map(|reset| (reset.by, widen(reset.value))),
-            fill: if let Beginning::Fill(value) = job.beginning { Some(widen(value)) } else { None },
+            fill: if let InitialValues::Fill(value) = job.initial { Some(widen(value)) } else { None },
             counts: folding.counts(),
             averages: folding.reduction.averages(),
             shares_counts: job.slots.layout == IndexLayout::Shared,
@@ -60,7 +60,7 @@ impl<A: Arithmetic> FoldRule<A> {
         let (reduction, identity) = job.folding.reduction.later_part(job.dtype);
         FoldRule {
             reduction: if reduction.averages() { Reduction::Sum } else { reduction },
-            start_takes_part: false,
+            initial_takes_part: false,
             reset: None,
             fill: Some(widened::<T, A>(job, identity)),
             ..FoldRule::first_part::<T>(job, tile, has_winners)
@@ -106,7 +106,7 @@ impl<A: Arithmetic> FoldRule<A> {
     #[inline(always)]
     fn result(&self, initial: A, folded: A, count: u32) -> A {
         let reached = match self.reduction {
-            Reduction::Mean => folded.mean((count + u32::from(self.start_takes_part)).max(1)),
+            Reduction::Mean => folded.mean((count + u32::from(self.initial_takes_part)).max(1)),
             Reduction::AddMean => initial.add(folded.mean(count.max(1))),
             _ => folded,
         };
@@ -213,7 +213,7 @@ impl<A: Arithmetic> State<'_, A> {
         if self.counts.is_empty() {
             return;
         }
-        let takes_part = u32::from(rule.start_takes_part);
+        let takes_part = u32::from(rule.initial_takes_part);
         match (rule.reduction, rule.fill) {
             (Reduction::Mean, _) => {
                 self.finish_with(rule, |folded, count| folded.mean((count + takes_part).max(1)))
@@ -337,7 +337,7 @@ impl<A: Arithmetic> Partial<A> {
             winners: cpu.memory.scratch(if rule.has_winners { len } else { 0 })?,
         };
         partial.counts.as_mut_slice().fill(0);
-        partial.winners.as_mut_slice().fill(if rule.start_takes_part { INITIAL } else { VACANT });
+        partial.winners.as_mut_slice().fill(if rule.initial_takes_part { INITIAL } else { VACANT });
         Ok(partial)
     }
 

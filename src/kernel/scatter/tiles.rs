@@ -11,7 +11,7 @@ use super::accumulator::{Accumulator, Owned};
 use super::batch::Batch;
 use super::buckets::Buckets;
 use super::feed::Feeder;
-use super::job::{Beginning, ScatterJob, Side};
+use super::job::{InitialValues, ScatterJob, Side};
 use super::record::{self, Ledger, Numbering};
 use super::rows;
 use super::state::{FoldRule, Partial, State};
@@ -127,7 +127,7 @@ impl Tiles<'_> {
         tile: &Tile,
         mut owned: Owned<T>,
     ) -> Result<()> {
-        let is_in_place = matches!(self.job.beginning, Beginning::InPlace);
+        let is_in_place = matches!(self.job.initial, InitialValues::InPlace);
         let is_idle = || self.buckets.as_ref().is_some_and(|buckets| buckets.is_idle(tile));
         if owned.table.len() == 0 || (is_in_place && !self.has_winners && is_idle()) {
             return Ok(());
@@ -245,7 +245,7 @@ impl Tiles<'_> {
 
     /// Copies a table of initial values to a tile's block, from `first_group` on.
     fn copy_initial<T: Number>(&self, tile: &Tile, first_group: usize, block: &mut Block<T>) {
-        let Beginning::Table(initial) = self.job.beginning else { return };
+        let InitialValues::Table(initial) = self.job.initial else { return };
         let initial: &[T] = cast_slice(initial);
         let Extent { slots, columns, .. } = self.job.slots.extent;
         let rows = tile.slots.len().max(1);

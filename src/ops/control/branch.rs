@@ -1,9 +1,9 @@
-//! If. It becomes one of its branches as soon as sizes decide its condition.
+//! If. It becomes one of its branches as soon as its condition is known, which may be only during a run.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use crate::error::{Code, Result, ensure, fault};
+use crate::error::{Code, Error, Result, ensure, fault};
 use crate::ir::{Branch, Checks, Dim, Fact, Fragment, Operand, Operator, Site, Type};
 use crate::opset::{Attributes, Wire, Wires, infer_results};
 
@@ -20,7 +20,7 @@ enum Course {
     Taken { condition: bool, outputs: Vec<Fact> },
     /// The branches differ in rank, so a run must meet the expected condition.
     Expected { outputs: Vec<Fact> },
-    /// Both run, and the condition chooses between their outputs.
+    /// Either may be taken, and a run chooses.
     Both { then_outputs: Vec<Fact>, else_outputs: Vec<Fact> },
 }
 
@@ -44,8 +44,16 @@ impl If {
             });
         }
 
-        let then_outputs = self.infer_branch(site, &mut Checks::default(), true)?;
-        let else_outputs = self.infer_branch(site, &mut Checks::default(), false)?;
+        let [then_outputs, else_outputs] =
+            [true, false].map(|condition| self.infer_branch(site, &mut Checks::default(), condition));
+        // The condition may be there to guard against sizes that one branch cannot take.
+        let is_of_sizes = |error: &Error| matches!(error.code(), Code::Shape | Code::IndexOutOfRange);
+        let (then_outputs, else_outputs) = match (then_outputs, else_outputs) {
+            (Ok(outputs), Err(error)) | (Err(error), Ok(outputs)) if is_of_sizes(&error) => {
+                (outputs.clone(), outputs)
+            }
+            (then_outputs, else_outputs) => (then_outputs?, else_outputs?),
+        };
         let then_count = then_outputs.len();
         let else_count = else_outputs.len();
         ensure!(
@@ -73,11 +81,7 @@ impl If {
 
     fn infer_branch(&self, site: &Site, checks: &mut Checks, condition: bool) -> Result<Vec<Fact>> {
         let fragment = Fragment::default();
-        let outputs =
-            self.add_branch(&fragment, condition, (1..site.inputs.len()).map(Operand::Input).collect())?;
-        for (position, output) in outputs.into_iter().enumerate() {
-            fragment.result(position, output);
-        }
+        self.branch(site, condition, &fragment)?;
         infer_results(site, checks, &fragment.finish())
     }
 
@@ -122,6 +126,7 @@ impl Operator for If {
             Course::Taken { outputs, .. } => return Ok(outputs),
             Course::Expected { outputs } => Vec::from_iter(outputs.into_iter().map(|fact| fact.ty)),
             Course::Both { then_outputs, else_outputs } => {
+                checks.awaits_condition = true;
                 then_outputs.iter().zip(&else_outputs).map(|(a, b)| either(&a.ty, &b.ty)).collect()
             }
         };
@@ -135,11 +140,7 @@ impl Operator for If {
         let holds = w.input(0).reshape(w.axes([]));
         let operands = (1..site.inputs.len()).map(Operand::Input).collect();
         match self.course(site, &mut Checks::default())? {
-            Course::Taken { condition, .. } => {
-                for (position, output) in self.add_branch(f, condition, operands)?.into_iter().enumerate() {
-                    f.result(position, output);
-                }
-            }
+            Course::Taken { condition, .. } => self.branch(site, condition, f)?,
             Course::Expected { outputs } => {
                 let as_expected = if self.expected { holds } else { !holds };
                 let message =
@@ -159,6 +160,14 @@ impl Operator for If {
                     w.give(position, choose(w, holds, then, otherwise, &either(&a.ty, &b.ty)));
                 }
             }
+        }
+        Ok(())
+    }
+
+    fn branch(&self, site: &Site, condition: bool, f: &Fragment) -> Result<()> {
+        let operands = (1..site.inputs.len()).map(Operand::Input).collect();
+        for (position, output) in self.add_branch(f, condition, operands)?.into_iter().enumerate() {
+            f.result(position, output);
         }
         Ok(())
     }

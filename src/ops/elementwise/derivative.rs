@@ -59,7 +59,7 @@ impl<'a> Application<'a> {
             Function::Pow => through_power(a, b, y, g),
             Function::Max | Function::Min => self.through_extremum(&present, g, ties),
             Function::Clip => self.through_clip(a, g),
-            Function::Relu => vec![Some(g.only_where(y.greater(0.0)))],
+            Function::Relu => vec![Some(g.except_where(y.equals(0.0)))],
             Function::Where => vec![None, Some(g.only_where(a)), Some(g.except_where(a))],
             Function::Equal
             | Function::Less
@@ -113,7 +113,7 @@ fn through_unary<'a>(function: Unary, x: Wire<'a>, y: Wire<'a>, g: Wire<'a>) -> 
     Some(match function {
         Unary::Floor | Unary::Ceil | Unary::Round => return None,
         Unary::Neg => -g,
-        Unary::Abs => x.greater(0.0).choose(g, (-g).only_where(x.less(0.0))),
+        Unary::Abs => g * x.greater(0.0).choose(x.like(1.0), x.like(-1.0).only_where(x.less(0.0))),
         Unary::Sqrt => g / (2.0 * y),
         Unary::Exp => g * y,
         Unary::Expm1 => g * of_x(BuiltIn::Exp),

@@ -51,7 +51,7 @@ pub(crate) fn index_axes(index_rank: usize, axis: usize, grouped: bool) -> Vec<u
 
 /// A scatter or gather in the lowered form.
 #[derive(Clone)]
-pub(crate) struct Form {
+pub(crate) struct Addressed {
     pub indexing: Indexing<Dim>,
     /// How many leading axes of the updates make up groups and updates.
     pub row_axes: usize,
@@ -205,7 +205,13 @@ impl Access {
         positions.reshape(sizes).unsqueeze(axes.len()..rank - axes.start)
     }
 
-    pub fn lower(self, lowering: &mut Lowering, table: &[Dim], index: &Symbolic, updates: &[Dim]) -> Form {
+    pub fn lower(
+        self,
+        lowering: &mut Lowering,
+        table: &[Dim],
+        index: &Symbolic,
+        updates: &[Dim],
+    ) -> Addressed {
         let axes = self.update_axes(index.shape.len());
         let outer = &updates[..axes.start];
         let inner = &updates[axes.end..];
@@ -253,7 +259,7 @@ impl Access {
         if layout == IndexLayout::PerElement && extent.columns.is(1) {
             layout = IndexLayout::PerRow;
         }
-        Form { indexing: Indexing { indices, extent, layout }, row_axes: axes.end, corner, slot_axes }
+        Addressed { indexing: Indexing { indices, extent, layout }, row_axes: axes.end, corner, slot_axes }
     }
 }
 

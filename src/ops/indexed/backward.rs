@@ -54,6 +54,17 @@ impl<'a> Backward<'a> {
         }
     }
 
+    /// Where the forward pass has recorded its winners, no value is read, so none need be kept.
+    pub fn through_winners(&self, winners: Wire<'a>) -> Gradients<'a> {
+        let winners = winners.cast(DType::I32) + 1.0;
+        let is_winner = self.gather(winners).equals(self.positions());
+        let is_unclaimed = winners.equals(winners.like(0.0));
+        Gradients {
+            to_updates: self.gather(self.g).only_where(is_winner),
+            to_initial: self.g.only_where(is_unclaimed),
+        }
+    }
+
     fn through_mean(&self, initial_takes_part: bool) -> Gradients<'a> {
         let initial_counts = initial_takes_part && self.rule.reduction == Reduction::Mean;
         let ones = self.spread(self.g.number(1.0, DType::I32));
@@ -95,6 +106,9 @@ impl<'a> Backward<'a> {
     fn through_product(&self, initial: Option<Wire<'a>>) -> Gradients<'a> {
         let others = self.access.op(BuiltIn::OtherFactors);
         let to_updates = self.updates.apply(others, [self.indices, self.or_ones(initial), self.g]);
+        // A zero among the factors absorbs whatever it meets, but a NaN in the seed must get through.
+        let seeds = self.gather(self.g);
+        let to_updates = seeds.is_nan().choose(seeds, to_updates);
         // Among finite factors, a NaN can only be a zero that has met an overflow.
         let product = self.scatter(Reduction::Mul, self.updates, self.g);
         let has_infinity = self.scatter(Reduction::Sum, self.updates * 0.0, self.g * 0.0).is_nan();

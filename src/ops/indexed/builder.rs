@@ -54,7 +54,7 @@ impl ScatterReduce {
         Self(self.0.with("out_of_range", "skip"))
     }
 
-    /// The gradient's rule for ties. The default is [`Ties::All`].
+    /// The gradient's rule for ties. The default is [`Ties::Split`].
     pub fn ties(self, ties: Ties) -> Self {
         Self(self.0.with("ties", ties.name()))
     }

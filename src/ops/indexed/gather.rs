@@ -1,7 +1,7 @@
 //! IndexedGather: the one gather, and the mirror of the one scatter.
 
 use super::access::expand_index;
-use super::{Access, Addressing, Form, Initial, Scatter};
+use super::{Access, Addressed, Addressing, Initial, Scatter};
 use crate::error::Result;
 use crate::ir::{Checks, Fact, Fragment, Inputs, Op, Operator, Site, Streams};
 use crate::opset::{BuiltIn, Wires};
@@ -45,10 +45,10 @@ impl Gather {
         shape: &[Dim],
         streaming: bool,
     ) -> Symbolic {
-        let form = self.0.lower(lowering, &table.shape, index, shape);
+        let addressed = self.0.lower(lowering, &table.shape, index, shape);
         let dtype = table.dtype();
-        let (tensor, view) = three_axes(lowering, table, &form);
-        let Form { indexing, .. } = form;
+        let (tensor, view) = three_axes(lowering, table, &addressed);
+        let Addressed { indexing, .. } = addressed;
         let axis = self.0.axis();
         let has_one_list = match indexing.layout {
             IndexLayout::Shared => true,
@@ -88,12 +88,16 @@ impl Gather {
 }
 
 /// The table as `[groups, slots, columns]`: where it lies, if its strides allow that, and else a copy.
-fn three_axes(lowering: &mut Lowering, table: &Symbolic, form: &Form) -> (Reg, View<Dim>) {
-    let extent = &form.indexing.extent;
+fn three_axes(lowering: &mut Lowering, table: &Symbolic, addressed: &Addressed) -> (Reg, View<Dim>) {
+    let extent = &addressed.indexing.extent;
     let shape = vec![extent.groups.clone(), extent.slots.clone(), extent.columns.clone()];
-    let reached = lowering.rearrange(table, |view| view.corner(&form.corner));
+    let reached = lowering.rearrange(table, |view| view.corner(&addressed.corner));
     if let Some((tensor, view)) = reached.as_view() {
-        let spans = [0..form.slot_axes.start, form.slot_axes.clone(), form.slot_axes.end..view.shape.len()];
+        let spans = [
+            0..addressed.slot_axes.start,
+            addressed.slot_axes.clone(),
+            addressed.slot_axes.end..view.shape.len(),
+        ];
         if let Some(strides) = spans.into_iter().map(|axes| view.even_step(axes)).collect() {
             return (tensor, View { shape, strides, offset: view.offset.clone() });
         }

@@ -16,7 +16,7 @@ mod tensor_scatter;
 pub use crate::program::Ties;
 #[cfg(feature = "onnx")]
 pub(crate) use access::index_axes;
-pub(crate) use access::{Access, Addressing, Form};
+pub(crate) use access::{Access, Addressed, Addressing, expand_index};
 pub(crate) use backward::Backward;
 pub(crate) use gather::Gather;
 pub(crate) use onnx::{OnnxGather, OnnxGatherGrad, OnnxScatter, OnnxScatterGrad};

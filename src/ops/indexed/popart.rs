@@ -2,7 +2,7 @@
 
 use crate::error::{Result, ensure, list};
 use crate::ir::{Attribute, Dim, Site};
-use crate::program::Reduction;
+use crate::program::{Reduction, Ties};
 use crate::tensor::DType;
 
 /// A node, with what its setup has found.
@@ -32,7 +32,11 @@ impl PopartCheck<'_> {
         {
             lacking.push(format!("the alias `{alias}` for `{}`", self.reduction));
         }
-        for name in ["init", "include_initial", "out_of_range", "ties"] {
+        let ties = site.attribute("ties").and_then(Attribute::as_str);
+        if let Some(rule) = ties.filter(|rule| !rule.eq_ignore_ascii_case(Ties::All.name())) {
+            lacking.push(format!("`ties` at `{rule}`"));
+        }
+        for name in ["init", "include_initial", "out_of_range"] {
             if site.attribute(name).is_some() {
                 lacking.push(format!("`{name}`"));
             }

@@ -1,11 +1,11 @@
 //! IndexedScatter: the one scatter, which passes rewrite and back ends run.
 
-use super::{Access, Backward, Form, ScatterRule, Ties};
+use super::{Access, Addressed, Backward, ScatterRule, Ties};
 use crate::error::{Result, ensure, fault};
 use crate::ir::{Checks, Fact, Fragment, Inputs, Op, Operator, Site};
 use crate::opset::{Attributes, BuiltIn, Wire, Wires};
 use crate::program::{
-    self, Assemble, Folding, Lowering, Record, Reduction, Reset, Source, Start, StepKind, Symbolic, View,
+    self, Assemble, Folding, Lowering, Record, Reduction, Reset, Source, StepKind, Symbolic, View,
 };
 use crate::size::Dim;
 use crate::tensor::{DType, Scalar};
@@ -109,23 +109,23 @@ impl Scatter {
     pub fn emit(
         &self,
         lowering: &mut Lowering,
-        form: Form,
+        addressed: Addressed,
         updates: &Symbolic,
         initial: &Symbolic,
         table: &[Dim],
     ) -> Vec<Symbolic> {
         let dtype = updates.dtype();
-        let Form { indexing, row_axes, corner, .. } = form;
+        let Addressed { indexing, row_axes, corner, .. } = addressed;
         let fill = match self.initial {
             Initial::Tensor => None,
             Initial::Fill(value) => Some(value.cast(dtype)),
             Initial::Absent => Some(self.reduction.empty(dtype)),
         };
-        let start = match fill {
-            Some(value) => Start::Fill(value),
+        let first = match fill {
+            Some(value) => program::Initial::Fill(value),
             None => {
                 let reached = lowering.rearrange(initial, |view| view.corner(&corner));
-                Start::Tensor(lowering.store(&reached))
+                program::Initial::Tensor(lowering.store(&reached))
             }
         };
         let reset = self.reset.map(|reset| Reset { value: reset.value.cast(dtype), ..reset });
@@ -140,11 +140,12 @@ impl Scatter {
             },
             row_axes,
             reduction: folding.reduction,
-            start,
+            initial: first,
             reset: folding.reset,
-            start_takes_part: folding.start_takes_part,
+            initial_takes_part: folding.initial_takes_part,
             record: self.record,
             memory_proportion: self.memory_proportion,
+            is_joined: false,
         };
         let mut outputs = vec![(dtype, &corner[..])];
         match self.record {
@@ -254,7 +255,9 @@ impl Operator for Scatter {
             output: w.output(0),
             initial,
         };
-        let gradients = backward.gradients();
+        let has_winners = self.record == Record::Winners && self.ties == Ties::First;
+        let gradients =
+            if has_winners { backward.through_winners(w.output(1)) } else { backward.gradients() };
         w.give(0, gradients.to_updates);
         if self.initial == Initial::Tensor {
             w.give(2, gradients.to_initial);
@@ -264,8 +267,8 @@ impl Operator for Scatter {
 
     fn lower(&self, site: &Site, lowering: &mut Lowering, inputs: &Inputs) -> Result<Vec<Symbolic>> {
         let table = site.output_shape(0);
-        let form = self.access.lower(lowering, table, &inputs[1], &inputs[0].shape);
-        Ok(self.emit(lowering, form, &inputs[0], &inputs[2], table))
+        let addressed = self.access.lower(lowering, table, &inputs[1], &inputs[0].shape);
+        Ok(self.emit(lowering, addressed, &inputs[0], &inputs[2], table))
     }
 
     fn index_input(&self) -> Option<usize> {

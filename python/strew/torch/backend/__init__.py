@@ -1,7 +1,8 @@
 """The back end of `torch.compile(model, backend="strew")`.
 
 `_steps` finds the ATen ops behind each node of Dynamo's graph, `_table` translates them, and `_partition` chooses the
-regions. Every other node runs as the model wrote it.
+regions. Every other node runs as the model wrote it. So a graph of Dynamo's goes in, and one comes out in which each
+region is one call of a routine. `_partition` opens with an example.
 """
 
 import inspect

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import json
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import torch
 from torch import SymFloat, SymInt, Tensor
 from torch.fx import Node
-
-from strew.torch._recipe import Json, Recipe, carrier
 
 DTYPES = {
     torch.bool: "bool",
@@ -26,6 +26,7 @@ DTYPES = {
     torch.float64: "f64",
 }
 
+Json: TypeAlias = dict[str, Any]
 Shape: TypeAlias = tuple[int | str, ...]
 Number: TypeAlias = "bool | int | float | SymInt | SymFloat"
 Operand: TypeAlias = "Value | Number"
@@ -39,6 +40,7 @@ class Untranslatable(Exception):
 class Type:
     dtype: torch.dtype
     shape: Shape
+    requires_grad: bool = False
 
 
 @dataclass(frozen=True)
@@ -65,38 +67,33 @@ class TensorSource:
 
 
 @dataclass(frozen=True)
-class SizeSource:
-    size: SymInt
-
-
-@dataclass(frozen=True)
 class NumberSource:
     number: SymInt | SymFloat
     dtype: torch.dtype
 
 
-Source: TypeAlias = TensorSource | SizeSource | NumberSource
+Source: TypeAlias = TensorSource | NumberSource
 
 
 class Builder:
     """Names depend only on the order of the calls, so layers that do the same get the same graph."""
 
     def __init__(self) -> None:
-        self.sources: dict[str, Source] = {}
+        self.sources: list[Source] = []
+        """Where each input comes from."""
+        self.sizes: dict[str, SymInt] = {}
         self._inputs: dict[str, Json] = {}
         self._nodes: list[Json] = []
-        self._shortcuts: dict[str, str] = {}
         self._size_names: dict[object, str] = {}
-        self._sizes: dict[str, SymInt] = {}
 
-    def finish(self, outputs: Sequence[Value]) -> Recipe:
+    def finish(self, outputs: Sequence[Value]) -> str:
+        """The graph in JSON."""
         # The model may overwrite a result, so it must be no input, no other result, and nothing that the backward pass keeps.
         names = [self.add("Identity", [value], value).name for value in outputs]
-        return Recipe(self._inputs, {}, self._nodes, names, self._shortcuts).cut()
+        return json.dumps({"sizes": list(self.sizes), "inputs": self._inputs, "nodes": self._nodes, "outputs": names})
 
     def type_of(self, tensor: Tensor) -> Type:
-        if tensor.dtype not in DTYPES:
-            raise Untranslatable(f"strew has no dtype {tensor.dtype}")
+        _check_dtype(tensor.dtype)
         return Type(tensor.dtype, tuple(self.size(size) for size in tensor.shape))
 
     def size(self, size: int | SymInt) -> int | str:
@@ -107,16 +104,8 @@ class Builder:
         if expression.is_number:
             return int(expression)
         name = self._size_names.setdefault(expression, f"n{len(self._size_names)}")
-        self._sizes[name] = size
+        self.sizes[name] = size
         return name
-
-    def bind(self, size: int | str) -> int | str:
-        """Makes sure that an input tells this size."""
-        if isinstance(size, str):
-            name, declaration = carrier(size)
-            self._inputs[name] = declaration
-            self.sources[name] = SizeSource(self._sizes[size])
-        return size
 
     def input(self, node: Node, example: Tensor) -> Value:
         whole = self.type_of(example)
@@ -134,25 +123,30 @@ class Builder:
     def apply(self, op: str, *operands: Operand, **attributes: object) -> Value:
         """An elementwise op. Numbers take the dtype of the first value."""
         dtype = next(operand.dtype for operand in operands if isinstance(operand, Value))
-        values = [self.cast(operand, dtype) for operand in operands]
-        return self.add(op, values, Type(dtype, _broadcast(values)), **attributes)
+        return self._elementwise(op, [self.cast(operand, dtype) for operand in operands], dtype, **attributes)
 
     def compare(self, op: str, left: Value, right: Operand) -> Value:
         return replace(self.apply(op, left, right), dtype=torch.bool)
 
+    def indicator(self, op: str, left: Value, right: Operand) -> Value:
+        """1 where the comparison holds and 0 elsewhere, in the dtype of the operands."""
+        return self.cast(self.compare(op, left, right), left.dtype)
+
     def where(self, condition: Value, chosen: Operand, otherwise: Value) -> Value:
-        values = [condition, self.cast(chosen, otherwise.dtype), otherwise]
-        return self.add("Where", values, Type(otherwise.dtype, _broadcast(values)))
+        return self._elementwise("Where", [condition, self.cast(chosen, otherwise.dtype), otherwise], otherwise.dtype)
 
     def cast(self, operand: Operand, dtype: torch.dtype) -> Value:
+        _check_dtype(dtype)
         if not isinstance(operand, Value):
             return self._number(operand, dtype)
         if operand.dtype == dtype:
             return operand
+        if operand.dtype.is_floating_point and not dtype.is_floating_point and dtype != torch.bool:
+            raise Untranslatable("it casts floats to integers, which each processor does in its own way where they do not fit")
         return self.add("Cast", [operand], Type(dtype, operand.shape), to=DTYPES[dtype])
 
     def integers(self, integers: Sequence[int | str]) -> Value:
-        return self.add("Sizes", [], Type(torch.int64, (len(integers),)), sizes=[self.bind(integer) for integer in integers])
+        return self.add("Sizes", [], Type(torch.int64, (len(integers),)), sizes=list(integers))
 
     def reshape(self, value: Value, shape: Shape) -> Value:
         if value.shape == shape:
@@ -173,15 +167,21 @@ class Builder:
     def fill(self, number: Number, result: Type | Value) -> Value:
         return self.expand(self._number(number, result.dtype), result.shape)
 
-    def shortcut(self, value: Value, derivative: Value) -> Value:
-        """What runs as `value`, but is differentiated as `derivative`, which no node may have read yet."""
-        self._shortcuts[derivative.name] = value.name
-        return Value(derivative.name, value.dtype, value.shape)
+    def with_gradient(self, value: Value, surrogate: Value) -> Value:
+        """What runs as `value`, but is differentiated as `surrogate`."""
+        return self.add("WithGradient", [value, surrogate], value)
 
     def detach(self, value: Value) -> Value:
-        if not value.dtype.is_floating_point:
-            return value
-        return self.shortcut(value, self.fill(0, value))
+        return self.add("WithGradient", [value], value) if value.dtype.is_floating_point else value
+
+    def _elementwise(self, op: str, values: Sequence[Value], dtype: torch.dtype, **attributes: object) -> Value:
+        shape = _broadcast(values)
+        aligned = []
+        for value in values:
+            # PyTorch knows that two symbols which meet are equal. The graph would take it that one may be 1.
+            pairs = zip(value.shape, shape[len(shape) - value.rank :], strict=True)
+            aligned.append(self.reshape(value, tuple(1 if own == 1 else common for own, common in pairs)))
+        return self.add(op, aligned, Type(dtype, shape), **attributes)
 
     def _number(self, number: Number, dtype: torch.dtype) -> Value:
         if isinstance(number, SymInt | SymFloat):
@@ -191,13 +191,18 @@ class Builder:
             raise Untranslatable(f"an operand is a {type(number).__name__}")
         data = bool(number) if dtype == torch.bool else number * 1
         constant = self.add("Constant", [], Type(dtype, ()), value={"dtype": DTYPES[dtype], "data": data})
-        return replace(constant, is_zero=number == 0)
+        return replace(constant, is_zero=number == 0 and math.copysign(1, number) > 0)
 
     def _declare(self, source: Source, declared: Type) -> Value:
         name = f"input_{len(self._inputs)}"
         self._inputs[name] = {"dtype": DTYPES[declared.dtype], "shape": list(declared.shape)}
-        self.sources[name] = source
+        self.sources.append(source)
         return Value(name, declared.dtype, declared.shape)
+
+
+def _check_dtype(dtype: torch.dtype) -> None:
+    if dtype not in DTYPES:
+        raise Untranslatable(f"strew has no dtype {dtype}")
 
 
 def _broadcast(values: Sequence[Value]) -> Shape:

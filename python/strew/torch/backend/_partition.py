@@ -2,6 +2,13 @@
 
 The nodes are visited in order. One that can be translated is put off until a node of PyTorch's needs its result. Then it
 runs with all that was put off before it and that it reads, as one region if that pays, and else as it was written.
+
+    messages = x[source] * w                    put off
+    nodes = zeros.index_add(0, target, messages)  put off
+    y = nodes @ weight                          PyTorch's, so `nodes` is demanded: one region of x, source, w and target
+
+If the graph also returned `messages`, its caller could ask for the gradient by them. Then they are demanded before the
+scatter is put off, so that autograd knows that the scatter reads them.
 """
 
 import operator
@@ -13,21 +20,20 @@ from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import Argument
 
 import strew
-from strew.torch._bridge import with_memo
-from strew.torch._graph_function import make_carrier
-from strew.torch.backend._builder import Builder, NumberSource, SizeSource, Source, TensorSource, Untranslatable, Value
-from strew.torch.backend._region import Region
+from strew.torch._autograd import routine_of
+from strew.torch.backend._builder import Builder, NumberSource, Source, TensorSource, Untranslatable, Value
+from strew.torch.backend._region import Region, Snapshot, with_own_node
 from strew.torch.backend._report import Explanation, Left, Taken
 from strew.torch.backend._sizes import Sizes
-from strew.torch.backend._steps import ChangesLayout, Step, example, exposed_storages, find_steps, is_size_query, storage
+from strew.torch.backend._steps import Opaque, Step, example, exposed_storages, find_steps, is_size_query, storage
 from strew.torch.backend._table import Kind
 
 
 def partition(module: GraphModule, explanation: Explanation) -> Callable[..., Any]:
     try:
         steps = find_steps(module.graph)
-    except ChangesLayout as op:
-        explanation.left.append(Left("a whole graph", [str(op)], "it changes a tensor's shape in place"))
+    except Opaque as opaque:
+        explanation.left.append(Left("a whole graph", [opaque.op], opaque.reason))
         return module.forward  # type: ignore[no-any-return]
     graph = _Partitioner(module, steps, explanation).rewrite()
     return GraphModule(module, graph).forward  # type: ignore[no-any-return]
@@ -39,15 +45,17 @@ class _Partitioner:
         self._steps = steps
         self._explanation = explanation
         self._positions = {node: position for position, node in enumerate(steps)}
-        self._exposed = exposed_storages(module.graph)
+        self._exposed = exposed_storages(steps)
+        self._overwritten = {step.overwrites for step in steps.values()}
         self._graph = Graph()
         self._sizes = Sizes(self._graph)
         self._put_off: set[Node] = set()
         # The nodes that have run or need not, and for those whose results exist, what gives them in the new graph.
         self._settled: set[Node] = set()
         self._results: dict[Node, Argument] = {}
-        # For each tensor of an index dtype that regions have read since the last barrier, the one alias that they all take.
-        self._aliases: dict[TensorSource, Node] = {}
+        # For each vector of indices, what takes its snapshots, and the one that regions have shared since the last barrier.
+        self._snapshot_modules: dict[TensorSource, str] = {}
+        self._snapshots: dict[TensorSource, Node] = {}
 
     def rewrite(self) -> Graph:
         useful = self._near_indexed_ops()
@@ -55,6 +63,7 @@ class _Partitioner:
             if is_size_query(node) and node.args[0] not in self._results:
                 self._settle(node, self._sizes.compute(example(node)))
             elif node in useful:
+                self._demand(filter(self._is_observed, step.reads()))
                 self._put_off.add(node)
                 if not node.users:
                     self._demand([node])
@@ -63,8 +72,13 @@ class _Partitioner:
                     self._demand(earlier for earlier in self._in_order(self._put_off) if self._is_used_later(earlier))
                 self._copy(node, step.refusal)
                 if step.is_barrier:
-                    self._aliases.clear()
+                    self._snapshots.clear()
         return self._graph
+
+    def _is_observed(self, node: Node) -> bool:
+        """Whether other code may ask for the gradient by the node's result, or hang a hook on it."""
+        tensor = example(node)
+        return tensor.requires_grad and node not in self._overwritten and storage(tensor) in self._exposed
 
     def _near_indexed_ops(self) -> set[Node]:
         """The nodes that can be translated and that lead to a gather or scatter, or follow from one, through such nodes."""
@@ -83,11 +97,21 @@ class _Partitioner:
         wanted = [node for node in nodes if node in self._put_off]
         roots = [root for root in map(self._base, wanted) if root in self._put_off and self._pays(self._cone([root]))]
         reason = "it has no scatter, no gradient and no second gather to be fused with"
+        # Autograd takes every output of a node to depend on every input, so only roots that do may share one.
+        groups: dict[frozenset[Node], list[Node]] = {}
+        for root in roots:
+            groups.setdefault(self._varying_sources(root), []).append(root)
         try:
-            self._take(roots)
+            for group in groups.values():
+                self._take(group)
         except (Untranslatable, strew.Error) as error:
             reason = str(error)
         self._leave(self._cone(wanted), reason)
+
+    def _varying_sources(self, root: Node) -> frozenset[Node]:
+        """What a region for the root would take that has a gradient."""
+        reads = (operand for node in self._cone([root]) for operand in self._steps[node].reads())
+        return frozenset(node for node in reads if node not in self._put_off and example(node).requires_grad)
 
     def _base(self, node: Node) -> Node:
         """What the node is a view of. PyTorch makes the views that it needs, so that they share memory as they should."""
@@ -153,19 +177,21 @@ class _Partitioner:
 
         for node in cone:
             values[node] = self._steps[node].translate(b, value_of)
-        recipe = b.finish([values[node] for node in outputs])
-        sources = [b.sources[name] for name in recipe.inputs]
-        volatile = [position for position, source in enumerate(sources) if self._is_volatile(source, cone)]
-        region = Region(recipe, volatile, self._place(cone))
-        self._report(cone, recipe.to_run())
+        routine = routine_of(b.finish([values[node] for node in outputs]))
+        tables = {storage(example(table)) for node in cone for table in self._steps[node].tables()}
+        volatile = [position for position, source in enumerate(b.sources) if self._is_volatile(source, cone)]
+        self._report(cone, routine.graph)
 
-        name = f"strew_region_{len(self._graph.nodes)}"
-        self._module.add_module(name, region)
-        call = self._graph.call_module(name, tuple(map(self._argument, sources)))
+        sizes = [self._sizes.compute(b.sizes[name]) for name in routine.sizes]
+        inputs = [self._argument(source, tables) for source in b.sources]
+        call = self._graph.call_module(self._add_module("region", Region(routine, volatile, self._place(cone))), (sizes, *inputs))
         self._put_off -= finished
         self._settled |= finished
         for position, node in enumerate(outputs):
-            self._settle(node, self._graph.call_function(operator.getitem, (call, position)))
+            result = self._graph.call_function(operator.getitem, (call, position))
+            if len(outputs) > 1 and self._is_observed(node):
+                result = self._graph.call_function(with_own_node, (result,))
+            self._settle(node, result)
 
     def _find_outputs(self, cone: Sequence[Node], roots: Sequence[Node]) -> tuple[set[Node], list[Node]]:
         """The nodes that the region is done with, and those among them whose results are needed outside it."""
@@ -187,19 +213,25 @@ class _Partitioner:
     def _is_used_later(self, node: Node) -> bool:
         return self._is_used_outside(node, self._put_off)
 
-    def _argument(self, source: Source) -> Node:
-        match source:
-            case SizeSource(size):
-                return self._graph.call_function(make_carrier, (self._sizes.compute(size),))
-            case NumberSource(number, dtype):
-                keywords = {"dtype": dtype, "device": "cpu"}
-                return self._graph.call_function(torch.scalar_tensor, (self._sizes.compute(number),), keywords)
-            case TensorSource(node) if example(node).dtype in (torch.int32, torch.int64):
-                if source not in self._aliases:
-                    self._aliases[source] = self._graph.call_function(with_memo, (self._tensor(source),))
-                return self._aliases[source]
-            case TensorSource():
-                return self._tensor(source)
+    def _add_module(self, kind: str, module: torch.nn.Module) -> str:
+        name = f"strew_{kind}_{len(self._graph.nodes)}"
+        self._module.add_module(name, module)
+        return name
+
+    def _argument(self, source: Source, tables: set[int]) -> Node:
+        if isinstance(source, NumberSource):
+            keywords = {"dtype": source.dtype, "device": "cpu"}
+            return self._graph.call_function(torch.scalar_tensor, (self._sizes.compute(source.number),), keywords)
+        tensor = example(source.node)
+        is_vector = tensor.dim() - len(source.repeated_axes) == 1
+        if not is_vector or tensor.dtype not in (torch.int32, torch.int64) or storage(tensor) in tables:
+            return self._tensor(source)
+        if source not in self._snapshots:
+            indices = self._tensor(source)
+            if source not in self._snapshot_modules:
+                self._snapshot_modules[source] = self._add_module("snapshot", Snapshot())
+            self._snapshots[source] = self._graph.call_module(self._snapshot_modules[source], (indices,))
+        return self._snapshots[source]
 
     def _tensor(self, source: TensorSource) -> Node:
         argument = self._results[source.node]
@@ -208,15 +240,12 @@ class _Partitioner:
         return argument
 
     def _is_volatile(self, source: Source, cone: Sequence[Node]) -> bool:
-        """Whether a later node overwrites the input, or it is a table that the code around this graph can reach."""
+        """Whether a later node overwrites the input, or other code can reach it."""
         if not isinstance(source, TensorSource):
             return False
         memory = storage(example(source.node))
         later = (step for node, step in self._steps.items() if node not in self._settled and node not in cone)
-        if any(memory in step.written_storages for step in later):
-            return True
-        is_table = any(memory == storage(example(table)) for node in cone for table in self._steps[node].tables())
-        return is_table and memory in self._exposed
+        return memory in self._exposed or any(memory in step.written_storages for step in later)
 
     def _report(self, cone: Sequence[Node], graph: strew.Graph) -> None:
         steps = [self._steps[node] for node in cone]

@@ -7,7 +7,7 @@ import operator
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,19 +18,26 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch._ops import HigherOrderOperator, OpOverload
 from torch._subclasses import FakeTensor
 from torch.fx import Graph, GraphModule, Node, map_arg
-from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from strew.torch.backend import _table
+from strew.torch.backend import _callables, _table
 from strew.torch.backend._builder import Builder, Untranslatable, Value
 from strew.torch.backend._table import Kind
 
 _INDEXED_OPS = re.compile(r"index|scatter|gather|embedding|segment_reduce")
+_CHANGES_IN_PLACE = "it changes a tensor's shape or history in place"
+# strew counts the slots of a gather or scatter in 32 bits, and with an index for each element, each element is a slot.
+_MOST_INDEXED_ELEMENTS = 2**31 - 1
 
 
-class ChangesLayout(Exception):
-    """An op changes a tensor's shape in place. Dynamo's example then shows only the last shape that the tensor had."""
+class Opaque(Exception):
+    """An op after which Dynamo's examples no longer tell what the tensors are, so that the whole graph is left."""
+
+    def __init__(self, op: object, reason: str) -> None:
+        self.op = str(op)
+        self.reason = reason
 
 
 @dataclass(frozen=True)
@@ -128,7 +135,7 @@ class Step:
             arguments, keywords = call.arguments, call.keywords
             if rule.kind != Kind.FILL:
                 arguments, keywords = tree_map_only(Tensor, find, (arguments, keywords))
-            expected = b.type_of(call.result)
+            expected = replace(b.type_of(call.result), requires_grad=example(self.node).requires_grad)
             value = rule.translate(b, expected, *arguments, **keywords)
             if (value.dtype, value.shape) != (expected.dtype, expected.shape):
                 raise Untranslatable("the sizes of its operands cannot be told to agree")
@@ -148,12 +155,13 @@ def storage(tensor: Tensor) -> int:
     return int(tensor.untyped_storage()._cdata)
 
 
-def exposed_storages(graph: Graph) -> set[int]:
-    """Those of the graph's inputs and outputs. Parameters change only after the backward pass, and do not count."""
-    (output,) = graph.find_nodes(op="output")
-    nodes = [*graph.find_nodes(op="placeholder"), *output.all_input_nodes]
-    tensors = filter(_is_plain, _tensors([example(node) for node in nodes]))
-    return {storage(tensor) for tensor in tensors if not isinstance(tensor, torch.nn.Parameter)}
+def exposed_storages(steps: Mapping[Node, Step]) -> set[int]:
+    """Those that other code can reach: of the graph's inputs and outputs, and of what a barrier takes or gives."""
+    nodes = []
+    for node, step in steps.items():
+        if step.is_barrier or node.op in ("placeholder", "get_attr", "output"):
+            nodes += [node, *node.all_input_nodes]
+    return {storage(tensor) for tensor in filter(_is_plain, _tensors([example(node) for node in nodes]))}
 
 
 def find_steps(graph: Graph) -> dict[Node, Step]:
@@ -217,7 +225,7 @@ class _Recorder(TorchDispatchMode):
         self, op: OpOverload, types: object, arguments: Sequence[object] = (), keywords: Mapping[str, object] | None = None
     ) -> object:
         if torch.Tag.inplace_view in op.tags:
-            raise ChangesLayout(op)
+            raise Opaque(op, _CHANGES_IN_PLACE)
         result = op(*arguments, **(keywords or {}))
         if result is None or _tensors(result):
             self.calls.append(Call(op, arguments, keywords or {}, result))
@@ -225,6 +233,11 @@ class _Recorder(TorchDispatchMode):
 
 
 def _observe(node: Node) -> Step:
+    name = _callables.name_of(node)
+    if name == "detach_":
+        raise Opaque(name, _CHANGES_IN_PLACE)
+    if name == "_enter_dual_level":
+        raise Opaque(name, "it starts forward mode, which a region could not tell")
     step = Step(node, operands={operand: example(operand) for operand in node.all_input_nodes})
     results = tree_leaves(example(node))
     gives_numbers = all(isinstance(result, SymInt | SymFloat | SymBool) for result in results) or is_size_query(node)
@@ -235,6 +248,9 @@ def _observe(node: Node) -> Step:
         step.is_barrier = True
     else:
         _record(step)
+        if not _callables.is_known(node, [call.name for call in step.calls]):
+            step.refusal = f"{name} may do more than its ops show, such as have a gradient of its own"
+            step.is_barrier = True
     if step.refusal is None:
         try:
             _check_translation(step)
@@ -275,7 +291,7 @@ def _record(step: Step) -> None:
                 step.result = getattr(arguments[0], node.target)(*arguments[1:], **keywords)
             else:
                 step.result = node.target(*arguments, **keywords)
-    except ChangesLayout:
+    except Opaque:
         raise
     except Exception as error:
         # Any function may stand in a graph. One that cannot be watched is still run, as it is and where it is.
@@ -301,8 +317,18 @@ def _check_translation(step: Step) -> None:
         raise Untranslatable("it makes a leaf of autograd")
     if not step.has_only(Kind.VIEW) and not _is_contiguous(expected):
         raise Untranslatable("its result is not contiguous, as a region's would be")
+    if step.has(Kind.GATHER, Kind.SCATTER):
+        _check_counts(step)
     b = Builder()
     step.translate(b, lambda node: b.input(node, example(node)))
+
+
+def _check_counts(step: Step) -> None:
+    for call in step.calls:
+        for count in (tensor.numel() for tensor in _tensors([call.arguments, call.result])):
+            # Comparing a symbol adds a guard, so Dynamo compiles again for a tensor that is too large.
+            if not free_unbacked_symbols(count) and count > _MOST_INDEXED_ELEMENTS:
+                raise Untranslatable("one of its tensors has 2**31 elements or more")
 
 
 def _is_contiguous(tensor: Tensor) -> bool:

@@ -68,6 +68,10 @@ def _axis(dim: int, value: Value) -> int:
     return dim % value.rank
 
 
+def _require_no_gradient(result: Type, what: str) -> None:
+    _require(not result.requires_grad, f"PyTorch's gradient of {what} has rules of its own at zero, infinity and NaN")
+
+
 def _is(number: object, expected: float) -> bool:
     return isinstance(number, int | float) and number == expected
 
@@ -140,31 +144,38 @@ class _Scatter:
         _require(updates.dtype != torch.bool, "it reduces truth values")
         _require(updates.rank == initial.rank, "its updates have no axis")
         result = self._add(initial, updates, reduction, include_initial)
-        if reduction in ("amax", "amin") and not include_initial and updates.dtype.is_floating_point:
-            return self._tie_with_initial(result, initial, updates, reduction)
+        if reduction in ("amax", "amin") and updates.dtype.is_floating_point:
+            return self.b.with_gradient(result, self._mean_of_ties(result, initial, updates, include_initial))
         return result
+
+    def _has_vector(self, updates: Value) -> bool:
+        return self.index.rank == 1 and self.index.shape[0] == updates.shape[self.axis]
 
     def _add(self, initial: Value, updates: Value, reduction: str, include_initial: bool) -> Value:
         b = self.b
-        is_vector = self.index.rank == 1 and self.index.shape[0] == updates.shape[self.axis]
+        is_vector = self._has_vector(updates)
         add = partial(b.add, "ScatterReduce", result=initial, axis=self.axis, reduction=reduction, ties="split")
         size = initial.shape[self.axis]
         initial_counts = not initial.is_zero or (include_initial and reduction != "sum") or reduction == "prod"
         if initial_counts or not is_vector or size == 0 or not _agree_off_axis(initial, updates, self.axis):
             return add([updates, self.index, initial], include_initial=include_initial, enable_index_broadcast=is_vector)
-        return add([updates, self.index], axis_size=b.bind(size))
+        return add([updates, self.index], axis_size=size)
 
-    def _tie_with_initial(self, extremum: Value, initial: Value, updates: Value, reduction: str) -> Value:
-        """PyTorch counts an initial value that equals the extremum as a tie even where it was left out, and drops its share."""
+    def _mean_of_ties(self, extremum: Value, initial: Value, updates: Value, include_initial: bool) -> Value:
+        """What PyTorch differentiates in place of an extremum. At a NaN there are no ties, and the gradient is NaN.
+
+        It counts an initial value that equals the extremum as a tie even where that was left out, and drops its share.
+        """
         b = self.b
-        loser = -math.inf if reduction == "amax" else math.inf
-        fixed = initial if initial.is_zero else b.detach(initial)
-        rival = b.where(b.compare("Equal", fixed, extremum), fixed, b.cast(loser, initial.dtype))
-        through_updates = b.shortcut(extremum, self._add(rival, updates, reduction, include_initial=True))
-        if initial.is_zero:
-            return through_updates
-        unreached = self._add(initial, b.fill(0, updates), "sum", include_initial=False)
-        return b.shortcut(extremum, b.apply("Add", through_updates, unreached))
+        is_vector = self._has_vector(updates) and _agree_off_axis(initial, updates, self.axis)
+        _require(is_vector or self.index.shape == updates.shape, "its index reaches only some of the updates")
+        addressing = {} if is_vector else {"addressing": "elements"}
+        held = b.add("IndexedGather", [extremum, self.index], updates, axis=self.axis, **addressing)
+        update_ties = b.indicator("Equal", updates, held)
+        initial_ties = b.indicator("Equal", initial, extremum)
+        counts = b.apply("Add", self._add(b.fill(0, initial), update_ties, "sum", True), initial_ties)
+        tied_initial = initial if initial.is_zero else b.apply("Mul", initial, initial_ties)
+        return b.apply("Div", self._add(tied_initial, b.apply("Mul", updates, update_ties), "sum", include_initial), counts)
 
 
 @_rule(Kind.SCATTER, aten.scatter_reduce.two)
@@ -173,6 +184,8 @@ def _scatter_reduce(
 ) -> Value:
     axis = _axis(dim, initial)
     _require(index.rank == initial.rank, "its index has no axis")
+    if reduce == "prod":
+        _require_no_gradient(result, "a product")
     vector = _as_vector(b, index, axis) if index.shape == updates.shape else None
     reduction = {"max": "amax", "min": "amin"}.get(reduce, reduce)
     return _Scatter(b, axis, vector or index).reduce(initial, updates, reduction, include_self)
@@ -188,6 +201,8 @@ def _index_reduce(
     axis = _axis(dim, initial)
     is_slices = index.shape == updates.shape[axis : axis + 1] and _agree_off_axis(initial, updates, axis)
     _require(is_slices, "it has not one index for each slice")
+    if reduce == "prod":
+        _require_no_gradient(result, "a product")
     return _Scatter(b, axis, index).reduce(initial, updates, reduce, include_self)
 
 
@@ -300,16 +315,29 @@ def _wide(dtype: torch.dtype) -> torch.dtype:
 
 
 def _formula(*ops: OpOverload) -> Callable[[_Translate], _Translate]:
-    """Registers an elementwise formula of the builder and the arguments, the first of them in the dtype to compute in."""
+    """Registers an elementwise formula of the builder and the arguments, whose values have the dtype to compute in."""
 
     def register(formula: _Translate) -> _Translate:
-        @_rule(Kind.ARITHMETIC, *ops)
-        def translate(b: Builder, result: Type, x: Operand, *arguments: object, **keywords: object) -> Value:
-            return b.cast(formula(b, b.cast(x, _wide(result.dtype)), *arguments, **keywords), result.dtype)
-
+        _rule(Kind.ARITHMETIC, *ops)(partial(_by_formula, formula))
         return formula
 
     return register
+
+
+def _by_formula(
+    formula: Callable[..., Value], b: Builder, result: Type, x: Operand, *others: object, **keywords: object
+) -> Value:
+    # In place, a wider operand decides the dtype to compute in, though not that of the result.
+    common = result.dtype
+    if others and isinstance(others[0], Value):
+        common = torch.promote_types(common, torch.result_type(_stand_in(x), _stand_in(others[0])))
+
+    def operand(given: Operand) -> Value:
+        is_rounded = isinstance(given, Value) and given.rank > 0
+        return b.cast(b.cast(given, common) if is_rounded else given, _wide(common))
+
+    arguments = [operand(other) if isinstance(other, Value) else other for other in others]
+    return b.cast(formula(b, operand(x), *arguments, **keywords), result.dtype)
 
 
 def _same_op(name: str, b: Builder, *operands: Operand) -> Value:
@@ -317,7 +345,6 @@ def _same_op(name: str, b: Builder, *operands: Operand) -> Value:
 
 
 for _name, _ops in {
-    "Abs": [aten.abs.default],
     "Cos": [aten.cos.default],
     "Div": [aten.div.Tensor, aten.div.Scalar],
     "Erf": [aten.erf.default],
@@ -325,8 +352,6 @@ for _name, _ops in {
     "Expm1": [aten.expm1.default],
     "Log": [aten.log.default],
     "Log1p": [aten.log1p.default],
-    "Max": [aten.maximum.default],
-    "Min": [aten.minimum.default],
     "Mul": [aten.mul.Tensor, aten.mul.Scalar],
     "Neg": [aten.neg.default],
     "Relu": [aten.relu.default],
@@ -336,6 +361,29 @@ for _name, _ops in {
     "Tanh": [aten.tanh.default],
 }.items():
     _formula(*_ops)(partial(_same_op, _name))
+
+
+@_formula(aten.abs.default)
+def _abs(b: Builder, x: Value) -> Value:
+    if not x.dtype.is_floating_point:
+        return b.apply("Abs", x)
+    # PyTorch's sign of a NaN is 0.
+    sign = b.apply("Sub", b.indicator("Greater", x, 0), b.indicator("Less", x, 0))
+    return b.with_gradient(b.apply("Abs", x), b.apply("Mul", x, sign))
+
+
+def _extremum(name: str, loses: str, b: Builder, x: Value, other: Value) -> Value:
+    """An operand has the gradient unless it loses, so both have it at a NaN."""
+    extremum = b.apply(name, x, other)
+    if not x.dtype.is_floating_point:
+        return extremum
+    zero = b.cast(0, x.dtype)
+    both = b.apply("Add", b.where(b.compare(loses, x, other), zero, x), b.where(b.compare(loses, other, x), zero, other))
+    return b.with_gradient(extremum, b.apply("Mul", both, b.where(b.compare("Equal", x, other), 0.5, b.cast(1, x.dtype))))
+
+
+_formula(aten.maximum.default)(partial(_extremum, "Max", "Less"))
+_formula(aten.minimum.default)(partial(_extremum, "Min", "Greater"))
 
 
 def _scaled(b: Builder, operand: Operand, factor: Number, dtype: torch.dtype) -> Value:
@@ -368,7 +416,18 @@ def _rsqrt(b: Builder, x: Value) -> Value:
     return _reciprocal(b, b.apply("Sqrt", x))
 
 
-@_formula(aten.pow.Tensor_Scalar, aten.pow_.Scalar, aten.pow.Tensor_Tensor)
+def _with_nan_gradient(b: Builder, value: Value, condition: Value) -> Value:
+    """Where PyTorch's formula for the derivative gives NaN, though there is a limit."""
+    return b.with_gradient(value, b.apply("Mul", value, b.where(condition, math.nan, b.cast(1, value.dtype))))
+
+
+@_rule(Kind.ARITHMETIC, aten.pow.Tensor_Scalar, aten.pow_.Scalar, aten.pow.Tensor_Tensor)
+def _power(b: Builder, result: Type, x: Value, exponent: Operand) -> Value:
+    if not (isinstance(exponent, int | float) and math.isfinite(exponent) and exponent != 0):
+        _require_no_gradient(result, "this power")
+    return _by_formula(_pow, b, result, x, exponent)
+
+
 def _pow(b: Builder, x: Value, exponent: Operand) -> Value:
     _require(x.dtype.is_floating_point, "it raises integers to a power")
     if _is(exponent, 2):
@@ -376,19 +435,24 @@ def _pow(b: Builder, x: Value, exponent: Operand) -> Value:
     if _is(exponent, 0.5):
         return b.apply("Sqrt", x)
     if _is(exponent, -0.5):
-        return _rsqrt(b, x)
+        return b.with_gradient(_rsqrt(b, x), b.apply("Pow", x, exponent))
+    if _is(exponent, 1.5):
+        return _with_nan_gradient(b, b.apply("Pow", x, exponent), b.compare("Equal", x, -math.inf))
     if _is(exponent, -1):
         return _reciprocal(b, x)
     return b.apply("Pow", x, exponent)
 
 
 def _bounded(b: Builder, x: Value, low: "Number | None", high: "Number | None", has_gradient_on_bounds: bool) -> Value:
-    below, above = ("Less", "Greater") if has_gradient_on_bounds else ("LessOrEqual", "GreaterOrEqual")
-    if low is not None:
-        x = b.where(b.compare(below, x, low), low, x)
-    if high is not None:
-        x = b.where(b.compare(above, x, high), high, x)
-    return x
+    above, below = ("GreaterOrEqual", "LessOrEqual") if has_gradient_on_bounds else ("Greater", "Less")
+    bounded = x
+    inside = x
+    for bound, name, comparison in ((low, "Max", above), (high, "Min", below)):
+        if bound is not None:
+            _require(not (isinstance(bound, float) and math.isnan(bound)), "releases of PyTorch differ on a bound of NaN")
+            bounded = b.apply(name, bounded, bound)
+            inside = b.where(b.compare(comparison, x, bound), inside, b.cast(0, x.dtype))
+    return b.with_gradient(bounded, inside) if x.dtype.is_floating_point else bounded
 
 
 @_formula(aten.clamp.default, aten.clamp_min.default)
@@ -424,7 +488,8 @@ def _silu(b: Builder, x: Value) -> Value:
 
 @_formula(aten.gelu.default)
 def _gelu(b: Builder, x: Value, approximate: str = "none") -> Value:
-    return b.apply("Gelu", x, approximate=approximate)
+    curve = b.apply("Gelu", x, approximate=approximate)
+    return curve if approximate == "none" else _with_nan_gradient(b, curve, b.compare("Equal", b.apply("Mul", x, x), math.inf))
 
 
 @_formula(aten.softplus.default)
@@ -500,8 +565,22 @@ def _reduction(
 
 _rule(Kind.ARITHMETIC, aten.sum.dim_IntList)(partial(_reduction, "ReduceSum"))
 _rule(Kind.ARITHMETIC, aten.mean.dim)(partial(_reduction, "ReduceMean"))
-_rule(Kind.ARITHMETIC, aten.amax.default)(partial(_reduction, "ReduceMax"))
-_rule(Kind.ARITHMETIC, aten.amin.default)(partial(_reduction, "ReduceMin"))
+
+
+def _row_extremum(name: str, b: Builder, result: Type, x: Value, dims: Sequence[int] = (), keepdim: bool = False) -> Value:
+    """It is differentiated as the mean of its ties, as a scatter's extremum is."""
+    axes = [_axis(dim, x) for dim in dims]
+    kept = Type(result.dtype, tuple(1 if axis in axes else size for axis, size in enumerate(x.shape)))
+    extremum = _reduction(name, b, kept, x, dims, True)
+    if x.dtype.is_floating_point:
+        ties = b.indicator("Equal", x, extremum)
+        total, count = (_reduction("ReduceSum", b, kept, terms, dims, True) for terms in (b.apply("Mul", x, ties), ties))
+        extremum = b.with_gradient(extremum, b.apply("Div", total, count))
+    return b.reshape(extremum, result.shape)
+
+
+_rule(Kind.ARITHMETIC, aten.amax.default)(partial(_row_extremum, "ReduceMax"))
+_rule(Kind.ARITHMETIC, aten.amin.default)(partial(_row_extremum, "ReduceMin"))
 
 
 @_formula(aten._softmax.default)
@@ -518,5 +597,5 @@ def _norm(
     squares = _reduction("ReduceSum", b, Type(x.dtype, result.shape), b.apply("Mul", x, x), dims, keepdim)
     # PyTorch's gradient at the origin is 0, so the root's must not be taken there.
     at_origin = b.compare("Equal", squares, 0)
-    length = b.apply("Sqrt", b.where(at_origin, 1, squares))
-    return b.cast(b.where(at_origin, 0, length), result.dtype)
+    rooted = b.apply("Sqrt", b.apply("Add", squares, b.cast(at_origin, x.dtype)))
+    return b.cast(b.apply("Mul", rooted, b.where(at_origin, 0, b.cast(1, x.dtype))), result.dtype)

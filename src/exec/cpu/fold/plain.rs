@@ -7,7 +7,7 @@ use fearless_simd::prelude::*;
 use super::layout::Layout;
 use crate::kernel::arithmetic::Arithmetic;
 use crate::machine::vectorized;
-use crate::program::{Binary, Instruction, Scan, TreeFold};
+use crate::program::{Binary, Kernel, Scan, TreeFold};
 use crate::tensor::{DType, Number};
 
 const CHUNK: usize = TreeFold::CHUNK;
@@ -35,15 +35,10 @@ pub(super) enum Level<'a> {
 
 /// The compiled loop for this fold, if there is one.
 pub(super) fn find(step: &TreeFold) -> Option<fn(Part)> {
-    let [(Instruction::Input(0), dtype), (Instruction::Input(1), _), (Instruction::Binary(op, 0, 1), _)] =
-        step.body.instructions[..]
-    else {
+    let (Kernel::Pair { op, inputs: [0, 1] }, [input]) = (step.body.kernel, &step.inputs[..]) else {
         return None;
     };
-    if step.inputs.len() != 1 || step.body.results != [2] {
-        return None;
-    }
-    match dtype {
+    match input.dtype() {
         // A float's extremum is a slow link in a chain, and cheap in the interpreter's vectors.
         DType::F32
             if matches!(op, Binary::Max | Binary::Min) && step.scan.is_some() && transposes_well(step) =>

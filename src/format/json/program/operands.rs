@@ -4,12 +4,12 @@ use indexmap::IndexSet;
 
 use super::code::{Code, InputOps};
 use super::names::Named;
-use crate::error::{Result, ensure, list};
+use crate::error::{Result, ensure, fault, list};
 use crate::format::json::value::{Json, Kind, Object};
 use crate::limits;
-use crate::lowered::Values;
-use crate::program::{Encoding, IndexRange, Indices, Picks, Read, Reg, Source, View};
+use crate::program::{Encoding, Expr, IndexRange, Indices, Kernel, Picks, Read, Reg, Source, View};
 use crate::tensor::DType;
+use crate::verify::Values;
 
 #[derive(Clone, Copy)]
 pub(super) struct Operands<'a>(pub &'a Values);
@@ -46,13 +46,13 @@ impl Operands<'_> {
             let (value, view) = self.view(json, usual)?;
             return Ok(Source::viewing(value, self.0.storage(value).dtype, view));
         }
-        let fields = json.object_with(&["shape", "code"])?;
+        let fields = json.object_with(&["shape", "code", "kernel"])?;
         let shape = fields.required("shape", read_shape)?;
         let input_ops = InputOps { names: &["read"], read: &|_, fields| self.read(fields, &shape) };
         let code = fields.required("code", |code| Code::read(code, &input_ops))?;
         let mut reads = IndexSet::new();
         let expr = code.build(&[code.last()], |read| reads.insert_full(read.clone()).0)?;
-        Ok(Source { shape, reads: reads.into_iter().collect(), expr: expr.into() })
+        Ok(Source { shape, reads: reads.into_iter().collect(), expr: with_kernel(expr, &fields)?.into() })
     }
 
     pub fn indices(self, json: Json) -> Result<Indices> {
@@ -88,6 +88,17 @@ impl Operands<'_> {
         let dtype = self.0.storage(tensor).dtype;
         Ok((Read { tensor, dtype, view, rows }, dtype))
     }
+}
+
+/// The expression with the `kernel` that its fields name. Without one it has the kernel that lowering would choose.
+pub(super) fn with_kernel(expr: Expr, fields: &Object) -> Result<Expr> {
+    let read_kernel = |json: Json| {
+        let name = json.text()?;
+        let found = [expr.kernel, Kernel::Interpreter].into_iter().find(|kernel| kernel.name() == name);
+        let allowed = "`interpreter`, or `pair` for one operation on two operands";
+        found.ok_or_else(|| fault!(Program, "the kernel is `{name}`, but must be {allowed}"))
+    };
+    Ok(Expr { kernel: fields.optional("kernel", read_kernel)?.unwrap_or(expr.kernel), ..expr })
 }
 
 pub(super) fn read_shape(json: Json) -> Result<Vec<usize>> {

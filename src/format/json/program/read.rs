@@ -9,17 +9,16 @@ use super::operands::Operands;
 use super::read_step::{StepReader, read_extent};
 use crate::error::{Error, Faults, Result, ensure, fault};
 use crate::format::json::graph::{
-    Declaration, check_version, read_constants, read_graph_with, read_input, read_type, read_types,
+    Declaration, read_constants, read_graph, read_input, read_type, read_types, read_version,
 };
 use crate::format::json::target::read_target;
 use crate::format::json::value::{Json, Kind, Object};
 use crate::ir::{Graph, Type};
-use crate::lowered::{
-    Action, Cut, Entry, Listing, Output, Unplanned, Values, verify_passage, verify_step, verify_tiles_alone,
-};
+use crate::lowered::{Action, ListedStep, Listing, Output, Unplanned};
 use crate::opset::Registry;
 use crate::program::{Reg, Step, StepKind};
-use crate::tile::{GivenTile, Order, Planner, Request, Target, Tile};
+use crate::tile::{Cut, GivenTile, Order, Planner, Request, Target, Tile, verify_tiles_alone};
+use crate::verify::{Values, verify_join, verify_passage, verify_step};
 use crate::workers::Workers;
 
 pub(crate) fn is_program(json: Json) -> bool {
@@ -28,7 +27,7 @@ pub(crate) fn is_program(json: Json) -> bool {
 
 pub(crate) fn read_program(json: Json, registry: &Registry) -> Result<Listing> {
     let file = json.object()?;
-    file.required("program_version", |version| check_version(version, VERSION))?;
+    file.required("program_version", |version| read_version(version, VERSION))?;
     file.check_keys(&[
         "$schema",
         "description",
@@ -49,6 +48,7 @@ pub(crate) fn read_program(json: Json, registry: &Registry) -> Result<Listing> {
         values: Values::default(),
         planner: Planner::new(&target, None, Workers::Counted(1), order),
         registry,
+        joined: Vec::new(),
     };
     let mut faults = Faults::default();
     let mut signature = Graph::default();
@@ -79,7 +79,7 @@ pub(crate) fn read_program(json: Json, registry: &Registry) -> Result<Listing> {
         signature,
         values: reader.values,
         constants,
-        entries: entries.unwrap_or_default(),
+        steps: entries.unwrap_or_default(),
         outputs: outputs.into_iter().flatten().collect(),
     })
 }
@@ -108,6 +108,8 @@ struct Reader<'a> {
     values: Values,
     planner: Planner,
     registry: &'a Registry,
+    /// The latest steps, which run in one walk.
+    joined: Vec<Step>,
 }
 
 impl Reader<'_> {
@@ -122,7 +124,7 @@ impl Reader<'_> {
         signature.add_input(&name, ty, default).map(drop)
     }
 
-    fn entry(&mut self, json: Json, position: usize) -> Result<Entry> {
+    fn entry(&mut self, json: Json, position: usize) -> Result<ListedStep> {
         let fields = json.object()?;
         let nodes = fields.or_default("nodes", |nodes| nodes.items(Json::string))?;
         let node = fields.optional("node", Json::string)?.or(nodes.last().cloned());
@@ -132,7 +134,7 @@ impl Reader<'_> {
             "unplanned" => self.unplanned(&fields, outputs),
             kind => self.planned(kind, &fields, &node, outputs),
         };
-        Ok(Entry { nodes, action: action.map_err(|error| error.in_node(&node))? })
+        Ok(ListedStep { nodes, action: action.map_err(|error| error.in_node(&node))? })
     }
 
     /// Its outputs are defined even if it is faulty, so that the steps that read them are not.
@@ -189,19 +191,22 @@ impl Reader<'_> {
                 "{found}, but only an `unplanned` step gives sizes that are no numbers"
             );
         }
-        if let StepKind::Slots(indices) = &kind {
-            self.values.mark_as_slots(outputs[0], indices.bounds.iter().product());
-        }
         let outputs = outputs.into_iter().map(|output| (output, self.values.storage(output))).collect();
         let step = Step { node: node.into(), kind, outputs };
-        verify_step(&step, &self.values)?;
-        Ok(step)
+        self.values.note(&step);
+        if !step.is_joined() {
+            self.joined.clear();
+        }
+        let is_sound = verify_step(&step, &self.values).and(verify_join(&step, &self.joined));
+        self.joined.push(step.clone());
+        is_sound.map(|()| step)
     }
 
     fn unplanned(&mut self, fields: &Object, outputs: Vec<(String, Type)>) -> Result<Action> {
+        self.joined.clear();
         let keys =
             fields.check_keys(&["kind", "description", "nodes", "outputs", "operands", "graph", "tiles"]);
-        let graph = fields.required("graph", |graph| read_graph_with(graph, self.registry));
+        let graph = fields.required("graph", |graph| read_graph(graph, self.registry));
         let operands =
             fields.required("operands", |names| names.items(|name| self.values.find(&name.text()?)));
         let read = Error::both(keys.and(graph), operands);

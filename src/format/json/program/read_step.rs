@@ -8,8 +8,8 @@ use crate::format::json::target::positive;
 use crate::format::json::value::{Json, Object};
 use crate::limits;
 use crate::program::{
-    Assemble, Expr, Extent, Gather, IndexLayout, Indexing, MatMul, Record, Reduction, Reset, Scan, Scatter,
-    Select, Source, Start, StepKind, TreeFold,
+    Assemble, Expr, Extent, Gather, IndexLayout, Indexing, Initial, MatMul, Record, Reduction, Reset, Scan,
+    Scatter, Select, Source, StepKind, TreeFold,
 };
 use crate::tensor::DType;
 
@@ -98,6 +98,7 @@ impl StepReader<'_> {
             "start_takes_part",
             "reset",
             "record",
+            "joined",
             "available_memory_proportion",
         ])?;
         let fields = self.fields;
@@ -106,29 +107,30 @@ impl StepReader<'_> {
         let updates = fields.required("updates", |updates| self.operands.source(updates, Some(&rows)));
         let reduction = fields.required("reduction", read_reduction)?;
         let operands = Error::both(updates, self.indexing(extent));
-        let ((updates, indexing), start) = Error::both(operands, self.start(reduction))?;
+        let ((updates, indexing), initial) = Error::both(operands, self.initial(reduction))?;
         Ok(StepKind::Scatter(Box::new(Scatter {
             row_axes: row_axes(&updates, extent).map_err(|error| error.under("updates"))?,
             indexing,
             updates,
             reduction,
-            start,
+            initial,
+            is_joined: self.flag("joined")?,
             reset: fields.optional("reset", |reset| self.reset(reset))?,
-            start_takes_part: self.flag("start_takes_part")?,
+            initial_takes_part: self.flag("start_takes_part")?,
             record: fields.optional("record", Record::read)?.unwrap_or(Record::Nothing),
             memory_proportion: fields.optional("available_memory_proportion", |json| positive(json, 1.0))?,
         })))
     }
 
-    fn start(&self, reduction: Reduction) -> Result<Start> {
+    fn initial(&self, reduction: Reduction) -> Result<Initial> {
         let initial = self.fields.optional("initial", |name| self.operands.value(name))?;
         let fill = self.fields.optional("fill", |fill| read_scalar(fill, self.dtype))?;
         match (initial, fill) {
             (Some(_), Some(_)) => {
                 Err(fault!(Program, "a scatter starts from `initial` or from `fill`, not from both"))
             }
-            (Some(initial), None) => Ok(Start::Tensor(initial)),
-            (None, fill) => Ok(Start::Fill(fill.unwrap_or(reduction.identity(self.dtype)))),
+            (Some(initial), None) => Ok(Initial::Tensor(initial)),
+            (None, fill) => Ok(Initial::Fill(fill.unwrap_or(reduction.identity(self.dtype)))),
         }
     }
 
@@ -266,9 +268,9 @@ fn read_body(json: Json, dtypes: &[DType]) -> Result<Expr> {
         names: &["left", "right"],
         read: &|op, fields| read_operand(fields, if op == "left" { 0 } else { count }),
     };
-    let body = json.object_with(&["code", "results"])?;
+    let body = json.object_with(&["code", "results", "kernel"])?;
     let code = body.required("code", |code| Code::read(code, &input_ops))?;
     let results = body.required("results", |results| results.items(Json::size))?;
     ensure!(results.len() == count, Program, "the body has {} results for {count} operands", results.len());
-    code.build(&results, |&position| position)
+    super::operands::with_kernel(code.build(&results, |&position| position)?, &body)
 }

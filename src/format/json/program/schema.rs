@@ -20,6 +20,10 @@ fn flag() -> Value {
     of_type("boolean")
 }
 
+fn kernel() -> Value {
+    json!({"enum": ["interpreter", "pair"]})
+}
+
 fn strides() -> Value {
     array(of_type("integer"))
 }
@@ -45,7 +49,7 @@ pub(in crate::format::json) fn program() -> Value {
 /// The parts that several kinds of step have.
 pub(in crate::format::json) fn definitions() -> Vec<(&'static str, Value)> {
     let view = json!({"value": name(), "shape": array(count()), "strides": strides(), "offset": count()});
-    let source = json!({"shape": array(count()), "code": reference("code")});
+    let source = json!({"shape": array(count()), "code": reference("code"), "kernel": kernel()});
     let indices = json!({
         "value": name(),
         "shape": array(count()),
@@ -118,6 +122,7 @@ fn steps() -> Vec<Value> {
         "initial": name(),
         "fill": number,
         "start_takes_part": flag(),
+        "joined": flag(),
         "reset": object(json!({"by": reference("reduction"), "value": number}), &["by", "value"]),
         "record": one_of::<Record>(),
         "available_memory_proportion": {"type": "number", "exclusiveMinimum": 0, "maximum": 1},
@@ -128,7 +133,7 @@ fn steps() -> Vec<Value> {
         "outer": count(),
         "len": count(),
         "inner": count(),
-        "body": object(json!({"code": reference("code"), "results": array(count())}), &["code", "results"]),
+        "body": object(json!({"code": reference("code"), "results": array(count()), "kernel": kernel()}), &["code", "results"]),
         "neutral": array(number.clone()),
         "seeded": flag(),
         "kept": array(count()),

@@ -9,11 +9,13 @@ use super::code::{scalar, write_code};
 use super::names::Named;
 use crate::format::json::lines::Lines;
 use crate::format::json::write::{graph_to_value, write_inputs};
-use crate::lowered::{Action, Entry, Listing, Output, Unplanned, Values};
+use crate::lowered::{Action, ListedStep, Listing, Output, Unplanned};
 use crate::program::{
-    Assemble, Indexing, Indices, Record, Reg, Scatter, Select, Source, Start, Step, StepKind, TreeFold, View,
+    Assemble, Indexing, Indices, Initial, Record, Reg, Scatter, Select, Source, Step, StepKind, TreeFold,
+    View,
 };
 use crate::tile::{GivenTile, PlannedExtent, Target};
+use crate::verify::Values;
 
 pub(in crate::format) fn write_program(out: &mut dyn Write, listing: &Listing) -> io::Result<()> {
     let values = &listing.values;
@@ -25,7 +27,7 @@ pub(in crate::format) fn write_program(out: &mut dyn Write, listing: &Listing) -
     write_inputs(&mut lines, &listing.signature)?;
     lines
         .object("constants", listing.constants.iter().map(|(value, tensor)| (values.name(*value), tensor)))?;
-    lines.list("steps", listing.entries.iter().map(|entry| writer.entry(entry)))?;
+    lines.list("steps", listing.steps.iter().map(|entry| writer.entry(entry)))?;
     if listing.outputs.is_empty() {
         lines.field("outputs", &Map::new())?;
     }
@@ -80,7 +82,7 @@ impl Writer<'_> {
         written
     }
 
-    fn entry(&self, entry: &Entry) -> Value {
+    fn entry(&self, entry: &ListedStep) -> Value {
         let typed = |value: Reg| (self.values.name(value).to_owned(), json!(self.values.ty(value)));
         let outputs: Map<String, Value> = entry.action.outputs().into_iter().map(typed).collect();
         let mut written = json!({"kind": "unplanned", "nodes": entry.nodes, "outputs": outputs});
@@ -138,7 +140,7 @@ impl Writer<'_> {
                 json!({"start": scalar(*start, output.dtype), "delta": scalar(*delta, output.dtype)})
             }
             StepKind::Sizes(sizes) => json!({"sizes": sizes}),
-            StepKind::NonZero { .. } | StepKind::Call(_) => {
+            StepKind::NonZero { .. } | StepKind::Opaque(_) => {
                 unreachable!("a listing has these only within unplanned steps")
             }
         }
@@ -157,16 +159,19 @@ impl Writer<'_> {
         let dtype = scatter.updates.dtype();
         let mut written =
             json!({"reduction": scatter.reduction.name(), "updates": self.source(&scatter.updates)});
-        match scatter.start {
-            Start::Tensor(initial) => written["initial"] = self.values.name(initial).into(),
-            Start::Fill(value) => written["fill"] = scalar(value, dtype),
+        match scatter.initial {
+            Initial::Tensor(initial) => written["initial"] = self.values.name(initial).into(),
+            Initial::Fill(value) => written["fill"] = scalar(value, dtype),
         }
-        written["start_takes_part"] = scatter.start_takes_part.into();
+        written["start_takes_part"] = scatter.initial_takes_part.into();
         if let Some(reset) = scatter.reset {
             written["reset"] = json!({"by": reset.by.name(), "value": scalar(reset.value, dtype)});
         }
         if scatter.record != Record::Nothing {
             written["record"] = scatter.record.name().into();
+        }
+        if scatter.is_joined {
+            written["joined"] = true.into();
         }
         if let Some(proportion) = scatter.memory_proportion {
             written["available_memory_proportion"] = proportion.into();
@@ -205,7 +210,7 @@ impl Writer<'_> {
             "outer": fold.outer,
             "len": fold.len,
             "inner": fold.inner,
-            "body": {"code": body.code, "results": body.results},
+            "body": {"code": body.code, "results": body.results, "kernel": fold.body.kernel.name()},
             "neutral": Vec::from_iter(neutral),
             "seeded": fold.seeded,
             "kept": fold.kept,
@@ -233,7 +238,7 @@ impl Writer<'_> {
             }
             written
         });
-        json!({"shape": source.shape, "code": written.code})
+        json!({"shape": source.shape, "code": written.code, "kernel": source.expr.kernel.name()})
     }
 
     fn view(&self, (value, view): &(Reg, View)) -> Value {

@@ -19,7 +19,7 @@ use self::unpack::{Block, Provenance};
 use crate::error::{Result, fault};
 use crate::format::onnx::proto;
 use crate::format::onnx::tensor::{read_dtype, read_tensor};
-use crate::ir::{Dim, Graph, Type, ValueId};
+use crate::ir::{About, Dim, Graph, Type, ValueId};
 use crate::opset::Registry;
 
 /// `file` is where the bytes come from, unless that is memory.
@@ -33,15 +33,11 @@ pub(in crate::format) fn read_model(bytes: &[u8], file: Option<&Path>, registry:
         file,
     };
 
-    // Where the branches of an `If` differ in rank, the rest of the model tells which of them it was made for.
-    let first = source.read(true);
-    if !first.has_open_branches || source.has_declared_ranks(&first.graph) {
-        return first.graph;
-    }
-    let second = source.read(false);
-    let is_better =
-        source.has_declared_ranks(&second.graph) || (first.graph.is_err() && second.graph.is_ok());
-    if is_better { second.graph } else { first.graph }
+    let about = About {
+        description: Some(model.doc_string.clone()).filter(|text| !text.is_empty()),
+        metadata: model.metadata_props.iter().map(|entry| (entry.key.clone(), entry.value.clone())).collect(),
+    };
+    Ok(Graph { about, ..source.read_as_it_was_meant()? })
 }
 
 struct Source<'m> {
@@ -57,6 +53,18 @@ struct Reading {
 }
 
 impl Source<'_> {
+    /// Where the branches of an `If` differ in rank, the rest of the model tells which of them it was made for.
+    fn read_as_it_was_meant(&self) -> Result<Graph> {
+        let first = self.read(true);
+        if !first.has_open_branches || self.has_declared_ranks(&first.graph) {
+            return first.graph;
+        }
+        let second = self.read(false);
+        let is_better =
+            self.has_declared_ranks(&second.graph) || (first.graph.is_err() && second.graph.is_ok());
+        if is_better { second.graph } else { first.graph }
+    }
+
     fn read(&self, expected_condition: bool) -> Reading {
         let mut reader = Reader::new(&self.block, self.file, expected_condition);
         let defaults = self.add_inputs(&mut reader);

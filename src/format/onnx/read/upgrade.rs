@@ -6,6 +6,7 @@ use crate::error::{Result, ensure};
 use crate::format::onnx::history::{GRAPHCORE_DOMAIN, GRAPHCORE_MEMORY, former_attributes};
 use crate::ir::{Attribute, Op, ValueId, normalize_axis};
 use crate::opset::BuiltIn;
+use crate::program::Ties;
 use crate::tensor::{DType, Scalar, Tensor};
 
 /// Attributes that change nothing here, unless the op defines them: hints, and choices for dtypes that strew
@@ -99,6 +100,7 @@ pub(super) fn upgrade(b: &mut Builder, node: &Node, inputs: Vec<Option<ValueId>>
     let Some((op, first)) = built_in(node).zip(call.input(0)) else { return Ok(call) };
     match (op, node.opset) {
         (ScatterReduce, _) => {
+            call.default_to("ties", Ties::All.name());
             // To PopART a share of 0 asks for the least memory, which is a wish that changes no result.
             if let Some(share) = node.attribute(GRAPHCORE_MEMORY).filter(|share| share.f() != 0.0) {
                 call.default_to("available_memory_proportion", share.f());

@@ -15,7 +15,7 @@ use prost::Message;
 
 use self::kernels::Opset;
 use self::writer::Writer;
-use crate::error::{Code, Result, ensure};
+use crate::error::{Code, Result, ensure, fault};
 use crate::format::onnx::history::GRAPHCORE_DOMAIN;
 use crate::format::onnx::proto;
 use crate::format::onnx::tensor::write_tensor;
@@ -44,6 +44,11 @@ pub struct OnnxModel {
 }
 
 pub(in crate::format) fn write_model(graph: &Graph, dialect: OnnxDialect) -> Result<OnnxModel> {
+    if let Some(name) = graph.free_sizes().first() {
+        let error =
+            fault!(Unsupported, "ONNX has no size but those of its inputs, and no input has `{name}`");
+        return Err(error.with_help(format!("give it a number, as in `--dim {name}=1000`")));
+    }
     if dialect == OnnxDialect::Standard {
         return write(graph, dialect, Opset::Eighteen);
     }
@@ -82,6 +87,11 @@ fn write(graph: &Graph, dialect: OnnxDialect, opset: Opset) -> Result<OnnxModel>
     let model = proto::Model {
         ir_version: opset.ir_version(),
         producer_name: "strew".into(),
+        doc_string: graph.about.description.clone().unwrap_or_default(),
+        metadata_props: graph
+            .metadata()
+            .map(|(key, value)| proto::KeyValue { key: key.into(), value: value.into() })
+            .collect(),
         opset_import: imports,
         graph: Some(written),
         functions: Vec::new(),

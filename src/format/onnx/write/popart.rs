@@ -16,6 +16,7 @@ pub(super) fn message(graph: &mut Graph, node: &Node) -> Result<Message> {
     let mut message = Message::new(BuiltIn::ScatterReduce, node.inputs.clone(), node.outputs[..1].to_vec());
     message.domain = GRAPHCORE_DOMAIN;
     message.attributes = op.attributes;
+    message.attributes.shift_remove("ties");
     if let Some(share) = message.attributes.shift_remove("available_memory_proportion") {
         message.attributes.insert(GRAPHCORE_MEMORY.to_owned(), share);
     }
@@ -30,7 +31,12 @@ fn explicit(graph: &Graph, node: &Node) -> Result<Op> {
     let defaults = Attributes::check(&BuiltIn::ScatterReduce.into(), definition)?;
     let mut op = Op::from(BuiltIn::ScatterReduce);
     for (name, value) in &given.0 {
-        if defaults.get(name) != Some(value) || ["axis", "reduction"].contains(&name.as_str()) {
+        // PopART has one rule for ties. A node that does not name one takes it, and one that names another is refused.
+        let is_named_rule = name == "ties" && node.op.attribute(name).is_some();
+        if defaults.get(name) != Some(value)
+            || is_named_rule
+            || ["axis", "reduction"].contains(&name.as_str())
+        {
             op = op.with(name, value.clone());
         }
     }

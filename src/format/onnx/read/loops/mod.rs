@@ -5,6 +5,7 @@
 
 mod fork;
 mod header;
+mod invariant;
 mod iterations;
 mod rules;
 
@@ -158,7 +159,7 @@ impl LoopReader<'_, '_> {
         let same_inputs: Vec<Option<ValueId>> = inputs.iter().map(same).collect();
         if same_inputs.iter().flatten().count() == inputs.iter().flatten().count() {
             let call = upgrade::upgrade(b, node, same_inputs)?;
-            let outputs = b.nodes(&call.op, call.inputs, vec![true; node.outputs.len()])?;
+            let outputs = invariant::add(b, iterations, call, node.outputs.len())?;
             return Ok(outputs.into_iter().map(Varying::Same).collect());
         }
         let call = upgrade::with_moved_attributes(b, node, same_inputs)?;

@@ -1,0 +1,148 @@
+"""A routine as a node of PyTorch's autograd, and as the op `strew::run` that tracers see.
+
+`call` is the one way from tensors to a kernel. If a derivative may be asked for, it goes through `Node`, whose
+backward pass is a routine too and comes back to `call`. So derivatives of any order and mode need nothing more.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from strew._index import Index
+from strew._native import Graph, Library, Routine, Split
+from strew.torch import _modes
+
+TORCH = Library.torch()
+# The ops last as long as this object does.
+OPS = torch.library.Library("strew", "DEF")
+
+
+@lru_cache(maxsize=256)
+def routine_of(text: str) -> Routine:
+    """The routine of a graph in JSON. All who have the same graph share what has been compiled from it."""
+    return Routine(Graph.from_json(text))
+
+
+def call(routine: Routine, sizes: Sequence[int], inputs: tuple[Any, ...]) -> tuple[Tensor, ...]:
+    """The outputs, which the values that are kept for the backward pass may follow. An input is a tensor or an `Index`."""
+    if _modes.is_unobserved(inputs):
+        return call_unobserved(routine, sizes, inputs)
+    tensors = tuple(as_tensor(item) for item in inputs)
+    if any(map(_modes.is_legacy_batch, tensors)):
+        return _modes.through_legacy_batches(lambda batches: call(routine, sizes, batches), tensors)
+    wanted = _modes.differentiated(tensors)
+    if not (any(wanted) or _modes.is_transformed()):
+        return _run(routine, sizes, tensors)
+    has_numbers = all(type(size) is int for size in sizes)
+    outputs: tuple[Tensor, ...] = Node.apply(routine.split(wanted, sizes if has_numbers else None), sizes, *tensors)
+    return outputs
+
+
+def call_unobserved(routine: Routine, sizes: Sequence[int], inputs: tuple[Any, ...]) -> tuple[Tensor, ...]:
+    if not _modes.is_recorded(inputs):
+        return routine.run(TORCH, sizes, inputs)
+    wanted = [getattr(item, "requires_grad", False) for item in inputs]
+    outputs: tuple[Tensor, ...] = _apply_unobserved(routine.split(wanted, sizes), sizes, *inputs)
+    return outputs
+
+
+def as_tensor(item: Any) -> Any:
+    return torch.as_tensor(item._array, device="cpu") if type(item) is Index else item
+
+
+def _run(routine: Routine, sizes: Sequence[int], inputs: tuple[Any, ...]) -> tuple[Tensor, ...]:
+    """The outputs, unseen by autograd."""
+    if _modes.is_plain(inputs):
+        return routine.run(TORCH, sizes, inputs)
+    with _modes.below_autograd():
+        return tuple(torch.ops.strew.run(routine.graph.to_json(), inputs, sizes))
+
+
+class Node(torch.autograd.Function):
+    """Its arguments are a split, the sizes, and the inputs of the split's forward pass."""
+
+    @staticmethod
+    def forward(split: Split, sizes: Sequence[int], *inputs: Any) -> tuple[Tensor, ...]:
+        return _run(split.forward, sizes, inputs)
+
+    @staticmethod
+    def setup_context(ctx: Any, arguments: tuple[Any, ...], outputs: tuple[Tensor, ...]) -> None:
+        split, ctx.sizes, *inputs = arguments
+        ctx.split = split
+        ctx.output_count = len(outputs)
+        values = (*inputs, *outputs)
+        saved = [values[position] for position in split.saved]
+        # Autograd saves only tensors.
+        ctx.indices = [item if type(item) is Index else None for item in saved]
+        tensors = [None if type(item) is Index else item for item in saved]
+        ctx.save_for_backward(*tensors)
+        if _modes.is_transformed():
+            ctx.save_for_forward(*tensors)
+        ctx.set_materialize_grads(False)
+        if constant := split.constant:
+            ctx.mark_non_differentiable(*[outputs[position] for position in constant])
+
+    @staticmethod
+    @torch._disable_dynamo  # A compiled training step would try to compile this too.
+    def backward(ctx: Any, *seeds: Tensor | None) -> tuple[Tensor | None, ...]:
+        wanted = ctx.needs_input_grad[2:]
+        routine, positions = ctx.split.backward([seed is not None for seed in seeds], wanted)
+        return None, None, *_derive(ctx, routine, seeds, positions, len(wanted))
+
+    @staticmethod
+    def jvp(ctx: Any, _split: None, _sizes: None, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
+        routine, positions = ctx.split.tangent([tangent is not None for tangent in tangents])
+        return tuple(_derive(ctx, routine, tangents, positions, ctx.output_count))
+
+    @staticmethod
+    def vmap(info: Any, axes: tuple[Any, ...], split: Split, sizes: Sequence[int], *inputs: Tensor) -> tuple[Any, int]:
+        batches = []
+        for tensor, axis in zip(inputs, axes[2:], strict=True):
+            batches.append(tensor.expand(info.batch_size, *tensor.shape) if axis is None else tensor.movedim(axis, 0))
+        return call(split.forward, sizes, tuple(batches))[: len(split.forward.graph.outputs)], 0
+
+
+# What `Node.apply` does beyond this serves `torch.func`, and takes longer than a small scatter.
+_apply_unobserved = super(torch.autograd.Function, Node).apply  # type: ignore[attr-defined]
+
+
+def _derive(ctx: Any, routine: Routine, arguments: Sequence[Tensor | None], positions: list[int], count: int) -> list[Any]:
+    """Runs a derivative on the arguments that are there, and puts its results at their positions among `count`."""
+    results: list[Tensor | None] = [None] * count
+    if positions:
+        saved = [index or tensor for index, tensor in zip(ctx.indices, ctx.saved_tensors, strict=True)]
+        given = [argument for argument in arguments if argument is not None]
+        for position, result in zip(positions, call(routine, ctx.sizes, (*saved, *given)), strict=False):
+            results[position] = result
+    return results
+
+
+def _run_kernel(graph: str, inputs: list[Tensor], sizes: list[int]) -> list[Tensor]:
+    return list(routine_of(graph).run(TORCH, sizes, tuple(inputs)))
+
+
+def _run_with_autograd(graph: str, inputs: list[Tensor], sizes: list[int]) -> list[Tensor]:
+    routine = routine_of(graph)
+    return list(call(routine, sizes, tuple(inputs))[: len(routine.graph.outputs)])
+
+
+def _run_fake(graph: str, inputs: list[Tensor], sizes: list[int]) -> list[Tensor]:
+    routine = routine_of(graph)
+    named = dict(zip(routine.sizes, sizes, strict=True))
+    first = next(iter(routine.graph.inputs.values()))
+    batch = inputs[0].shape[: inputs[0].dim() - len(first.shape)]
+    outputs = []
+    for declared in routine.graph.outputs.values():
+        shape = [named[size] if isinstance(size, str) else size for size in declared.shape]
+        outputs.append(inputs[0].new_empty((*batch, *shape), dtype=getattr(torch, declared.dtype)))
+    return outputs
+
+
+OPS.define("run(str graph, Tensor[] inputs, SymInt[] sizes) -> Tensor[]", tags=(torch.Tag.pt2_compliant_tag,))
+torch.library.register_kernel("strew::run", "cpu", _run_kernel, lib=OPS)
+torch.library.register_fake("strew::run", _run_fake, lib=OPS)
+OPS.impl("run", _run_with_autograd, "Autograd")
+OPS.impl("run", _run_with_autograd, _modes.BEFORE_TRANSFORMS)
