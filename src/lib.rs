@@ -94,8 +94,8 @@ pub use autodiff::Wrt;
 #[cfg(feature = "cli")]
 pub use cli::command_line;
 pub use eager::{
-    EagerFold, EagerGather, EagerPropagate, EagerScatter, EagerSoftmax, PropagateGradients, gather,
-    propagate, scatter, scatter_with, softmax,
+    EagerFold, EagerGather, EagerGatherDot, EagerPropagate, EagerScatter, EagerSoftmax, GatherDotGradients,
+    PropagateGradients, gather, gather_dot, propagate, scatter, scatter_with, softmax,
 };
 pub use error::{Code, Error, Result};
 pub use exec::Backend;

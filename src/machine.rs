@@ -1,4 +1,4 @@
-//! What strew asks of the processor and the operating system. With the views of `tensor`, this is where `unsafe` code lives.
+//! What strew asks of the processor and the operating system.
 #![allow(unsafe_code)]
 
 mod cgroup;
@@ -43,8 +43,20 @@ macro_rules! vectorized {
 }
 pub(crate) use vectorized;
 
+/// The widest that the processor has. For benchmarks, `STREW_SIMD=avx2` or `sse2` caps it. It changes no result.
 pub(crate) fn simd_level() -> fearless_simd::Level {
-    static LEVEL: LazyLock<fearless_simd::Level> = LazyLock::new(fearless_simd::Level::new);
+    use fearless_simd::Level;
+    static LEVEL: LazyLock<Level> = LazyLock::new(|| {
+        let widest = Level::new();
+        let capped = match std::env::var("STREW_SIMD").as_deref() {
+            #[cfg(target_arch = "x86_64")]
+            Ok("avx2") => widest.as_avx2().map(Level::Avx2),
+            #[cfg(target_arch = "x86_64")]
+            Ok("sse2") => widest.as_sse2().map(Level::Sse2),
+            _ => None,
+        };
+        capped.unwrap_or(widest)
+    });
     *LEVEL
 }
 

@@ -1,23 +1,23 @@
-//! The five functions, on NumPy's arrays and PyTorch's tensors alike.
+//! The functions, on NumPy's arrays and PyTorch's tensors alike.
 
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyInt, PyTuple};
 use smallvec::SmallVec;
-use strew::{Code, DType, Out, Outline, Reduction, Tensor, TensorView};
+use strew::{Code, DType, Order, Out, Outline, Reduction, Tensor, TensorView};
 
 use crate::array::{Array, Reads};
 use crate::detached::detached;
 use crate::dtype::{from_python_name, in_pythons_words};
 use crate::error::{Error, Result};
 use crate::library::{Library, Operand};
-use crate::options::{TIES, choice};
+use crate::options::{ORDERS, TIES, choice};
 use crate::routine::Routine;
 
 /// Where a scatter has its initial values among the operands.
 const INITIAL: usize = 2;
 
-/// One of the five functions with its settings.
+/// One of the functions with its settings.
 #[pyclass(frozen, module = "strew._native")]
 pub struct Function {
     function: strew::Function,
@@ -25,6 +25,7 @@ pub struct Function {
     names: &'static [&'static str],
     /// What it does with the first of them.
     reads: Reads,
+    order: Order,
 }
 
 #[pymethods]
@@ -33,45 +34,51 @@ impl Function {
     fn scatter(
         reduction: &str,
         axis: i64,
-        include_initial: bool,
+        include_initial: Bound<PyAny>,
         out_of_range: &str,
         ties: &str,
-        winners: bool,
+        order: &str,
+        winners: Bound<PyAny>,
     ) -> Result<Function> {
         let skips = choice("out_of_range", out_of_range, &[("error", false), ("skip", true)])?;
-        let function = reducing(strew::Function::scatter, reduction, ties)?.axis(axis);
-        let function = function.include_initial(include_initial).skip_out_of_range(skips).winners(winners);
-        Ok(Function { function, names: &["data", "indices", "initial"], reads: Reads::Values })
+        let function =
+            reducing(strew::Function::scatter, reduction, ties)?.axis(axis).skip_out_of_range(skips);
+        let function = function.include_initial(include_initial.is_truthy()?).winners(winners.is_truthy()?);
+        Function::new(function, &["data", "indices", "initial"], order)
     }
 
     #[staticmethod]
-    fn gather(axis: i64) -> Function {
-        Function {
-            function: strew::Function::gather().axis(axis),
-            names: &["data", "indices"],
-            reads: Reads::Bytes,
-        }
+    fn gather(axis: i64, order: &str) -> Result<Function> {
+        let function = Function::new(strew::Function::gather().axis(axis), &["data", "indices"], order)?;
+        Ok(Function { reads: Reads::Bytes, ..function })
     }
 
     #[staticmethod]
-    fn segment_reduce(reduction: &str, axis: i64, ties: &str) -> Result<Function> {
-        let function = reducing(strew::Function::segment_reduce, reduction, ties)?.axis(axis);
-        Ok(Function { function, names: &["data", "offsets"], reads: Reads::Values })
+    fn segment_reduce(reduction: &str, axis: i64, ties: &str, order: &str) -> Result<Function> {
+        Function::new(
+            reducing(strew::Function::segment_reduce, reduction, ties)?.axis(axis),
+            &["data", "offsets"],
+            order,
+        )
     }
 
     #[staticmethod]
-    fn softmax(axis: i64) -> Function {
-        Function {
-            function: strew::Function::softmax().axis(axis),
-            names: &["data", "indices"],
-            reads: Reads::Values,
-        }
+    fn softmax(axis: i64, order: &str) -> Result<Function> {
+        Function::new(strew::Function::softmax().axis(axis), &["data", "indices"], order)
     }
 
     #[staticmethod]
-    fn propagate(reduction: &str, ties: &str) -> Result<Function> {
+    fn propagate(reduction: &str, ties: &str, order: &str, has_offsets: bool) -> Result<Function> {
         let function = reducing(strew::Function::propagate, reduction, ties)?;
-        Ok(Function { function, names: &["x", "source", "target", "weight"], reads: Reads::Values })
+        match has_offsets {
+            true => Function::new(function.offsets(), &["x", "source", "offsets", "weight"], order),
+            false => Function::new(function, &["x", "source", "target", "weight"], order),
+        }
+    }
+
+    #[staticmethod]
+    fn gather_dot(order: &str) -> Result<Function> {
+        Function::new(strew::Function::gather_dot(), &["a", "b", "a_indices", "b_indices"], order)
     }
 
     /// The outputs.
@@ -83,7 +90,7 @@ impl Function {
     ) -> Result<Bound<'py, PyTuple>> {
         let py = operands.py();
         let operands = self.lend(library, operands.iter())?;
-        let options = library.options(py)?;
+        let options = library.options(py, self.order)?;
         let outputs = detached(py, || {
             let views: SmallVec<[_; 4]> = operands.iter().map(Operand::view).collect::<strew::Result<_>>()?;
             self.function.run(&views, size, &options).map_err(in_pythons_words)
@@ -109,7 +116,7 @@ impl Function {
         };
         let updates = operands.iter().nth(INITIAL).is_some_and(is_table);
         let operands = self.lend(library, operands.iter().take(operands.len() - usize::from(updates)))?;
-        let options = library.options(py)?;
+        let options = library.options(py, self.order)?;
         let outputs = detached(py, || {
             let copies: Vec<_> = operands
                 .iter()
@@ -151,11 +158,21 @@ impl Function {
                 }
             });
         }
-        Ok((Routine(routine), sizes))
+        Ok((Routine { routine, order: self.order }, sizes))
     }
 }
 
+/// Where the sections of an accurate sum start and end, and the updates in one of its runs.
+#[pyfunction]
+pub fn summation(slots: usize, updates: usize) -> (Vec<usize>, usize) {
+    (Order::sections(slots, updates), Order::RUN)
+}
+
 impl Function {
+    fn new(function: strew::Function, names: &'static [&'static str], order: &str) -> Result<Function> {
+        Ok(Function { function, names, reads: Reads::Values, order: choice("order", order, ORDERS)? })
+    }
+
     fn lend<'py>(
         &self,
         library: &Library,

@@ -179,11 +179,11 @@ impl Graph {
 
     /// Makes a program, which runs on inputs of any sizes that the graph allows.
     ///
-    /// `target` is `"host"`, `"ipu-mk1"`, `"ipu-mk2"` or a `.json` file. `order` is `"exact"` or `"tiled"`, and
+    /// `target` is `"host"`, `"ipu-mk1"`, `"ipu-mk2"` or a `.json` file. `order` is `"accurate"` (not on an IPU), `"exact"` or `"tiled"`, and
     /// `backend` is `"cpu"` or `"reference"`. `memory_limit` is in bytes.
     #[pyo3(
         signature = (**options),
-        text_signature = "($self, *, target='host', tiles=None, threads=None, order='exact', backend='cpu', \
+        text_signature = "($self, *, target='host', tiles=None, threads=None, order=None, backend='cpu', \
             optimize=True, unique_indices=False, memory_limit=None)"
     )]
     fn compile(this: &Bound<Self>, options: Option<Bound<PyDict>>) -> Result<Program> {

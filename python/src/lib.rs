@@ -28,7 +28,7 @@ mod native {
     #[pymodule_export]
     use crate::command::command_line;
     #[pymodule_export]
-    use crate::function::Function;
+    use crate::function::{Function, summation};
     #[pymodule_export]
     use crate::graph::Graph;
     #[pymodule_export]

@@ -4,7 +4,7 @@
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
-use strew::{Options, Tensor, TensorView};
+use strew::{Options, Order, Tensor, TensorView};
 
 use crate::array::{Array, Container, Reads};
 use crate::detached::should_stop;
@@ -60,8 +60,8 @@ impl Library {
 }
 
 impl Library {
-    pub fn options(&self, py: Python) -> Result<Options> {
-        let options = self.options.clone();
+    pub fn options(&self, py: Python, order: Order) -> Result<Options> {
+        let options = self.options.clone().order(order);
         let Some(torch) = &self.torch else { return Ok(options.threads(get_num_threads())) };
         let threads = torch.get_num_threads.bind(py).call0()?.extract()?;
         Ok(match torch.openmp {

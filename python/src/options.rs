@@ -35,7 +35,8 @@ pub fn from_keywords(keywords: &Bound<PyDict>) -> Result<Options> {
     Ok(options)
 }
 
-const ORDERS: &[(&str, Order)] = &[("exact", Order::Exact), ("tiled", Order::Tiled)];
+pub const ORDERS: &[(&str, Order)] =
+    &[("accurate", Order::Accurate), ("exact", Order::Exact), ("tiled", Order::Tiled)];
 const BACKENDS: &[(&str, Backend)] = &[("cpu", Backend::Cpu), ("reference", Backend::Reference)];
 
 fn target(name: &Path) -> Result<Target> {

@@ -5,7 +5,7 @@ torch_scatter's.
 """
 
 from strew._errors import Error
-from strew._functions import gather, propagate, scatter, segment_reduce, softmax
+from strew._functions import gather, gather_dot, propagate, scatter, segment_reduce, softmax
 from strew._index import Index
 from strew._native import (
     VERSION,
@@ -32,6 +32,7 @@ __all__ = [
     "Program",
     "Type",
     "gather",
+    "gather_dot",
     "get_num_threads",
     "infer",
     "load_tensors",

@@ -1,4 +1,4 @@
-"""The five functions on NumPy's arrays."""
+"""The functions on NumPy's arrays."""
 
 from typing import Any, Literal, overload
 
@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from strew import _encodings, _operands
 from strew._arrays import Array, as_array, as_array_like, as_indices
-from strew._errors import error
-from strew._index import Index, check_not_index, check_size, given_size
+from strew._errors import InvalidValue, error
+from strew._index import Index, check_not_index, check_rows, check_size, check_targets, given_size
 from strew._native import Function, Library
 
 _NUMPY = Library.numpy()
@@ -28,6 +28,7 @@ def scatter(
     out_of_range: str = ...,
     group_size: int = ...,
     ties: str = ...,
+    order: str = ...,
     winners: Literal[False] = ...,
 ) -> Array: ...
 
@@ -46,6 +47,7 @@ def scatter(
     out_of_range: str = ...,
     group_size: int = ...,
     ties: str = ...,
+    order: str = ...,
     winners: Literal[True],
 ) -> tuple[Array, NDArray[np.int64]]: ...
 
@@ -63,6 +65,7 @@ def scatter(
     out_of_range: str = "error",
     group_size: int = 1,
     ties: str = "split",
+    order: str = "accurate",
     winners: bool = False,
 ) -> Array | tuple[Array, NDArray[np.int64]]:
     """Reduces `data` into the slots that `indices` name along an axis, in the order of the data.
@@ -85,18 +88,24 @@ def scatter(
         out_of_range: "error", or "skip" to drop the updates whose index is outside [0, size), such as a padding of -1.
         group_size: Above 1, the first size of `data` and `indices`, which then has a vector for each group.
         ties: Who gets the gradient of a maximum: "all", "split" or "first". It never changes a result.
+        order: "accurate", which keeps long sums of floats accurate, or "exact", the plain left fold of `np.add.at`.
         winners: Whether to give also the position of the update that each slot holds, or -1. For "max", "min" and "none".
     """
-    function = Function.scatter(reduction, axis, bool(include_initial), out_of_range, ties, bool(winners))
+    function = Function.scatter(reduction, axis, include_initial, out_of_range, ties, order, winners)
+    outputs: Any
+    if type(data) is type(indices) is np.ndarray and initial is out is None and group_size == 1:
+        # Most calls need nothing of what follows, and finding that out would take as long as a small scatter.
+        try:
+            outputs = function.run(_NUMPY, size, (data, indices))
+            return outputs if winners else outputs[0]
+        except (InvalidValue, OverflowError, TypeError):
+            pass
+
     data = as_array_like("data", data, initial) if isinstance(initial, np.ndarray) else as_array("data", data)
     indices = _indices("indices", indices)
     size = given_size(indices, size)
     if group_size != 1:
         indices = _operands.grouped(_array_of(indices), data.shape, axis, group_size)
-    if initial is None and out is None and data.ndim > 0 and 1 not in data.shape and data.dtype.kind not in _encodings.KINDS:
-        outputs = function.run(_NUMPY, size, (data, indices))
-        return outputs if winners else outputs[0]
-
     table = None if out is None else _writable(out)
     start = None if initial is None else as_array_like("initial", initial, data)
     if len(indices.shape) == 1:
@@ -115,7 +124,7 @@ def scatter(
             data, start = _encodings.in_one_unit(data, start)
 
         def reduce(numbers: Array, reduction: str, start: Array | None) -> tuple[Array, ...]:
-            function = Function.scatter(reduction, axis, bool(include_initial), out_of_range, ties, bool(winners))
+            function = Function.scatter(reduction, axis, include_initial, out_of_range, ties, order, winners)
             return function.run(_NUMPY, size, (numbers, indices) if start is None else (numbers, indices, start))
 
         outputs = _encodings.reduced(reduce, data, reduction, start)
@@ -145,11 +154,11 @@ def gather(data: object, indices: object, *, axis: int = 0) -> Array:
     if data.dtype.kind in _encodings.KINDS:
         numbers = gather(_encodings.encoded(data), _encodings.encoded_indices(_array_of(indices), data), axis=axis)
         return _encodings.decoded(numbers, data.dtype)
-    output: Array = Function.gather(axis).run(_NUMPY, None, (data, indices))[0]
+    output: Array = Function.gather(axis, "accurate").run(_NUMPY, None, (data, indices))[0]
     return output
 
 
-def segment_reduce(data: object, offsets: object, reduction: str = "sum", *, axis: int = 0) -> Array:
+def segment_reduce(data: object, offsets: object, reduction: str = "sum", *, axis: int = 0, order: str = "accurate") -> Array:
     """Reduces the run from `offsets[i]` up to `offsets[i + 1]` along an axis into slot `i`, as `scatter` would.
 
     >>> segment_reduce([1, 2, 3, 4], [0, 3, 3, 4])
@@ -161,45 +170,70 @@ def segment_reduce(data: object, offsets: object, reduction: str = "sum", *, axi
     axis = _operands.checked_axis(axis, data.ndim)
 
     def reduce(numbers: Array, reduction: str, _: None = None) -> tuple[Array, ...]:
-        return Function.segment_reduce(reduction, axis, "split").run(_NUMPY, None, (numbers, offsets))
+        return Function.segment_reduce(reduction, axis, "split", order).run(_NUMPY, None, (numbers, offsets))
 
     return _reduced(reduce, data, reduction)
 
 
-def softmax(data: object, indices: object, *, axis: int = 0, size: int | None = None) -> Array:
+def softmax(data: object, indices: object, *, axis: int = 0, size: int | None = None, order: str = "accurate") -> Array:
     """The softmax over the updates that share a slot. It has the shape of `data`, and the arguments are `scatter`'s.
 
     >>> softmax([1.0, 1.0, 5.0], [0, 0, 1])
     array([0.5, 0.5, 1. ])
     """
     operands = (as_array("data", data), _indices("indices", indices))
-    output: Array = Function.softmax(axis).run(_NUMPY, given_size(indices, size), operands)[0]
+    output: Array = Function.softmax(axis, order).run(_NUMPY, given_size(indices, size), operands)[0]
     return output
 
 
 def propagate(
-    x: object, source: object, target: object, weight: object = None, reduction: str = "sum", *, size: int | None = None
+    x: object,
+    source: object,
+    target: object = None,
+    weight: object = None,
+    reduction: str = "sum",
+    *,
+    size: int | None = None,
+    offsets: object = None,
+    order: str = "accurate",
 ) -> Array:
     """`scatter(weight * x[source], target, reduction, size=size)`, without storing the messages.
 
     There is a row for each of `x`, unless `size` or an `Index` of targets says otherwise. `weight` has one number for each
-    edge, or more dimensions, which line up with those of `x` from the first.
+    edge, or more dimensions, which line up with those of `x` from the first. In place of `target`, `offsets` give row `i` the
+    edges from `offsets[i]` up to `offsets[i + 1]`, as in a CSR matrix or a batch of bags.
 
     >>> propagate([1.0, 10.0], [0, 1, 1], [1, 1, 0], [2.0, 3.0, 4.0])
     array([40., 32.])
     """
     x = as_array("x", x)
-    if x.ndim > 0:
-        check_size(source, len(x))
-    edges = (_indices("source", source), _indices("target", target))
+    check_rows(source, x)
+    check_targets(target, offsets)
+    edges = (_indices("source", source), _indices("target", target) if offsets is None else as_indices("offsets", offsets))
     if weight is not None and x.dtype.kind in _encodings.KINDS:
         raise error("dtype", f"`x` is {x.dtype}, which takes no `weight`")
     weights = () if weight is None else (as_array_like("weight", weight, x),)
 
     def reduce(numbers: Array, reduction: str, _: None = None) -> tuple[Array, ...]:
-        return Function.propagate(reduction, "split").run(_NUMPY, given_size(target, size), (numbers, *edges, *weights))
+        function = Function.propagate(reduction, "split", order, offsets is not None)
+        return function.run(_NUMPY, given_size(target, size), (numbers, *edges, *weights))
 
     return _reduced(reduce, x, reduction)
+
+
+def gather_dot(a: object, b: object, a_indices: object, b_indices: object) -> Array:
+    """`(a[a_indices] * b[b_indices]).sum(-1)`, without storing the rows or their products.
+
+    >>> gather_dot([[1.0, 2.0], [3.0, 4.0]], [[10.0, 1.0]], [1, 0], [0, 0])
+    array([34., 12.])
+    """
+    a = as_array("a", a)
+    b = as_array_like("b", b, a)
+    check_rows(a_indices, a)
+    check_rows(b_indices, b)
+    operands = (a, b, _indices("a_indices", a_indices), _indices("b_indices", b_indices))
+    output: Array = Function.gather_dot("accurate").run(_NUMPY, None, operands)[0]
+    return output
 
 
 def _reduced(reduce: Any, data: Array, reduction: str) -> Array:

@@ -13,7 +13,7 @@ from strew._operands import checked_size
 class Index:
     """Indices into `size` slots, which stand wherever indices do.
 
-    They are checked and copied once, and the buckets that a scatter sorts them into are kept for later calls.
+    They are checked and copied once, and what scatters derive from them, such as their sort by slot, is kept for later calls.
     """
 
     __module__ = "strew"
@@ -65,6 +65,17 @@ class Index:
 def check_size(indices: object, slots: int) -> None:
     if type(indices) is Index and indices._size != slots:
         raise error("shape", f"the Index is into {indices._size} slots, but there are {slots}")
+
+
+def check_rows(indices: object, table: Any) -> None:
+    if type(indices) is Index and table.ndim > 0:
+        check_size(indices, table.shape[0])
+
+
+def check_targets(target: object, offsets: object) -> None:
+    if (target is None) == (offsets is None):
+        raise TypeError("either `target` or `offsets` must be given, and not both")
+    check_not_index("offsets", offsets)
 
 
 def given_size(indices: object, size: Any) -> Any:

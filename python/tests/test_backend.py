@@ -23,6 +23,12 @@ def inputs(nodes=NODES, edges=EDGES):
     return [torch.randn(nodes, WIDTH, requires_grad=True), *torch.randint(nodes, (2, edges))]
 
 
+def inputs_with_many_edges():
+    """In float64, since PyTorch's long sums of float32 are too rough to compare with."""
+    x, source, target = inputs(edges=10_000)
+    return [x.detach().double().requires_grad_(), source, target]
+
+
 def aggregate(messages, target, like):
     return torch.zeros_like(like).index_add_(0, target, messages)
 
@@ -437,9 +443,9 @@ def index_overwritten_through_a_view_between_layers(x, source, target):
 
 @pytest.mark.parametrize("model", [index_overwritten_between_layers, index_overwritten_through_a_view_between_layers])
 def test_nothing_derived_from_an_index_outlasts_a_change_of_it(model):
-    check(model, inputs(edges=10_000))
+    check(model, inputs_with_many_edges())
 
 
 def test_saved_tensors_can_be_pickled():
     with torch.autograd.graph.saved_tensors_hooks(pickle.dumps, pickle.loads):
-        check(neighbours, inputs(edges=10_000))
+        check(neighbours, inputs_with_many_edges())

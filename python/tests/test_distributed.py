@@ -179,6 +179,24 @@ def test_gather(cluster, dtype, ranks):
     cluster.run(ranks, check_gather, dtype)
 
 
+def check_long_sums(group, count, size):
+    _route.PIECE, piece = 4099, _route.PIECE
+    try:
+        for reduction in ("sum", "sub", "mean"):
+            check_scatter(group, reduction, torch.float32, count, size, ())
+        check_scatter(group, "sum", torch.float64, count, size, ())
+        check_gather(group, torch.float32, count, size, ())
+        check_propagate(group, "sum", torch.float32, count, size, (2,))
+    finally:
+        _route.PIECE = piece
+
+
+@pytest.mark.parametrize("ranks", [2, 3])
+@pytest.mark.parametrize(("count", "size"), [(3000, 40), (70_000, 7)], ids=["runs", "sections"])
+def test_long_sums_have_the_bits_of_one_process(cluster, count, size, ranks):
+    cluster.run(ranks, check_long_sums, count, size)
+
+
 OTHER_DTYPES = [
     *((torch.float16, reduction) for reduction in ("sum", "mean", "max", "div")),
     *((torch.bfloat16, reduction) for reduction in ("sub", "mean", "min", "mul")),

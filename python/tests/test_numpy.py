@@ -1,4 +1,4 @@
-"""The five functions, held against NumPy."""
+"""The functions, held against NumPy."""
 
 import pickle
 

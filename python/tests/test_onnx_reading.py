@@ -340,3 +340,51 @@ def test_any_other_loop_is_refused(carried, body, reason):
     }}""")
     message = refusal(lambda: load(model))
     assert message.startswith("unsupported") and "EmbeddingBag or repeat_interleave" in message and reason in message
+
+
+def test_an_if_on_data_guards_its_branches_and_their_gradients():
+    graph = load(
+        parse("""g (float[3] x, int64 k) => (float y) {
+            n = Size(x)
+            is_inside = Less(k, n)
+            y = If(is_inside) <
+                then_branch = a () => (float element) { element = Gather(x, k) },
+                else_branch = b () => (float total) { total = ReduceSum<keepdims = 0>(x) }>
+        }""")
+    )
+    for k, y, gradient in [(1, 2, [0, 1, 0]), (7, 6, [1, 1, 1])]:
+        assert [output.tolist() for output in run(graph.grad(["x"]), {"x": [1, 2, 3], "k": k})] == [y, gradient]
+
+
+def test_running_statistics_are_no_parameters_and_metadata_stays():
+    model = parse("""g (float[2, 1] x) => (float[2, 1] y)
+        <float[1] scale = {1}, float[1] bias = {1}, float[1] mean = {1}, float[1] variance = {1}>
+        { y = BatchNormalization(x, scale, bias, mean, variance) }""")
+    onnx.helper.set_model_props(model, {"labels": "a,b"})
+    model.doc_string = "A model."
+    graph = strew.Graph.from_json(load(model).to_json())
+    assert graph.parameters == ["scale", "bias"]
+    written = onnx.load_from_string(graph.to_onnx())
+    assert (written.metadata_props, written.doc_string) == (model.metadata_props, model.doc_string)
+
+
+def test_a_node_of_graphcores_domain_has_poparts_rule_for_ties():
+    graph = load(
+        parse("""g (float[2] x, int64[2] i) => (float[1] y) {
+            y = ai.graphcore.ScatterReduce<axis = 0, axis_size = 1, reduction = "max">(x, i)
+        }""")
+    )
+    assert run(graph.grad(["x"]), {"x": [3, 3], "i": [0, 0], "y.grad": [1]})[1].tolist() == [1, 1]
+
+
+def test_a_loop_of_no_trips_runs_nothing():
+    model = parse("""g (float[3, 2] table, int64[1] k, int64 n) => (y) <bool always = {1}> {
+        start = SequenceEmpty()
+        all = Loop(n, always, start) <body = b (int64 i, bool go, seq(float) list) => (more, longer) {
+            more = Identity(go) row = Gather(table, k) longer = SequenceInsert(list, row)
+        }>
+        y = ConcatFromSequence<axis = 0>(all)
+    }""")
+    graph = load(model)
+    assert run(graph, {"table": floats(3, 2), "k": [7], "n": 0})[0].shape == (0, 2)
+    assert "index_out_of_range" in refusal(lambda: run(graph, {"table": floats(3, 2), "k": [7], "n": 1}))

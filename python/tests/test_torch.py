@@ -40,6 +40,8 @@ CALLS = {
     "softmax": (lambda data: strew.torch.softmax(data, TARGET, size=3), [(5, 2)]),
     "propagate": (lambda x: strew.torch.propagate(x, SOURCE, PREPARED, None, "mean"), [(3, 2)]),
     "propagate weighted": (lambda x, weight: strew.torch.propagate(x, SOURCE, TARGET, weight, size=4), [(3, 2), (5,)]),
+    "propagate offsets": (lambda x, weight: strew.torch.propagate(x, SOURCE, weight=weight, offsets=OFFSETS), [(3, 2), (5,)]),
+    "gather_dot": (lambda a, b: strew.torch.gather_dot(a, b, SOURCE, PREPARED), [(3, 2), (4, 2)]),
     "propagate heads": (lambda x, weight: strew.torch.propagate(x, SOURCE, TARGET, weight, "max", size=3), [(3, 2, 2), (5, 2)]),
 }
 

@@ -21,9 +21,9 @@ pub struct Execution {
     /// The number of threads [default: one for each core]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     threads: Option<u32>,
-    /// Whether a slot's updates are folded strictly in order, or may be folded in runs
-    #[arg(long, value_enum, default_value = "exact")]
-    order: OrderName,
+    /// How a slot's updates are grouped [default: accurate, and on an IPU tiled]
+    #[arg(long, value_enum)]
+    order: Option<OrderName>,
     /// What runs the steps
     #[arg(long, value_enum, default_value = "cpu")]
     backend: BackendName,
@@ -46,6 +46,7 @@ enum TargetName {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum OrderName {
+    Accurate,
     Exact,
     Tiled,
 }
@@ -62,7 +63,7 @@ impl Execution {
         let options = self.options()?;
         if let Model::Lowered(listing) = &model {
             let has_other_target = options.target != Target::host() && options.target != listing.target;
-            let has_other_order = options.order != Order::Exact && options.order != listing.order;
+            let has_other_order = options.order.is_some_and(|order| order != listing.order);
             if has_other_target || has_other_order || self.tiles.is_some() || self.no_optimize {
                 warn(&["a program runs as written, so --target, --tiles, --order and --no-optimize change nothing".into()]);
             }
@@ -75,10 +76,6 @@ impl Execution {
             TargetName::Known(target) => target.clone(),
             TargetName::File(path) => Target::load(path)?,
         };
-        let order = match self.order {
-            OrderName::Exact => Order::Exact,
-            OrderName::Tiled => Order::Tiled,
-        };
         let backend = match self.backend {
             BackendName::Cpu => Backend::Cpu,
             BackendName::Reference => Backend::Reference,
@@ -86,10 +83,14 @@ impl Execution {
         };
         let mut options = Options::default()
             .target(target)
-            .order(order)
             .backend(backend)
             .optimize(!self.no_optimize)
             .unique_indices(self.unique_indices);
+        options.order = self.order.map(|order| match order {
+            OrderName::Accurate => Order::Accurate,
+            OrderName::Exact => Order::Exact,
+            OrderName::Tiled => Order::Tiled,
+        });
         if let Some(tiles) = self.tiles {
             options = options.tiles(tiles as usize);
         }

@@ -96,7 +96,11 @@ impl Places {
             let count = if is_per_element { indices.len() } else { updates };
             let range = IndexRange { wraps: false, skips: described.padding.is_some() };
             let reader = SlotReader { indices, count, bounds: &bounds, range, encoding: Encoding::Tuples };
-            let checked = reader.all(&Cpu { workers: Workers::Counted(1), memory: Memory::unlimited() })?;
+            let checked = reader.all(&Cpu {
+                order: crate::Order::Exact,
+                workers: Workers::Counted(1),
+                memory: Memory::unlimited(),
+            })?;
             Ok(Places { checked, is_per_element, slots, columns: inner.iter().product(), updates })
         })
     }

@@ -67,6 +67,13 @@ impl<'a, T: Element> EagerPropagate<'a, T> {
         self
     }
 
+    /// Reads the targets as offsets, as a CSR matrix has them: row `s` gets the edges from `offsets[s]` up to
+    /// `offsets[s + 1]`.
+    pub fn offsets(mut self) -> Self {
+        self.described.function = self.described.function.offsets();
+        self
+    }
+
     /// The rows of the output. By default it has as many as `x`.
     pub fn size(mut self, size: usize) -> Self {
         self.described.slots = Some(PerAxis::from_slice(&[size]));

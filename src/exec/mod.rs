@@ -9,12 +9,13 @@ mod registers;
 use std::fmt;
 use std::time::Duration;
 
+pub(crate) use cpu::reaches_more_than;
 pub(crate) use registers::{Held, Registers};
 
 use crate::error::Result;
 use crate::program::{Encoding, Step, StepKind};
 use crate::tensor::{Buffer, Memory, Tensor};
-use crate::tile::{Order, Tiling};
+use crate::tile::Tiling;
 
 /// What runs a program's steps.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -42,13 +43,12 @@ impl fmt::Display for Backend {
 /// A back end, ready to run steps.
 pub(crate) struct Engine {
     backend: Backend,
-    order: Order,
     #[cfg(feature = "gpu")]
     gpu: Option<&'static gpu::Gpu>,
 }
 
 impl Engine {
-    pub fn new(backend: Backend, order: Order) -> Result<Engine> {
+    pub fn new(backend: Backend) -> Result<Engine> {
         #[cfg(not(feature = "gpu"))]
         if backend == Backend::Gpu {
             let error = crate::error::fault!(Unsupported, "this build of strew has no GPU back end");
@@ -56,7 +56,6 @@ impl Engine {
         }
         Ok(Engine {
             backend,
-            order,
             #[cfg(feature = "gpu")]
             gpu: (backend == Backend::Gpu).then(gpu::Gpu::shared).transpose()?,
         })
@@ -115,7 +114,9 @@ impl Engine {
         let is_empty = step.outputs.iter().all(|(_, storage)| storage.len == 0);
         #[cfg(feature = "gpu")]
         if let (Some(gpu), Backend::Gpu, false) = (self.gpu, backend, is_empty) {
-            return gpu.run(step, registers, transfers);
+            let sections =
+                tiling.filter(|_| cpu.order.sums_accurately(step)).map(|tiling| tiling.parts().updates);
+            return gpu.run(step, sections, registers, transfers);
         }
         if self.backend == Backend::Gpu {
             for input in step
@@ -138,7 +139,7 @@ impl Engine {
             step.kind.indices().map_or(Ok(()), |indices| indices.check(&registers[indices.tensor]))?;
             step.outputs.iter().map(|(_, storage)| Tensor::from_scalars(storage.dtype, &[0], [])).collect()
         } else if backend == Backend::Reference {
-            reference::run(&cpu.memory, step, tiling.filter(|_| self.order == Order::Tiled), registers)
+            reference::run(&cpu.memory, step, cpu.order, tiling, registers)
         } else {
             cpu::run(cpu, step, tiling, registers, base)
         };
@@ -178,7 +179,7 @@ impl Engine {
 /// Other indices are checked as they are read.
 fn check_offsets(step: &Step, registers: &Registers) -> Result<()> {
     match step.kind.indices() {
-        Some(indices) if indices.encoding == Encoding::Offsets => indices.check(&registers[indices.tensor]),
+        Some(indices) if indices.encoding == Encoding::Offsets => cpu::check_indices(indices, registers),
         _ => Ok(()),
     }
 }

@@ -1,12 +1,12 @@
 //! Tensors while a program runs.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use crate::error::Result;
 use crate::kernel::Operands;
 use crate::machine::Span;
 use crate::program::{Opaque, OpaqueInput, Reg, Storage};
-use crate::tensor::{DType, Memo, Memory, Tensor, TensorView};
+use crate::tensor::{Buffer, DType, Memo, Memory, Tensor, TensorView};
 
 /// What a register holds.
 #[derive(Clone)]
@@ -27,13 +27,13 @@ impl<'a> Held<'a> {
         Held { host: Some(tensor), strided: None, memo: Arc::default() }
     }
 
-    pub fn viewing(view: TensorView<'a>) -> Held<'a> {
+    pub fn viewing(view: &TensorView<'a>) -> Held<'a> {
         let memo = view.memo.cloned().unwrap_or_default();
         match view.dense_bytes() {
             Some(bytes) => {
                 Held { host: Some(Tensor::from_bytes(view.dtype, &view.shape, bytes)), strided: None, memo }
             }
-            None => Held { host: None, strided: Some(Box::new(view)), memo },
+            None => Held { host: None, strided: Some(Box::new(view.clone())), memo },
         }
     }
 
@@ -117,5 +117,9 @@ impl Operands for Registers<'_> {
     fn bytes(&self, register: Reg) -> Span<'_, u8> {
         let value = self.value(register);
         value.strided.as_ref().map_or_else(|| value.tensor().bytes().into(), |view| view.span)
+    }
+
+    fn identity(&self, register: Reg) -> Option<Weak<Buffer>> {
+        self[register].identity()
     }
 }

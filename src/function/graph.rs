@@ -27,6 +27,7 @@ pub(super) fn build(signature: &Signature) -> Result<Graph> {
         Kind::LogSoftmax => vec![writer.softmax(BuiltIn::ScatterLogSoftmax)?],
         Kind::LogSumExp => vec![writer.softmax(BuiltIn::ScatterLogSumExp)?],
         Kind::Propagate => writer.propagate()?,
+        Kind::Dot => vec![writer.dot()?],
     };
     Ok(writer.graph)
 }
@@ -92,16 +93,25 @@ impl Writer<'_> {
         let row = self.dimensions(1..rank);
         let [nodes, edges, slots] =
             ["nodes", "edges", SLOTS].map(|name| vec![self.graph.declare_size(name.into())]);
+        let take = Access::plain(Addressing::Take { axis: 0 }, false);
+        let (name, indices, access) = match self.function.indexed {
+            Indexed::Segments => (
+                "offsets",
+                vec![&slots[0] + &Dim::ONE],
+                Access::plain(Addressing::Segments { axis: 0 }, true),
+            ),
+            _ => ("target", edges.clone(), take),
+        };
         let shapes = Shapes {
             table: [&slots[..], &row].concat(),
             updates: [&edges[..], &row].concat(),
-            indices: edges,
-            access: Access::plain(Addressing::Take { axis: 0 }, false),
+            indices,
+            access,
         };
         let x = self.input("x", &[nodes, row].concat())?;
-        let source = self.indices("source", &shapes.indices)?;
-        let target = self.indices("target", &shapes.indices)?;
-        let mut messages = self.add(Gather(shapes.access).op(), &[x, source])?;
+        let source = self.indices("source", &edges)?;
+        let target = self.indices(name, &shapes.indices)?;
+        let mut messages = self.add(Gather(take).op(), &[x, source])?;
         if let Some(&operand) = self.signature.operands.get(3) {
             ensure!(
                 operand.rank <= rank,
@@ -117,6 +127,30 @@ impl Writer<'_> {
             messages = self.add(BuiltIn::Mul.into(), &[weight, messages])?;
         }
         self.reduce(messages, target, None, &shapes)
+    }
+
+    fn dot(&mut self) -> Result<ValueId> {
+        let row = self.dimensions(1..self.signature.operands[0].rank);
+        let [a_rows, b_rows, pairs] =
+            ["a_rows", "b_rows", "pairs"].map(|name| vec![self.graph.declare_size(name.into())]);
+        let a = self.input("a", &[&a_rows[..], &row].concat())?;
+        let b = self.like("b", &[b_rows, row].concat(), "a", a)?;
+        let a_indices = self.indices("a_indices", &pairs)?;
+        let b_indices = self.indices("b_indices", &pairs)?;
+        let take = Gather(Access::plain(Addressing::Take { axis: 0 }, false)).op();
+        let mut rows = [self.add(take.clone(), &[a, a_indices])?, self.add(take, &[b, b_indices])?];
+        // A product of two f16 may overflow where their dot product does not.
+        let dtype = self.graph.ty(a).dtype;
+        let is_widened = dtype.is_float() && dtype.accumulator() != dtype;
+        if is_widened {
+            for row in &mut rows {
+                *row = self.add(BuiltIn::Cast.with("to", dtype.accumulator().name()), &[*row])?;
+            }
+        }
+        let terms = self.add(BuiltIn::Mul.into(), &rows)?;
+        let last_axis = self.graph.add_constant("last axis", vec![-1i64].into())?;
+        let dots = self.add(BuiltIn::ReduceSum.with("keepdims", false), &[terms, last_axis])?;
+        if is_widened { self.add(BuiltIn::Cast.with("to", dtype.name()), &[dots]) } else { Ok(dots) }
     }
 
     fn reduce(

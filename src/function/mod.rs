@@ -1,4 +1,4 @@
-//! The five functions: scatter, gather, segment reduction, softmax and message passing.
+//! The functions: scatter, gather, segment reduction, softmax, message passing and dot products of gathered rows.
 //!
 //! Rust's eager calls and the Python package both come here. A function's settings, with the dtypes and ranks of
 //! its operands, choose a small graph whose sizes all have names. That is compiled once, as a [`Routine`].
@@ -16,10 +16,10 @@ use crate::error::{Error, Result, ensure, fault, list};
 use crate::machine::vectorized;
 use crate::program::{Reduction, Ties};
 use crate::routine::Routine;
-use crate::runtime::{Call, Options};
+use crate::runtime::Options;
 use crate::tensor::{DType, PerAxis, Scalar, Tensor, TensorView, TensorViewMut, with_integer};
 
-/// One of the five functions with its settings, for operands whose dtypes only the run knows. With ndarray's arrays,
+/// One of the functions with its settings, for operands whose dtypes only the run knows. With ndarray's arrays,
 /// [`scatter`](crate::scatter()) and its kin are plainer.
 ///
 /// | function | operands |
@@ -28,6 +28,7 @@ use crate::tensor::{DType, PerAxis, Scalar, Tensor, TensorView, TensorViewMut, w
 /// | gather, softmax | `data`, `indices` |
 /// | segment reduction | `data`, `offsets` |
 /// | message passing | `x`, `source`, `target`, and perhaps `weight` |
+/// | dot products | `a`, `b`, `a_indices`, `b_indices` |
 ///
 /// `indices` is a vector along the axis, or has the rank of `data` and is broadcast where a size is 1.
 ///
@@ -63,6 +64,7 @@ pub(crate) enum Kind {
     LogSoftmax,
     LogSumExp,
     Propagate,
+    Dot,
 }
 
 /// What the indices name.
@@ -97,8 +99,10 @@ pub enum Out<'a> {
     Update(TensorViewMut<'a>),
 }
 
-/// Where every function has its indices. Message passing has its sources there.
+/// Where every function has its indices. Message passing has its sources there, and dot products have them later.
 pub(crate) const INDICES: usize = 1;
+/// Where message passing has its targets.
+const TARGETS: usize = 2;
 
 impl Function {
     /// Reduces the data into the slots that the indices name.
@@ -135,6 +139,16 @@ impl Function {
     /// `scatter(weight * x[source], target)`, with no message stored.
     pub fn propagate(reduction: Reduction) -> Function {
         Function { kind: Kind::Propagate, ..Function::scatter(reduction) }
+    }
+
+    /// `sum(a[a_indices] * b[b_indices])` along the last axis, with no row stored.
+    pub fn gather_dot() -> Function {
+        Function { kind: Kind::Dot, indexed: Indexed::Slices, ..Function::scatter(Reduction::Sum) }
+    }
+
+    /// Message passing whose targets are offsets, as those of a segment reduction.
+    pub fn offsets(self) -> Function {
+        Function { indexed: Indexed::Segments, ..self }
     }
 
     /// The axis of the data to work along. A negative one counts from the end, and the default is 0.
@@ -201,8 +215,10 @@ impl Function {
         out: Option<&Out>,
         slots: Option<&[usize]>,
     ) -> Result<BoundFunction<'a>> {
-        let mut operands: Operands = operands.iter().cloned().collect();
-        if let [data, indices, ..] = &mut operands[..] {
+        let mut operands = Operands::from(operands);
+        if let [data, indices, ..] = &mut operands[..]
+            && indices.shape.len() > 1
+        {
             *indices = self.without_repeats(indices, data);
         }
         let table = match out {
@@ -248,8 +264,7 @@ impl Function {
 
     /// Indices that a stride of 0 repeats are broadcast, so that one index moves a whole row.
     fn without_repeats<'a>(&self, indices: &TensorView<'a>, data: &TensorView) -> TensorView<'a> {
-        let is_per_element =
-            matches!(self.indexed, Indexed::ByRank | Indexed::Elements) && indices.shape.len() > 1;
+        let is_per_element = matches!(self.indexed, Indexed::ByRank | Indexed::Elements);
         let axis = self.axis.rem_euclid(data.shape.len().max(1) as i64) as usize;
         indices
             .without_repeats(|at| is_per_element && at != axis && data.shape.get(at) == indices.shape.get(at))
@@ -264,6 +279,9 @@ impl Function {
             _ => None,
         };
         match (self.kind, self.indexed, of_out) {
+            (Kind::Propagate, Indexed::Segments, _) => {
+                PerAxis::from_slice(&[operands[TARGETS].len().saturating_sub(1)])
+            }
             (Kind::Propagate, ..) => PerAxis::from_slice(&operands[0].shape[..1]),
             (_, Indexed::Segments, _) => PerAxis::from_slice(&[operands[INDICES].len().saturating_sub(1)]),
             (.., Some(sizes)) => PerAxis::from_slice(sizes),
@@ -283,7 +301,7 @@ pub(crate) struct BoundFunction<'a> {
 
 impl BoundFunction<'_> {
     pub fn run(&self, out: Option<Out>, options: &Options) -> Result<Vec<Tensor<'static>>> {
-        let call = self.operands.iter().cloned().fold(self.routine.call(&self.sizes, options)?, Call::input);
+        let call = self.routine.call(&self.operands, &self.sizes, options)?;
         let out_type = out
             .as_ref()
             .map(|(Out::Write(view) | Out::Update(view))| (view.view().dtype, view.view().shape.clone()));

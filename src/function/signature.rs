@@ -36,6 +36,7 @@ impl Signature {
         let counts = match function.kind {
             Kind::Scatter => 2..=3,
             Kind::Propagate => 3..=4,
+            Kind::Dot => 4..=4,
             Kind::Gather | Kind::Softmax | Kind::LogSoftmax | Kind::LogSumExp => 2..=2,
         };
         let count = outlines.len();
@@ -94,6 +95,10 @@ fn checked_axis(function: &Function, rank: usize, index_rank: usize) -> Result<u
         (_, Indexed::Tuples) => return Ok(0),
         (Kind::Propagate, _) => {
             ensure!(rank > 0, Shape, "`x` is one number, but must have a row for each node");
+            return Ok(0);
+        }
+        (Kind::Dot, _) => {
+            ensure!(rank > 1, Shape, "`a` has {rank} dimensions, but must have rows of one or more");
             return Ok(0);
         }
         (Kind::Scatter, Indexed::Slices) => {

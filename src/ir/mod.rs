@@ -27,8 +27,10 @@ pub use body::Body;
 pub(crate) use branch::Branch;
 pub(crate) use checks::Checks;
 pub use fragment::{Fragment, MappedOp, Operand};
-pub(crate) use graph::{About, Origin, ValueId};
+#[cfg(feature = "onnx")]
+pub(crate) use graph::About;
 pub use graph::{Graph, NodeRef};
+pub(crate) use graph::{Origin, ValueId};
 pub(crate) use inputs::Input;
 pub(crate) use node::{CheckedOp, Node};
 pub(crate) use op::NamedNode;

@@ -10,6 +10,10 @@ use crate::machine::{self, vectorized};
 pub(crate) trait Arithmetic: Pod + PartialOrd + Send + Sync {
     const FLOAT: bool;
     const SIGNED: bool;
+    /// Whether it has 32 or 64 bits. Such types are common enough to earn loops of their own.
+    const IS_WORD: bool = matches!(size_of::<Self>(), 4 | 8);
+    /// Whether it is the 128-bit integer in which a mean's sum cannot overflow. That serves no other reduction.
+    const IS_WIDE_SUM: bool = size_of::<Self>() > 8;
 
     fn add(self, other: Self) -> Self;
     fn sub(self, other: Self) -> Self;
@@ -138,6 +142,8 @@ fn integer_power(mut base: i128, exponent: i128) -> i128 {
 
 /// An element that is accumulated in `A`.
 pub(crate) trait Widen<A: Pod>: Pod + Send + Sync {
+    const IS_OWN_ACCUMULATOR: bool = size_of::<Self>() == size_of::<A>();
+
     fn widen(self) -> A;
     fn narrow(wide: A) -> Self;
 

@@ -241,10 +241,10 @@ fn copy_short_rows<const N: usize>(table: Span<u8>, places: Places, size: usize,
     vectorized!({
         let len = (out.len() / places.slots.len()).clamp(N, 2 * N);
         for (&slot, out) in places.slots.iter().zip(out.chunks_exact_mut(len)) {
-            // SAFETY: the slot was checked, and the table's columns are dense.
             let row = if slot == SKIPPED {
                 &[0; 128][..len]
             } else {
+                // SAFETY: the slot was checked, and the table's columns are dense.
                 unsafe { table.row(slot as usize * stride, len) }
             };
             let head = *piece::<_, N>(row, 0);

@@ -10,6 +10,9 @@ use crate::machine::{CACHE_LINE, Span, is_far, rows_ahead, vectorized};
 use crate::program::{Picks, Read, SKIPPED};
 use crate::tensor::{DType, with_word};
 
+/// The most rows that [`Rows::as_list`] takes.
+pub(crate) const LONGEST_LIST: usize = 8192;
+
 /// Some rows of a source.
 #[derive(Clone)]
 pub(crate) enum Rows<'a> {
@@ -47,6 +50,24 @@ impl Rows<'_> {
             }
         }
         many
+    }
+
+    /// A base, and the rows counted from that. So a loop need not tell a range from a list.
+    #[inline(always)]
+    pub fn as_list(&self) -> (usize, &[u32]) {
+        static COUNTING: [u32; LONGEST_LIST] = {
+            let mut numbers = [0; LONGEST_LIST];
+            let mut at = 0;
+            while at < LONGEST_LIST {
+                numbers[at] = at as u32;
+                at += 1;
+            }
+            numbers
+        };
+        match *self {
+            Rows::Range(ref rows) => (rows.start, &COUNTING[..rows.len()]),
+            Rows::List { base, rows } => (base, rows),
+        }
     }
 
     /// The same rows, counted from `first`.
@@ -122,8 +143,15 @@ impl<'a> Loader<'a> {
         }
     }
 
-    /// The elements where they lie, if they are one after another.
+    /// As [`Loader::in_place`]. The next batch is most likely what follows, and can load while this one is computed.
     pub fn borrow(&self, rows: &Rows, columns: &Range<usize>) -> Option<&'a [u8]> {
+        let bytes = self.in_place(rows, columns)?;
+        (bytes.len()..2 * bytes.len()).step_by(CACHE_LINE).for_each(|at| Span::from(bytes).prefetch(at));
+        Some(bytes)
+    }
+
+    /// The elements where they lie, if they are one after another.
+    pub fn in_place(&self, rows: &Rows, columns: &Range<usize>) -> Option<&'a [u8]> {
         let Rows::Range(rows) = rows else { return None };
         let dense_rows = match self.row_axes[..] {
             _ if rows.len() == 1 => true,
@@ -135,8 +163,6 @@ impl<'a> Loader<'a> {
         let size = self.dtype.size();
         let start = (start + columns.start) * size;
         let len = rows.len() * columns.len() * size;
-        // The next batch is most likely what follows, and can load while this one is computed.
-        (start + len..start + 2 * len).step_by(CACHE_LINE).for_each(|at| self.data.prefetch(at));
         // SAFETY: the rows and their columns are dense.
         Some(unsafe { self.data.row(start, len) })
     }

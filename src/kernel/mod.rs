@@ -15,6 +15,7 @@ mod slots;
 mod walk;
 
 use std::ops::Range;
+use std::sync::Weak;
 
 pub(crate) use gather::{Table, gather};
 pub(crate) use scatter::{
@@ -24,18 +25,23 @@ pub(crate) use slots::{SlotReader, Slots};
 
 use crate::machine::Span;
 use crate::program::Reg;
-use crate::tensor::Memory;
+use crate::tensor::{Buffer, Memory};
+use crate::tile::Order;
 use crate::workers::Workers;
 
 /// What a kernel may use.
 pub(crate) struct Cpu {
     pub workers: Workers,
     pub memory: Memory,
+    pub order: Order,
 }
 
 /// The tensors that the reads of a [`Source`](crate::program::Source) name.
 pub(crate) trait Operands: Sync {
     fn bytes(&self, register: Reg) -> Span<'_, u8>;
+
+    /// What tells a tensor that a step has made from all others, for as long as it lives.
+    fn identity(&self, register: Reg) -> Option<Weak<Buffer>>;
 }
 
 /// Cuts a range into pieces of `most`, and what is left.

@@ -69,7 +69,10 @@ impl<'a> SlotReader<'a> {
 
     pub fn check(&self) -> Result<()> {
         if self.encoding == Encoding::Offsets {
-            return check_offsets((0..self.indices.len()).map(|at| self.index(at)), self.count);
+            let bytes = self.indices.dense_bytes().unwrap_or_default();
+            return with_integer!(self.indices.dtype, I => {
+                check_offsets(cast_slice::<u8, I>(bytes).iter().map(|&offset| offset.into()), self.count)
+            });
         }
         if self.range.skips || self.bounds.is_empty() {
             return Ok(());
@@ -89,6 +92,29 @@ impl<'a> SlotReader<'a> {
         })
     }
 
+    /// Whether more than `count` of the indices are in range. It stops reading when it knows.
+    pub fn reaches_more_than(&self, count: usize) -> bool {
+        if self.encoding == Encoding::Offsets {
+            return self.index(self.indices.len() - 1) - self.index(0) > count as i128;
+        }
+        let mut slots = [0; BLOCK];
+        let mut reached = 0;
+        pieces(0..self.count, BLOCK).any(|block| {
+            let slots = &mut slots[..block.len()];
+            self.read_unchecked(block.start, slots);
+            reached += slots.iter().filter(|&&slot| slot != SKIPPED).count();
+            reached > count
+        })
+    }
+
+    /// The offsets, which must be dense and have been checked.
+    pub(super) fn read_offsets(&self, out: &mut [u32]) {
+        let bytes = self.indices.dense_bytes().unwrap_or_default();
+        with_integer!(self.indices.dtype, I => {
+            out.iter_mut().zip(cast_slice::<u8, I>(bytes)).for_each(|(out, &offset)| *out = i128::from(offset) as u32);
+        });
+    }
+
     /// What `derive` makes of these slots and `key`, from the indices' memo if they have one.
     pub(super) fn remembered<K, V>(&self, key: K, derive: impl FnOnce() -> Result<V>) -> Result<V>
     where
@@ -101,11 +127,6 @@ impl<'a> SlotReader<'a> {
             }
             None => derive(),
         }
-    }
-
-    /// Whether what is derived from the indices serves later runs too.
-    pub fn is_lasting(&self) -> bool {
-        self.indices.memo.is_some_and(|memo| memo.lasting)
     }
 
     /// The updates that can reach these slots.

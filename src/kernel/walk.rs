@@ -37,6 +37,11 @@ impl<'a> Upcoming<'a> {
         Upcoming { bytes: Span::EMPTY, per_entry: 0 }
     }
 
+    /// What comes after so many entries.
+    pub fn skip(self, entries: usize) -> Self {
+        Upcoming { bytes: self.bytes.skip(entries * self.per_entry), ..self }
+    }
+
     /// Itself if it has memory for all these targets, and else theirs, so that no prefetch needs a test.
     pub fn or_else(self, targets: &'a [u32]) -> Self {
         if self.per_entry > 0 && targets.len() * self.per_entry <= self.bytes.len() {

@@ -41,7 +41,7 @@ pub(super) fn flatten(program: &Program, sizes: &Sizes, context: &Context) -> Re
     });
     Ok(Listing {
         target: program.context.planner.target()?,
-        order: context.options.order,
+        order: context.options.chosen_order(),
         signature,
         outputs: outputs.collect(),
         values: flattener.values,

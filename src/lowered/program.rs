@@ -153,7 +153,8 @@ impl LoweredProgram {
         };
         let extent = step.kind.indexing().ok_or_else(no_cut)?.extent;
         let tiles = tiles.into_iter().enumerate().map(|(number, ranges)| ranges.numbered(number)).collect();
-        let request = Request { step, registers: listing.values.all_storage(), indices: None };
+        let request =
+            Request { step, registers: listing.values.all_storage(), indices: None, earlier_scatters: 0 };
         let verified = Cut::verified(tiles, extent, &request, &self.signature.context.planner);
         *cut = Some(verified.map_err(|error| error.in_node(&step.node))?);
         LoweredProgram::new(listing, &self.signature.context.options)

@@ -98,6 +98,19 @@ impl<'a, T: Copy> Span<'a, T> {
         let _ = address;
     }
 
+    /// The same into the nearest cache, for a loop that does little else than wait for such lines.
+    #[inline(always)]
+    pub fn prefetch_nearest(self, position: usize) {
+        let address = self.start.wrapping_add(position);
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: as for any prefetch.
+        unsafe {
+            std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T0);
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        let _ = address;
+    }
+
     /// Starts loading `len` elements, or as many as set the processor's own prefetcher going.
     #[inline(always)]
     pub fn prefetch_row(self, first: usize, len: usize) {

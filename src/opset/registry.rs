@@ -14,7 +14,7 @@ use crate::ir::{Attribute, Fact, Op, OpClass, Operator};
 pub(crate) type Constructor = fn(&Attributes) -> Result<Arc<dyn Operator>>;
 
 /// A definition, and where its rules come from.
-pub(crate) struct Entry {
+pub(crate) struct Registered {
     pub definition: OpDefinition,
     origin: Origin,
 }
@@ -26,7 +26,7 @@ enum Origin {
     Custom(Arc<dyn CustomOp>, Registry),
 }
 
-impl OpClass for Entry {
+impl OpClass for Registered {
     fn instantiate(&self, op: &Op, inputs: &[bool], outputs: &[bool]) -> Result<Arc<dyn Operator>> {
         let arity = self.definition.check_arity(inputs, outputs);
         let attributes = Attributes::check(op, &self.definition);
@@ -51,7 +51,7 @@ impl OpClass for Entry {
     }
 }
 
-impl fmt::Debug for Entry {
+impl fmt::Debug for Registered {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(&self.definition.name)
     }
@@ -82,15 +82,16 @@ impl BuiltIn {
     }
 
     /// A definition is parsed when it is first used, so that a short command does not pay for all.
-    fn entry(self) -> &'static Arc<Entry> {
-        static ENTRIES: [OnceLock<Arc<Entry>>; BuiltIn::COUNT] = [const { OnceLock::new() }; BuiltIn::COUNT];
+    fn entry(self) -> &'static Arc<Registered> {
+        static ENTRIES: [OnceLock<Arc<Registered>>; BuiltIn::COUNT] =
+            [const { OnceLock::new() }; BuiltIn::COUNT];
         ENTRIES[self as usize].get_or_init(|| match self.parse() {
             Ok(entry) => Arc::new(entry),
             Err(error) => panic!("ops/{}.json is faulty: {error}", self.name()),
         })
     }
 
-    fn parse(self) -> Result<Entry> {
+    fn parse(self) -> Result<Registered> {
         let definition = OpDefinition::parse(self.json())?;
         ensure!(definition.name == self.name(), Parse, "it defines `{}`", definition.name);
         let origin = match (crate::ops::primitive(self), Formula::parse(&definition)?) {
@@ -98,7 +99,7 @@ impl BuiltIn {
             (None, Some(formula)) => Origin::Formula(Arc::new(formula)),
             _ => return Err(fault!(Parse, "it needs either a formula or a line in the table of primitives")),
         };
-        Ok(Entry { definition, origin })
+        Ok(Registered { definition, origin })
     }
 }
 
@@ -114,7 +115,7 @@ impl From<BuiltIn> for Op {
 /// They shadow the process's ops and the built-in ones. An op's expansion may use those registered before it.
 #[derive(Clone, Debug, Default)]
 pub struct Registry {
-    entries: BTreeMap<String, Arc<Entry>>,
+    entries: BTreeMap<String, Arc<Registered>>,
 }
 
 impl Registry {
@@ -152,13 +153,13 @@ impl Registry {
     }
 }
 
-fn custom_entry(op: impl CustomOp, registry: Registry) -> Result<Arc<Entry>> {
+fn custom_entry(op: impl CustomOp, registry: Registry) -> Result<Arc<Registered>> {
     let definition = OpDefinition::parse(op.definition())?;
-    Ok(Arc::new(Entry { definition, origin: Origin::Custom(Arc::new(op), registry) }))
+    Ok(Arc::new(Registered { definition, origin: Origin::Custom(Arc::new(op), registry) }))
 }
 
 /// Entries are never removed, so they are leaked and handed out as `'static`.
-type Shared = BTreeMap<&'static str, &'static Arc<Entry>>;
+type Shared = BTreeMap<&'static str, &'static Arc<Registered>>;
 
 static SHARED: RwLock<Shared> = RwLock::new(BTreeMap::new());
 
@@ -175,12 +176,12 @@ pub fn register_op(op: impl CustomOp) -> Result<()> {
     let mut shared = SHARED.write().unwrap_or_else(PoisonError::into_inner);
     let name = entry.definition.name();
     ensure!(!shared.contains_key(name), Graph, "op `{name}` is already registered");
-    let entry: &'static Arc<Entry> = Box::leak(Box::new(entry));
+    let entry: &'static Arc<Registered> = Box::leak(Box::new(entry));
     shared.insert(entry.definition.name(), entry);
     Ok(())
 }
 
-pub(super) fn find(name: &str) -> Result<&'static Arc<Entry>> {
+pub(super) fn find(name: &str) -> Result<&'static Arc<Registered>> {
     let shared = shared();
     if let Some(entry) = shared.get(name) {
         return Ok(entry);

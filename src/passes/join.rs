@@ -5,7 +5,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
 
-use super::Positions;
+use super::fuse::Positions;
 use crate::ir::{Graph, Node, Streams, ValueId};
 use crate::ops::indexed::{Initial, Scatter};
 

@@ -9,6 +9,7 @@ mod duplicates;
 mod fuse;
 mod join;
 mod no_ops;
+mod readers;
 mod rewriter;
 mod scatter_idioms;
 mod slice_assignment;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 use rustc_hash::FxHashMap;
 
-use super::duplicates::Readers;
+use super::readers::Readers;
 use crate::error::{Result, ensure, fault};
 use crate::ir::{
     Checks, Fact, Fragment, Graph, Node, Op, Operand, Operator, Origin, Site, Splice, Type, ValueId,

@@ -9,6 +9,7 @@ mod lowering;
 mod reduction;
 mod sized;
 mod source;
+mod summation;
 mod view;
 
 use std::any::Any;
@@ -28,6 +29,7 @@ pub use reduction::{Reduction, Ties};
 pub(crate) use sized::Numbers;
 use smallvec::{SmallVec, smallvec};
 pub(crate) use source::{Picks, Read, Source};
+pub(crate) use summation::{RUN, has_runs};
 pub(crate) use view::View;
 
 use crate::error::Result;

@@ -28,7 +28,7 @@ impl Numbers<'_> {
         (bound <= limits::ELEMENTS).then_some(shape)
     }
 
-    fn size(self, size: &Dim) -> Option<usize> {
+    pub fn size(self, size: &Dim) -> Option<usize> {
         usize::try_from(self.stride(size)?).ok()
     }
 

@@ -116,7 +116,7 @@ impl Routine {
             .map(|(view, (_, ty))| (view.shape.len(), ty.shape.len()));
         let depth = ranks.map(|(given, declared)| given.saturating_sub(declared)).min().unwrap_or(0);
         if depth == 0 {
-            return self.run_call(inputs.iter().cloned().fold(self.call(sizes, options)?, Call::input));
+            return self.run_call(self.call(inputs, sizes, options)?);
         }
         let batch = &inputs[0].shape[..depth];
         ensure!(
@@ -139,11 +139,15 @@ impl Routine {
         batched.run(&Vec::from_iter(shared_once), sizes, options)
     }
 
-    /// A call with these sizes and options, and no input yet.
-    pub(crate) fn call<'a>(&'a self, sizes: &[usize], options: &'a Options) -> Result<Call<'a>> {
+    pub(crate) fn call<'a>(
+        &'a self,
+        inputs: &[TensorView<'a>],
+        sizes: &[usize],
+        options: &'a Options,
+    ) -> Result<Call<'a>> {
         let count = self.sizes.len();
         ensure!(sizes.len() == count, Input, "{} sizes are given, but the graph has {count}", sizes.len());
-        Ok(Call::new().sizes(&self.named(sizes)).options(options))
+        Ok(Call::of_views(inputs).sizes(&self.named(sizes)).options(options))
     }
 
     pub(crate) fn named(&self, sizes: &[usize]) -> SmallVec<[(&str, usize); 8]> {
@@ -156,7 +160,7 @@ impl Routine {
 
     /// Checks the shapes of the inputs, and runs nothing.
     pub(crate) fn check(&self, inputs: &[TensorView], sizes: &[usize]) -> Result<()> {
-        let call = inputs.iter().cloned().fold(self.call(sizes, &self.program.context.options)?, Call::input);
+        let call = self.call(inputs, sizes, &self.program.context.options)?;
         self.program.with_bound(call, Purpose::Run, |_, _, _| Ok(())).map_err(as_fault_of_shapes)
     }
 

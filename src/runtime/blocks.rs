@@ -16,7 +16,7 @@ use crate::program::{
 };
 use crate::tensor::{Buffer, DType, Scalar, Tensor};
 use crate::tile::cover::{self, Block, Part};
-use crate::tile::{GivenTile, Tiling, block_of, whole};
+use crate::tile::{Cuts, GivenTile, Tiling, block_of, whole};
 
 const INDICES: Reg = Reg(0);
 const DATA: Reg = Reg(1);
@@ -66,7 +66,13 @@ impl<'a> Blockwise<'a> {
         Ok(Blockwise { step, indexing, slots, data, initial, passes })
     }
 
-    pub fn run(&self, tiles: &[GivenTile], runner: &mut Runner) -> Result<Vec<Tensor<'static>>> {
+    /// The updates are cut into the `sections` if there are any, and else where the tiles cut them.
+    pub fn run(
+        &self,
+        tiles: &[GivenTile],
+        sections: Option<Cuts>,
+        runner: &mut Runner,
+    ) -> Result<Vec<Tensor<'static>>> {
         let mut outputs = Vec::new();
         for (_, storage) in &self.step.outputs {
             outputs.push(zeros(runner, storage.dtype, storage.len)?);
@@ -76,7 +82,8 @@ impl<'a> Blockwise<'a> {
         match &self.step.kind {
             StepKind::Scatter(scatter) => {
                 for Owned { block, runs } in owned_blocks(&blocks, self.indexing.extent) {
-                    let results = self.scatter(scatter, &block, runs, runner)?;
+                    let results =
+                        self.scatter(scatter, &block, sections.clone().unwrap_or(runs.into()), runner)?;
                     self.table_window(&block).put(&results[0], &mut outputs[0]);
                     match scatter.record {
                         Record::Nothing => {}
@@ -118,7 +125,7 @@ impl<'a> Blockwise<'a> {
             }
         }
         let size = given.tile.size();
-        let part = self.scatter(&alone, &block, vec![0, size.updates], runner)?.remove(0);
+        let part = self.scatter(&alone, &block, Cuts::from_slice(&[0, size.updates]), runner)?.remove(0);
         Ok(part.reshaped(&[size.groups, size.slots, size.columns]))
     }
 
@@ -126,7 +133,7 @@ impl<'a> Blockwise<'a> {
         &self,
         whole: &Scatter,
         block: &Block,
-        runs: Vec<usize>,
+        runs: Cuts,
         runner: &mut Runner,
     ) -> Result<Vec<Tensor<'static>>> {
         let (indexing, slots) = self.indexing_of(block, runner)?;

@@ -66,7 +66,7 @@ impl<'a> From<Tensor<'a>> for Given<'a> {
 
 impl<'a, View: Into<TensorView<'a>>> From<View> for Given<'a> {
     fn from(view: View) -> Given<'a> {
-        Given(Held::viewing(view.into()))
+        Given(Held::viewing(&view.into()))
     }
 }
 
@@ -74,6 +74,12 @@ impl<'a> Call<'a> {
     /// A call with nothing in it.
     pub fn new() -> Call<'a> {
         Call::default()
+    }
+
+    pub(crate) fn of_views(views: &[TensorView<'a>]) -> Call<'a> {
+        let inputs =
+            views.iter().enumerate().map(|(position, view)| (Place::Position(position), Held::viewing(view)));
+        Call { inputs: inputs.collect(), positions: views.len(), ..Call::default() }
     }
 
     /// Gives the next input, in the graph's order.

@@ -21,14 +21,16 @@ impl Context {
 
     pub fn new(options: &Options) -> Result<Context> {
         options.check()?;
-        let planner = Planner::new(&options.target, options.tiles, options.workers.clone(), options.order);
-        let engine = Engine::new(options.backend, options.order)?;
+        let order = options.chosen_order();
+        let planner = Planner::new(&options.target, options.tiles, options.workers.clone(), order);
+        let engine = Engine::new(options.backend)?;
         Ok(Context { options: options.clone(), engine, planner, warnings: Mutex::default() })
     }
 
     /// The same with the threads, the order, the memory limit and the interrupt of a call's `options`.
     pub fn for_call(&self, options: &Options) -> Result<Context> {
-        let Options { target, tiles, backend, optimize, unique_indices, .. } = self.options.clone();
+        let Options { tiles, backend, optimize, unique_indices, .. } = self.options;
+        let target = self.options.target.clone();
         Context::new(&Options { target, tiles, backend, optimize, unique_indices, ..options.clone() })
     }
 

@@ -128,7 +128,9 @@ fn update_reached_rows(
         kind: StepKind::Scatter(Box::new(onto_small)),
         outputs: vec![(step.outputs[0].0, Storage { dtype, len })],
     };
-    let grid = runner.plan(std::slice::from_ref(&step), registers)?;
+    let mut grid = runner.plan(std::slice::from_ref(&step), registers)?;
+    // The small table may seem to have long slots, but the bits must be those of the large one.
+    grid.iter_mut().for_each(|grid| grid.updates = Tiling::even_cuts(entries, 1, 1));
     let outputs = runner.run_step(&step, grid.as_ref(), registers, None)?;
     for (&start, row) in starts.iter().zip(outputs[0].tensor().bytes().chunks(row_bytes)) {
         table.copy_in(start, row);

@@ -16,6 +16,8 @@ pub(crate) enum Purpose {
     Plan,
 }
 
+pub(super) type Fingerprint = smallvec::SmallVec<[usize; 24]>;
+
 /// A call's inputs, in the order of its graph's.
 pub(crate) struct Bound<'g, 'a> {
     graph: &'g Graph,
@@ -56,16 +58,19 @@ impl<'g, 'a> Bound<'g, 'a> {
     }
 
     /// Numbers that are equal for two calls only if their shapes and given sizes are.
-    pub(super) fn fingerprint(&self) -> Vec<usize> {
-        let mut numbers = Vec::with_capacity(64);
+    pub(super) fn fingerprint(&self) -> Fingerprint {
+        let mut numbers = Fingerprint::new();
         for position in 0..self.inputs.len() {
             let shape = self.shape(position);
             numbers.push(shape.map_or(usize::MAX, <[usize]>::len));
-            numbers.extend(shape.unwrap_or_default());
+            numbers.extend_from_slice(shape.unwrap_or_default());
         }
         for (name, size) in &self.given_sizes {
-            numbers.extend([*size, name.len()]);
-            numbers.extend(name.bytes().map(usize::from));
+            numbers.push(*size);
+            numbers.push(name.len());
+            for letters in name.as_bytes().chunks(size_of::<usize>()) {
+                numbers.push(letters.iter().fold(0, |word, &letter| word << 8 | usize::from(letter)));
+            }
         }
         numbers
     }

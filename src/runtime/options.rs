@@ -22,7 +22,8 @@ pub struct Options {
     pub(crate) target: Target,
     pub(crate) tiles: Option<usize>,
     pub(crate) workers: Workers,
-    pub(crate) order: Order,
+    /// `None` for the target's default.
+    pub(crate) order: Option<Order>,
     pub(crate) backend: Backend,
     pub(crate) optimize: bool,
     pub(crate) unique_indices: bool,
@@ -78,9 +79,9 @@ impl Options {
         Options { workers: Workers::Pool(pool), ..self }
     }
 
-    /// The order of each slot's updates. The default is [`Order::Exact`].
+    /// The order of each slot's updates. The default is [`Order::Accurate`], and on an IPU [`Order::Tiled`].
     pub fn order(self, order: Order) -> Options {
-        Options { order, ..self }
+        Options { order: Some(order), ..self }
     }
 
     /// What runs the steps. The default is [`Backend::Cpu`].
@@ -108,6 +109,10 @@ impl Options {
         Options { interrupt: Some(Interrupt(Arc::new(should_stop))), ..self }
     }
 
+    pub(crate) fn chosen_order(&self) -> Order {
+        self.order.unwrap_or(if self.target.ipu().is_some() { Order::Tiled } else { Order::Accurate })
+    }
+
     pub(crate) fn allowed_memory(&self) -> usize {
         self.memory_limit.unwrap_or(usize::MAX).min(machine::memory())
     }
@@ -129,6 +134,6 @@ impl Options {
                 "{count} {name} are asked for, but they must be from 1 to {most}"
             );
         }
-        Ok(())
+        self.chosen_order().check_for(&self.target)
     }
 }

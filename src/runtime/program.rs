@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::inputs::{self, Bound, Purpose};
+use super::inputs::{self, Bound, Fingerprint, Purpose};
 use super::observer::{Observer, Unobserved};
 use super::outputs::OutputNames;
 use super::run::Run;
@@ -25,7 +25,7 @@ pub struct Program {
     /// `None` if the graph cannot be compiled without numbers for its sizes.
     general: OnceLock<Option<Arc<Schedule>>>,
     /// By the fingerprint of a call.
-    sizings: Cache<Vec<usize>, Arc<Sizing>, 16>,
+    sizings: Cache<Fingerprint, Arc<Sizing>, 16>,
 }
 
 impl Graph {

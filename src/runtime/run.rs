@@ -17,7 +17,7 @@ use crate::ir::{Fact, Graph, Node, Origin, Type, ValueId, check_assertion};
 use crate::limits;
 use crate::program::{Numbers, Reg, Step};
 use crate::size::{Dim, Sizes};
-use crate::tensor::Tensor;
+use crate::tensor::{PerAxis, Tensor};
 
 pub(super) struct Run<'p, 'a> {
     program: &'p Program,
@@ -50,9 +50,8 @@ impl<'p, 'a> Run<'p, 'a> {
         observer: &mut dyn Observer,
     ) -> Result<Outputs> {
         // Refused now, before the steps that lead up to it have filled the memory.
-        for (bytes, node) in &sizing.schedule.step_bytes {
-            let bytes = bytes.evaluate(&sizing.sizes).map_or(0, |bytes| bytes.max(0) as u128);
-            limits::check_memory(bytes, context.options.allowed_memory())
+        if let Some((bytes, node)) = &sizing.largest_step {
+            limits::check_memory(*bytes, context.options.allowed_memory())
                 .map_err(|error| error.in_node(node))?;
         }
         let runner = Runner::new(context);
@@ -236,7 +235,8 @@ impl<'p, 'a> Run<'p, 'a> {
     fn tensor(&mut self, id: ValueId) -> Result<Tensor<'a>> {
         let graph = &self.schedule.graph;
         let Type { shape, .. } = graph.ty(id);
-        match self.values[id.0].clone().zip(Numbers(&self.sizes).shape(shape)) {
+        let shape: Option<PerAxis<usize>> = shape.iter().map(|dim| Numbers(&self.sizes).size(dim)).collect();
+        match self.values[id.0].clone().zip(shape) {
             Some((value, shape)) => self.runner.export(value, &shape),
             None => Err(fault!(Limit, "`{}` has more than 2^63 - 1 elements", graph.name(id))),
         }

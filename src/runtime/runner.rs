@@ -1,6 +1,5 @@
 //! The one loop over steps.
 
-use std::borrow::Cow;
 use std::time::Duration;
 
 use super::blocks::Blockwise;
@@ -9,11 +8,11 @@ use super::observer::{Labels, Observer, Turn};
 use super::unit::Sequence;
 use super::{Context, destination, strided};
 use crate::error::{Result, ensure};
-use crate::exec::{Backend, Held, Registers};
+use crate::exec::{self, Backend, Held, Registers};
 use crate::kernel::Cpu;
 use crate::program::{Reduction, Reg, Step, StepKind};
 use crate::tensor::{Buffer, Memory, Tensor};
-use crate::tile::{Request, Tiling};
+use crate::tile::{Cuts, Request, Tiling};
 
 /// Plans steps and runs them, within one run's memory.
 pub(crate) struct Runner<'p> {
@@ -26,7 +25,8 @@ pub(crate) struct Runner<'p> {
 impl<'p> Runner<'p> {
     pub fn new(context: &'p Context) -> Runner<'p> {
         let memory = Memory::limited(context.options.allowed_memory());
-        let cpu = Cpu { workers: context.options.workers.clone(), memory };
+        let cpu =
+            Cpu { workers: context.options.workers.clone(), memory, order: context.options.chosen_order() };
         Runner { context, cpu, transfers: Duration::ZERO }
     }
 
@@ -45,7 +45,7 @@ impl<'p> Runner<'p> {
     ) -> Result<()> {
         let mut first = 0;
         while first < sequence.steps.len() {
-            let end = if self.context.options.joins() { sequence.end_of_join(first) } else { first + 1 };
+            let end = self.end_of_turn(sequence, first);
             let steps = &sequence.steps[first..end];
             let in_node = |error: crate::Error| error.in_node(&steps[0].node);
             let interrupt = self.context.options.interrupt.as_ref();
@@ -56,11 +56,18 @@ impl<'p> Runner<'p> {
             let reads_in_place = is_grid && self.context.options.backend == Backend::Cpu;
             let adapted =
                 strided::adapt(steps, sequence, registers, reads_in_place, self.memory()).map_err(in_node)?;
-            let grid = match given {
-                Some(cut) => cut.and_then(|cut| cut.grid.as_ref()).map(Cow::Borrowed),
-                None => self.plan(steps, registers)?.map(Cow::Owned),
+            let mut grid = match given {
+                Some(cut) => {
+                    let adopted =
+                        |grid| self.context.planner.adopt(&request(&steps[0], registers), steps, grid);
+                    cut.and_then(|cut| cut.grid.as_ref()).map(adopted)
+                }
+                None => self.plan(steps, registers)?,
             };
-            let turn = Turn { steps, first, grid: grid.as_deref(), given: given.flatten(), labels };
+            if let Some((grid, sections)) = grid.as_mut().zip(self.sections(&steps[0], registers)?) {
+                grid.updates = sections;
+            }
+            let turn = Turn { steps, first, grid: grid.as_ref(), given: given.flatten(), labels };
             if observer.before(&turn, self, registers)? {
                 let destination = destination.take_if(|_| end == sequence.steps.len());
                 self.take_turn(&Turn { steps: &adapted, ..turn }, sequence, registers, destination)
@@ -79,13 +86,44 @@ impl<'p> Runner<'p> {
         Ok(())
     }
 
+    /// Joined scatters take one turn, unless one has sections, which the others do not share.
+    fn end_of_turn(&self, sequence: &Sequence, first: usize) -> usize {
+        let end = sequence.end_of_join(first);
+        let has_sections = |step: &Step| {
+            self.cpu.order.sums_accurately(step)
+                && step.kind.indexing().is_some_and(|indexing| indexing.extent.sections() > 1)
+        };
+        let joins = end > first + 1
+            && self.context.options.joins()
+            && !sequence.steps[first..end].iter().any(has_sections);
+        if joins { end } else { first + 1 }
+    }
+
+    /// Where the order `accurate` cuts the step's updates, if it is a sum of that order. No plan can change that.
+    fn sections(&mut self, step: &Step, registers: &mut Registers) -> Result<Option<Cuts>> {
+        let Some(indexing) = step.kind.indexing().filter(|_| self.cpu.order.sums_accurately(step)) else {
+            return Ok(None);
+        };
+        let mut count = indexing.extent.sections();
+        if count > 1
+            && indexing.indices.range.skips
+            && let Some(indices) = &mut registers.values[indexing.indices.tensor.0]
+        {
+            self.fetch(indices)?;
+            if !exec::reaches_more_than(&indexing.indices, registers, indexing.most_without_sections()) {
+                count = 1;
+            }
+        }
+        Ok(Some(Tiling::even_cuts(indexing.extent.updates, count, 1)))
+    }
+
     /// The tiles of one step, or of several joined ones.
     pub(super) fn plan(&self, steps: &[Step], registers: &Registers) -> Result<Option<Tiling>> {
         let Context { planner, engine, options, .. } = self.context;
         let step = &steps[0];
         let request = request(step, registers);
         let tiling =
-            if steps.len() > 1 { planner.plan_joined(&request, steps.len()) } else { planner.plan(&request) };
+            if steps.len() > 1 { planner.plan_joined(&request, steps) } else { planner.plan(&request) };
         let tiling = tiling.map_err(|error| error.in_node(&step.node))?;
         if tiling.as_ref().is_some_and(|tiling| tiling.over_proportion) {
             let node = &step.node;
@@ -140,8 +178,9 @@ impl<'p> Runner<'p> {
                 self.context.engine.run_joined(&self.cpu, turn.steps, grid, registers)?
             }
             (None, Some((cut, indexing))) => {
+                let sections = self.sections(step, registers)?;
                 let blockwise = Blockwise::new(step, indexing, cut.passes, self, registers)?;
-                blockwise.run(&cut.tiles, self)?.into_iter().map(Held::new).collect()
+                blockwise.run(&cut.tiles, sections, self)?.into_iter().map(Held::new).collect()
             }
             (grid, _) => {
                 let is_dying = |base: &Reg| sequence.liveness.ends_at(base.0, turn.first);
@@ -185,7 +224,11 @@ fn take_base(step: &Step, base: Reg, registers: &mut Registers) -> Option<Buffer
 }
 
 pub(crate) fn request<'a>(step: &'a Step, registers: &'a Registers) -> Request<'a> {
-    let indices =
-        step.kind.indices().and_then(|indices| registers.values[indices.tensor.0].as_ref()?.host.as_ref());
-    Request { step, registers: &registers.storage, indices }
+    let held = step.kind.indices().and_then(|indices| registers.values[indices.tensor.0].as_ref());
+    Request {
+        step,
+        registers: &registers.storage,
+        indices: held.and_then(|held| held.host.as_ref()),
+        earlier_scatters: held.map_or(0, |held| held.memo.scatters()),
+    }
 }

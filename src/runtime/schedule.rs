@@ -16,7 +16,7 @@ use crate::ir::{Fact, Graph, Node, Origin, Type, ValueId};
 use crate::passes::{self, LateCheck, Log, Settings, Specialized};
 use crate::program::{Reg, Step};
 use crate::size::{Condition, Dim, Sizes};
-use crate::tensor::{Memo, Tensor};
+use crate::tensor::Tensor;
 use crate::tile::Rewrite;
 
 pub(crate) struct Schedule {
@@ -46,6 +46,8 @@ pub(crate) struct Sizing {
     pub sizes: Sizes,
     /// For each stage, its steps, unless data decides their sizes. It is empty for a long schedule.
     pub sequences: Vec<Option<Sequence>>,
+    /// The most bytes that one step is sure to need, and its node.
+    pub largest_step: Option<(u128, Arc<str>)>,
 }
 
 impl Sizing {
@@ -56,7 +58,10 @@ impl Sizing {
         let kept = if schedule.stages.len() <= Self::MOST_STAGES { &schedule.stages[..] } else { &[] };
         let sequences =
             kept.iter().map(|stage| Some(stage.sized(&schedule.graph, &sizes)?.into_owned())).collect();
-        Sizing { schedule, sizes, sequences }
+        let evaluated =
+            |(bytes, node): (&Dim, &Arc<str>)| Some((bytes.evaluate(&sizes)?.max(0) as u128, node.clone()));
+        let largest_step = schedule.step_bytes.iter().rev().filter_map(evaluated).max_by_key(|step| step.0);
+        Sizing { schedule, sizes, sequences, largest_step }
     }
 }
 
@@ -162,10 +167,7 @@ impl Schedule {
         graph.names = Default::default();
         let stages = Stages::lower(&graph, &context.options)?;
         guards.extend(stages.guards);
-        let lasting = |(id, tensor): (ValueId, &Tensor<'static>)| {
-            (id, Held { memo: Memo::lasting(), ..Held::new(tensor.clone()) })
-        };
-        let constants = graph.constants().map(lasting).collect();
+        let constants = graph.constants().map(|(id, tensor)| (id, Held::new(tensor.clone()))).collect();
         Ok(Schedule {
             graph,
             log,

@@ -38,7 +38,7 @@ impl<'a> Index<'a> {
     fn of(indices: Tensor<'a>) -> Result<Self> {
         let dtype = indices.dtype();
         ensure!(dtype.is_integer(), Dtype, "the indices are {dtype}, but must be integers");
-        Ok(Index { indices, memo: Memo::lasting() })
+        Ok(Index { indices, memo: Arc::default() })
     }
 }
 

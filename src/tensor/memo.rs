@@ -1,6 +1,7 @@
 //! What is derived from a tensor's elements, and kept beside them.
 
 use std::any::Any;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::error::Result;
@@ -11,14 +12,19 @@ use crate::error::Result;
 #[derive(Default)]
 pub(crate) struct Memo {
     entries: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
-    pub lasting: bool,
+    /// How many scatters have gone by these elements.
+    scatters: AtomicUsize,
 }
 
 impl Memo {
     const MOST_ENTRIES: usize = 8;
 
-    pub fn lasting() -> Arc<Memo> {
-        Arc::new(Memo { lasting: true, ..Memo::default() })
+    pub fn scatters(&self) -> usize {
+        self.scatters.load(Ordering::Relaxed)
+    }
+
+    pub fn count_scatter(&self) {
+        self.scatters.fetch_add(1, Ordering::Relaxed);
     }
 
     /// The entry for `key`, which `derive` makes if there is none.
@@ -36,9 +42,10 @@ impl Memo {
         }
         let value = derive()?;
         let mut entries = entries();
-        if entries.len() < Self::MOST_ENTRIES {
-            entries.push(Arc::new((key, value.clone())));
+        if entries.len() == Self::MOST_ENTRIES {
+            entries.remove(0);
         }
+        entries.push(Arc::new((key, value.clone())));
         Ok(value)
     }
 }

@@ -107,7 +107,7 @@ impl Memory {
 
 /// How far scratch may pass the limit, so that a limit which just holds a run's tensors is enough for a plain one.
 const SCRATCH_GRACE: usize = 256 << 10;
-const INLINE_BYTES: usize = 96;
+const INLINE_BYTES: usize = 256;
 
 pub(crate) struct Scratch<T> {
     inline: [u128; INLINE_BYTES / 16],

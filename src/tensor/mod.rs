@@ -183,8 +183,16 @@ impl<'a> Tensor<'a> {
 
     pub(crate) fn reshaped(mut self, shape: &[usize]) -> Self {
         debug_assert_eq!(self.len(), shape.iter().product::<usize>());
-        self.shape = shape.into();
+        self.shape = PerAxis::from_slice(shape);
         self
+    }
+
+    /// What tells its elements from all others, unless they are borrowed.
+    pub(crate) fn identity(&self) -> Option<std::sync::Weak<Buffer>> {
+        match &self.storage {
+            Storage::Borrowed(_) => None,
+            Storage::Owned(buffer) => Some(Arc::downgrade(buffer)),
+        }
     }
 
     /// The buffer, if nothing else can see it.

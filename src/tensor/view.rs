@@ -17,7 +17,6 @@ pub(crate) type PerAxis<T> = SmallVec<[T; 4]>;
 /// Borrowed elements of any dtype, with any strides: 0 and negative ones too. Making one copies nothing.
 ///
 /// It converts from a reference to an ndarray array or view, or to a [`Tensor`], with `into()`.
-#[derive(Clone)]
 pub struct TensorView<'a> {
     pub(crate) dtype: DType,
     pub(crate) shape: PerAxis<usize>,
@@ -265,6 +264,17 @@ impl<'a, S: ndarray::Data<Elem: Element>, D: Dimension> From<&'a ndarray::ArrayB
 impl<'a> From<&'a Tensor<'_>> for TensorView<'a> {
     fn from(tensor: &'a Tensor<'_>) -> Self {
         TensorView::dense(tensor.dtype, &tensor.shape, tensor.bytes())
+    }
+}
+
+/// The derived one would copy the sizes one by one, which shows in a small call.
+impl Clone for TensorView<'_> {
+    fn clone(&self) -> Self {
+        TensorView {
+            shape: PerAxis::from_slice(&self.shape),
+            strides: PerAxis::from_slice(&self.strides),
+            ..*self
+        }
     }
 }
 

@@ -153,6 +153,6 @@ fn as_grid(tiles: &[GivenTile], extent: Extent) -> Option<Tiling> {
     }
     let cuts: [Vec<usize>; 4] = std::array::from_fn(|axis| cover::edges(&blocks, axis));
     let combinations = cuts.iter().try_fold(1usize, |count, cuts| count.checked_mul(cuts.len() - 1));
-    let [groups, slots, columns, updates] = cuts;
+    let [groups, slots, columns, updates] = cuts.map(Into::into);
     (combinations == Some(blocks.len())).then_some(Tiling { groups, slots, columns, updates, ..one_tile })
 }

@@ -44,9 +44,7 @@ impl Planner {
                 step.passes = tiling.passes;
                 step.strategy = Some(tiling.strategy.name().into());
                 step.reason = Some(tiling.strategy.reason().into());
-                if let StepKind::Scatter(scatter) = &request.step.kind {
-                    step.routing = Some(tiling.routing(scatter.indexing.indices.encoding, false).to_string());
-                }
+                step.routing = (!work.gathers).then(|| tiling.routing.to_string());
                 self.describe_tiles(&mut step, request, &work, &tiling.tiles(), tiling.parts().updates)?;
             }
             (_, _, Some(ipu)) => step.worst_tile_bytes = narrow(ipu::spread_bytes(ipu, request)),

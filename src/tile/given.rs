@@ -1,7 +1,7 @@
 //! Tiles that a program file gives, where a planner would have chosen them.
 
 use super::cost::TileModel;
-use super::{Ipu, Order, Planner, Request, Target, Tile, Work, ipu};
+use super::{Ipu, Order, Planner, Request, Target, Tile, Tiling, Work, ipu};
 use crate::error::{Error, Result, ensure, fault};
 use crate::program::{Record, Reduction, StepKind};
 
@@ -38,6 +38,7 @@ impl Planner {
 /// Of each kind of split that is forbidden, the first is reported.
 fn check_splits(request: &Request, work: &Work, tiles: &[GivenTile], order: Order) -> Result<()> {
     let extent = work.extent;
+    let sections = Tiling::even_cuts(extent.updates, work.sections, 1);
     for (position, GivenTile { number, tile }) in tiles.iter().enumerate() {
         if tile.groups.is_empty()
             || tile.slots.is_empty()
@@ -54,7 +55,8 @@ fn check_splits(request: &Request, work: &Work, tiles: &[GivenTile], order: Orde
             );
             return Err(error.under("slots").under(position));
         }
-        if !work.may_split_updates && tile.updates.len() < extent.updates {
+        let is_section = sections.windows(2).any(|ends| tile.updates == (ends[0]..ends[1]));
+        if !work.may_split_updates && tile.updates.len() < extent.updates && !is_section {
             let range = format!("[{}, {}) of {}", tile.updates.start, tile.updates.end, extent.updates);
             let error = fault!(
                 Program,
@@ -76,7 +78,9 @@ fn why_not(request: &Request, order: Order) -> &'static str {
         _ if order == Order::Exact => {
             "the order `exact` forbids, since it would round differently; the order `tiled` allows it"
         }
-        _ => "the order forbids",
+        _ => {
+            "the order `accurate` allows only at the ends of its sections; the order `tiled` allows it anywhere"
+        }
     }
 }
 

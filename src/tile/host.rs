@@ -1,7 +1,7 @@
 //! Plans for this machine: few tiles, chosen by shape, cache size and a sample of the indices.
 
 use super::strategy::Strategy;
-use super::{Tiling, Work};
+use super::{Cuts, Tiling, Work};
 use crate::limits;
 use crate::machine::{self, CACHE_LINE};
 use crate::program::{Extent, IndexLayout};
@@ -17,6 +17,8 @@ const LEAST_INDEXED_COLUMNS: usize = 32;
 /// A part of the slots must pick out its own updates, and a part of the columns reads pieces of rows. Where that
 /// costs as much as the fold, it takes this many parts to make up for it.
 const ENOUGH_PARTS: usize = 4;
+/// With so many sorted slots for each thread, a cut of the slots comes out even.
+const ENOUGH_SLOTS: usize = 64;
 const ONE: Extent = Extent { groups: 1, slots: 1, columns: 1, updates: 1 };
 
 /// What is known of the indices: how many there are, and the slot at a position, unless it is skipped.
@@ -26,21 +28,29 @@ pub(crate) struct Probe<'a> {
     pub slot: &'a dyn Fn(usize) -> Option<usize>,
 }
 
-/// The tiles of a scatter or gather, or `None` if the whole is one. This is the one place that chooses.
-pub(crate) fn plan(work: &Work, threads: &dyn Fn() -> usize, probe: Option<Probe>) -> Option<Tiling> {
+/// The tiles of a scatter or gather. This is the one place that chooses.
+pub(crate) fn plan(
+    work: &Work,
+    threads: &dyn Fn() -> usize,
+    probe: Option<Probe>,
+    is_by_slot: bool,
+) -> Tiling {
     let worthwhile = cost(work) / LEAST_BYTES_PER_THREAD;
     if worthwhile < 2 {
-        return None;
+        let parts = Extent { updates: work.sections, ..ONE };
+        return Tiling { strategy: Strategy::Whole, ..Tiling::even(work.extent, parts, 1) };
     }
     let threads = threads().min(worthwhile);
     let grain = work.grain(CACHE_LINE);
     let most = work.finest(grain);
     let groups = if threads > 1 { group_parts(work, threads, worthwhile) } else { 1 };
-    let left = threads.div_ceil(groups);
-    let mut parts = Extent { groups, ..ONE };
+    let left = threads.div_ceil(groups * work.sections);
+    let mut parts = Extent { groups, updates: work.sections, ..ONE };
     let mut sample = Vec::new();
 
-    let mut strategy = if threads == 1 {
+    let mut strategy = if work.sections > 1 && left == 1 {
+        Strategy::Sections
+    } else if threads == 1 {
         Strategy::Whole
     } else if left == 1 {
         Strategy::Groups
@@ -48,7 +58,10 @@ pub(crate) fn plan(work: &Work, threads: &dyn Fn() -> usize, probe: Option<Probe
         parts.updates = most.updates.min(left * PARTS_PER_THREAD).min(worthwhile);
         parts.columns = most.columns.min(left.div_ceil(parts.updates));
         Strategy::Updates
-    } else if work.may_split_updates && merges_cheaply(work, left) {
+    } else if work.may_split_updates
+        && merges_cheaply(work, left)
+        && !(is_by_slot && work.extent.slots >= ENOUGH_SLOTS * left)
+    {
         parts.updates = left;
         Strategy::Updates
     } else if left >= ENOUGH_PARTS
@@ -59,6 +72,8 @@ pub(crate) fn plan(work: &Work, threads: &dyn Fn() -> usize, probe: Option<Probe
         parts.slots = most.slots.min(left / parts.columns);
         Strategy::Columns
     } else if groups == 1
+        && !is_by_slot
+        && work.sections == 1
         && left < ENOUGH_PARTS
         && (worthwhile < ENOUGH_PARTS || folds_as_fast_as_it_scans(work))
         && !probe.is_some_and(seems_sorted)
@@ -82,12 +97,36 @@ pub(crate) fn plan(work: &Work, threads: &dyn Fn() -> usize, probe: Option<Probe
     }
     let mut tiling = Tiling { strategy, ..Tiling::even(work.extent, parts, grain) };
     if is_uneven(&tiling.slots, &sample) {
-        tiling.slots = balanced_cuts(&sample, parts.slots, work.extent.slots);
+        tiling.slots = balanced_cuts(&sample, parts.slots, work.extent.slots).into();
         if strategy == Strategy::Slots {
             tiling.strategy = Strategy::BalancedSlots;
         }
     }
-    (parts != ONE).then_some(tiling)
+    if is_by_slot {
+        tiling.slots = refined(&tiling, slots_per_sorted_tile(work, threads));
+    }
+    tiling
+}
+
+/// Sorted updates cost a tile nothing to find. So tiles are small enough for their rows to stay in cache from the
+/// initial values to the results, and many enough to even out the threads.
+fn slots_per_sorted_tile(work: &Work, threads: usize) -> usize {
+    const FEWEST_UPDATES: usize = 4096;
+    let Extent { slots, columns, updates, .. } = work.extent;
+    let cached = machine::core_cache() / 8 / (columns * work.accumulator_bytes.max(work.output_bytes)).max(1);
+    let tiles = (4 * PARTS_PER_THREAD * threads).min(updates / FEWEST_UPDATES) / work.sections;
+    cached.min(slots.div_ceil(tiles.max(1)))
+}
+
+/// The cuts of the slots, with parts of at most `longest`, as far as the limit of tiles allows.
+fn refined(tiling: &Tiling, longest: usize) -> Cuts {
+    let parts = tiling.parts();
+    let slots = tiling.slots[parts.slots];
+    // Each of the old parts may leave a short one.
+    let most_parts =
+        (limits::TILES / parts.groups / parts.columns / parts.updates).saturating_sub(parts.slots).max(1);
+    let longest = longest.max(slots.div_ceil(most_parts)).max(1);
+    tiling.slots.windows(2).flat_map(|ends| (ends[0]..ends[1]).step_by(longest)).chain([slots]).collect()
 }
 
 /// Cuts the slots finer for a walk that folds into several tables at once. If their parts did not stay in cache
@@ -100,11 +139,7 @@ pub(super) fn refine_for_joined(work: &Work, tiling: Tiling, tables: usize) -> T
     if largest.saturating_mul(slot_bytes) <= machine::core_cache() {
         return tiling;
     }
-    // Each of the old parts may leave a short one.
-    let most_parts = (limits::TILES / parts.groups / parts.columns).saturating_sub(parts.slots).max(1);
-    let longest = (machine::core_cache() / 4 / slot_bytes).max(work.extent.slots.div_ceil(most_parts));
-    let starts = tiling.slots.windows(2).flat_map(|ends| (ends[0]..ends[1]).step_by(longest));
-    let slots = starts.chain([work.extent.slots]).collect();
+    let slots = refined(&tiling, machine::core_cache() / 4 / slot_bytes);
     Tiling { slots, strategy: Strategy::JoinedTiles, ..tiling }
 }
 
@@ -118,11 +153,8 @@ pub(super) fn force(work: &Work, tiles: usize) -> Tiling {
         let is_thrifty = parts.updates == 1 || work.gathers || work.extent.slots <= work.extent.updates;
         (counts.iter().product::<usize>(), cut_dimensions, is_thrifty)
     };
-    Tiling::even(work.extent, work.splits(grain, tiles).max_by_key(score).unwrap_or(ONE), grain)
-}
-
-pub(super) fn whole(work: &Work) -> Tiling {
-    Tiling { strategy: Strategy::Whole, ..Tiling::even(work.extent, ONE, 1) }
+    let parts = work.splits(grain, (tiles / work.sections).max(1)).max_by_key(score).unwrap_or(ONE);
+    Tiling::even(work.extent, Extent { updates: parts.updates.max(work.sections), ..parts }, grain)
 }
 
 /// In bytes moved.
@@ -166,10 +198,14 @@ fn folds_as_fast_as_it_scans(work: &Work) -> bool {
     is_short && is_plain && is_cached
 }
 
-/// If they are, a part takes or leaves whole blocks of them.
-fn seems_sorted(probe: Probe) -> bool {
+/// A few neighbours from all over the indices are asked, since the edges of a batch of graphs are sorted only roughly.
+pub(super) fn seems_sorted(probe: Probe) -> bool {
     const DRAWS: usize = 16;
-    (0..probe.count).step_by(probe.count.div_ceil(DRAWS).max(1)).filter_map(probe.slot).is_sorted()
+    const NEIGHBOURS: usize = 4;
+    let step = probe.count.div_ceil(DRAWS).max(NEIGHBOURS);
+    let positions =
+        (0..probe.count).step_by(step).flat_map(|first| first..probe.count.min(first + NEIGHBOURS));
+    positions.filter_map(probe.slot).is_sorted()
 }
 
 /// With few updates in a large table, the passes over a tile's counts and accumulators are most of the work.

@@ -155,6 +155,7 @@ mod tests {
         let gathers = random.u8(..4) == 0;
         let element_bytes = 1 << random.u8(..4);
         Work {
+            sections: 1,
             extent: Extent {
                 groups: random.usize(..5),
                 slots: random.usize(..40),

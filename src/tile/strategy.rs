@@ -1,9 +1,4 @@
-//! How a scatter or gather is run, by name: what is cut and why, and how the tiles find their updates.
-
-use std::fmt;
-
-use super::Tiling;
-use crate::program::Encoding;
+//! What a plan cuts, and why.
 
 /// What a plan cuts first. Each displays as its name and the reason for it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -13,6 +8,8 @@ pub(crate) enum Strategy {
     Groups,
     /// Of a gather, or of a scatter whose partial results may be merged.
     Updates,
+    /// Those of an accurate sum.
+    Sections,
     Columns,
     Slots,
     /// Slots at uneven cuts.
@@ -33,6 +30,7 @@ impl Strategy {
             Strategy::Whole => "whole",
             Strategy::Groups => "groups",
             Strategy::Updates => "updates",
+            Strategy::Sections => "sections",
             Strategy::Columns => "columns",
             Strategy::Slots => "slots",
             Strategy::BalancedSlots => "balanced-slots",
@@ -47,6 +45,9 @@ impl Strategy {
             Strategy::Whole => "a second thread would cost more than it saves",
             Strategy::Groups => "the groups alone keep every thread busy",
             Strategy::Updates => "runs of updates are independent, or merge cheaply in the same order",
+            Strategy::Sections => {
+                "the slots are long, so the order `accurate` sums sections of the updates apart"
+            }
             Strategy::Columns => "each element has an index, and the rows are long",
             Strategy::Slots => "each slot's updates must stay on one thread, and the indices seem even",
             Strategy::BalancedSlots => "the indices are skewed, so the cuts follow the updates",
@@ -57,42 +58,5 @@ impl Strategy {
             Strategy::JoinedTiles => "a tile's parts of all the joined tables stay in cache together",
             Strategy::Given => "the target or the caller has decided the tiles",
         }
-    }
-}
-
-/// How a scatter's tiles find the updates of their own slots.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Routing {
-    /// Every update is theirs, or offsets say which are.
-    Direct,
-    /// Each reads all the indices, and keeps its own.
-    Rescan,
-    /// The indices are sorted by tile first.
-    Buckets,
-}
-
-impl Tiling {
-    /// Up to this many parts of the slots, each picking out its own indices is cheaper than bucketing them.
-    const MOST_RESCANS: usize = 8;
-
-    /// Buckets of indices that outlast the run are made only once, and so pay sooner.
-    pub fn routing(&self, encoding: Encoding, indices_last: bool) -> Routing {
-        let most_rescans = if indices_last { 2 } else { Self::MOST_RESCANS };
-        match self.parts().slots {
-            _ if encoding == Encoding::Offsets => Routing::Direct,
-            ..=1 => Routing::Direct,
-            parts if parts <= most_rescans => Routing::Rescan,
-            _ => Routing::Buckets,
-        }
-    }
-}
-
-impl fmt::Display for Routing {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(match self {
-            Routing::Direct => "direct",
-            Routing::Rescan => "rescan",
-            Routing::Buckets => "buckets",
-        })
     }
 }

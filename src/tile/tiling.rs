@@ -2,8 +2,10 @@
 
 use std::ops::Range;
 
+use smallvec::SmallVec;
+
 use super::strategy::Strategy;
-use super::{Order, Request};
+use super::{Order, Request, Routing};
 use crate::program::{Extent, Folding, IndexLayout, Indexing, Record, Reduction, StepKind};
 use crate::tensor::DType;
 
@@ -22,7 +24,10 @@ pub(crate) struct Work {
     pub counts: bool,
     /// Whether the updates are worked out or gathered as they are folded.
     pub computes_updates: bool,
+    /// Whether a plan may cut the updates wherever it likes.
     pub may_split_updates: bool,
+    /// The parts that the order cuts them into, whatever the plan.
+    pub sections: usize,
     /// The bytes of the tensors that are not cut along with the output.
     pub spread_bytes: u128,
     /// The bits of an `f64`.
@@ -40,6 +45,7 @@ impl Work {
                 Work {
                     spread_bytes: if scatter.record == Record::Trail { step.outputs[1].1.bytes() } else { 0 },
                     memory_proportion: scatter.memory_proportion.map(f64::to_bits),
+                    sections: if order.sums_accurately(step) { extent.sections() } else { 1 },
                     computes_updates: scatter.updates.as_view().is_none(),
                     ..Work::scatter(extent, layout, dtype, scatter.folding(), scatter.record, order)
                 }
@@ -62,6 +68,7 @@ impl Work {
             counts: false,
             computes_updates: false,
             may_split_updates: true,
+            sections: 1,
             spread_bytes: 0,
             memory_proportion: None,
         }
@@ -126,13 +133,17 @@ impl Work {
     }
 }
 
-/// A grid of tiles. Each list has the boundaries of a dimension's parts, from 0 to its size.
+/// The boundaries of a dimension's parts, from 0 to its size.
+pub(crate) type Cuts = SmallVec<[usize; 3]>;
+
+/// A grid of tiles.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Tiling {
-    pub groups: Vec<usize>,
-    pub slots: Vec<usize>,
-    pub columns: Vec<usize>,
-    pub updates: Vec<usize>,
+    pub groups: Cuts,
+    pub slots: Cuts,
+    pub columns: Cuts,
+    pub updates: Cuts,
+    pub routing: Routing,
     /// In how many serial pieces each tile takes its updates.
     pub passes: usize,
     /// Whether the temporaries needed more than their proportion of memory.
@@ -171,21 +182,25 @@ impl Tile {
 impl Tiling {
     /// Parts of nearly equal size, with columns in multiples of `grain`.
     pub fn even(extent: Extent, parts: Extent, grain: usize) -> Tiling {
-        let cut = |size: usize, parts: usize, grain: usize| {
-            let grains = size.div_ceil(grain) as u128;
-            (0..=parts)
-                .map(|part| ((part as u128 * grains).div_ceil(parts as u128) as usize * grain).min(size))
-                .collect()
-        };
         Tiling {
-            groups: cut(extent.groups, parts.groups, 1),
-            slots: cut(extent.slots, parts.slots, 1),
-            columns: cut(extent.columns, parts.columns, grain),
-            updates: cut(extent.updates, parts.updates, 1),
+            groups: Tiling::even_cuts(extent.groups, parts.groups, 1),
+            slots: Tiling::even_cuts(extent.slots, parts.slots, 1),
+            columns: Tiling::even_cuts(extent.columns, parts.columns, grain),
+            updates: Tiling::even_cuts(extent.updates, parts.updates, 1),
+            routing: Routing::Direct,
             passes: 1,
             over_proportion: false,
             strategy: Strategy::Given,
         }
+    }
+
+    pub fn even_cuts(size: usize, parts: usize, grain: usize) -> Cuts {
+        if parts == 1 {
+            return Cuts::from_slice(&[0, size]);
+        }
+        let grains = size.div_ceil(grain) as u128;
+        let cut = |part: usize| (part as u128 * grains).div_ceil(parts as u128) as usize * grain;
+        (0..=parts).map(|part| cut(part).min(size)).collect()
     }
 
     /// `None` if it is one tile in one pass, which kernels then run without looking at cuts.

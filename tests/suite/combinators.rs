@@ -4,7 +4,7 @@ use fastrand::Rng;
 use strew::{Body, Code, DType, Op, Options, Tensor, Type};
 
 use crate::gradients::check;
-use crate::scatters::random_cut;
+use crate::scatters::{random_cut, random_cut_in, random_order};
 use crate::support::*;
 
 /// Composes the maps `h -> a h + b`. It is associative, exactly so on integers, and not commutative.
@@ -141,7 +141,8 @@ fn floats_round_alike_on_any_threads_and_back_end() {
         let dtype = pick(random, &[DType::F32, DType::F64, DType::F16]);
         let problem = random_combinator(random, shape, |random, shape| awkward(random, dtype, shape));
         let problem = if shape[1] < 1000 { problem.gradient(random) } else { problem };
-        problem.assert_same(&random_cut(random), &reference());
+        let order = random_order(random);
+        problem.assert_same(&random_cut_in(order, random), &reference().order(order));
     });
 }
 

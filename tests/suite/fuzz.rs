@@ -4,7 +4,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use strew::{DType, Graph, Op, Options, Tensor, ValueHandle};
 
-use crate::scatters::random_cut;
+use crate::scatters::{random_cut, random_cut_in, random_order};
 use crate::support::*;
 
 /// Takes a graph through everything that it can be given to, on small made-up inputs.
@@ -233,8 +233,9 @@ fn random_graphs_equal_the_reference() {
         let problem = random_graph(random);
         let limited = |options: Options| options.memory_limit(1 << 24);
         // Without dead code, whose errors need not be kept.
-        let plain = problem.run(&limited(reference()));
-        let tuned = problem.run(&limited(random_cut(random).optimize(true)));
+        let order = random_order(random);
+        let plain = problem.run(&limited(reference().order(order)));
+        let tuned = problem.run(&limited(random_cut_in(order, random).optimize(true)));
         let same_steps = problem.run(&limited(reference().optimize(true)));
         if plain.is_ok() && !tuned.as_ref().is_err_and(|error| error.code() == strew::Code::TileMemory) {
             assert_same(tuned, plain, &problem.graph.to_json());

@@ -188,3 +188,41 @@ fn a_fault_after_nodes_that_came_in_order_has_its_own_place() {
         {"op": "Neg", "inputs": ["b"], "outputs": ["c"]}]}"#;
     assert_fails(Graph::from_json(text), Code::Graph, &["cycle", "line 3"]);
 }
+
+#[test]
+fn a_file_of_version_1_keeps_its_rule_for_ties() {
+    let gradient = |version: &str| {
+        let text = format!(
+            r#"{{{version} "inputs": {{"x": {{"dtype": "f32", "shape": [2]}}}},
+                "constants": {{"index": {{"dtype": "i64", "data": [0, 0]}}}},
+                "nodes": [{{"op": "ScatterReduce", "inputs": ["x", "index"], "outputs": ["y"],
+                            "attributes": {{"axis_size": 1, "reduction": "max"}}}}],
+                "outputs": ["y"]}}"#
+        );
+        let saved_again = Graph::from_json(&Graph::from_json(&text).unwrap().to_json()).unwrap();
+        let program = saved_again.grad(&["x"]).unwrap().compile(&Options::default()).unwrap();
+        let outputs = program.run([("x", vec![3f32, 3.0].into()), ("y.grad", vec![1f32].into())]).unwrap();
+        values(outputs.get("x.grad").unwrap())
+    };
+    assert_eq!(gradient(r#""version": 1,"#), [1.0, 1.0]);
+    assert_eq!(gradient(r#""version": 2,"#), [0.5, 0.5]);
+    assert_eq!(gradient(""), [0.5, 0.5]);
+}
+
+#[test]
+fn an_optimized_graph_keeps_the_checks_of_the_original() {
+    let text = r#"{
+        "inputs": {"a": {"dtype": "f32", "shape": ["N", "K"]}, "b": {"dtype": "f32", "shape": ["M", "L"]}},
+        "nodes": [
+            {"op": "Concat", "inputs": ["a", "b"], "outputs": ["c"], "attributes": {"axis": 0}},
+            {"op": "Shape", "inputs": ["c"], "outputs": ["n"]}
+        ],
+        "outputs": ["n"]
+    }"#;
+    let optimized =
+        Graph::from_json(&Graph::from_json(text).unwrap().optimized().unwrap().to_json()).unwrap();
+    let program = optimized.compile(&Options::default()).unwrap();
+    let row = |len: usize| Tensor::new(&[1, len], vec![0f32; len]).unwrap();
+    assert_eq!(values(program.run([("a", row(2)), ("b", row(2))]).unwrap().get("n").unwrap()), [2.0, 2.0]);
+    assert!(program.run([("a", row(2)), ("b", row(5))]).is_err());
+}

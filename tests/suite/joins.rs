@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use strew::{Code, DType, Op, Options, Plan, Reduction, ScatterReduce, Target, ValueHandle};
 
-use crate::scatters::random_cut;
+use crate::scatters::{random_cut_in, random_order};
 use crate::support::*;
 
 fn plan(problem: &Problem, options: &Options) -> Plan {
@@ -68,8 +68,9 @@ fn joined_scatters_equal_the_reference() {
     for_seeds(150, |random| {
         let edges = pick(random, &[0, 1, 40, 40, 40, 300, 1100]);
         let problem = aggregations(random, edges);
-        let options = random_cut(random).optimize(true);
-        problem.assert_same_or_fails(&options, &reference(), Code::IndexOutOfRange);
+        let order = random_order(random);
+        let options = random_cut_in(order, random).optimize(true);
+        problem.assert_same_or_fails(&options, &reference().order(order), Code::IndexOutOfRange);
         // A plan fails where constant indices are out of range.
         let plan = problem.graph.compile(&options).unwrap().plan(&[]);
         joined.set(

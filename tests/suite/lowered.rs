@@ -214,7 +214,7 @@ fn the_tiled_order_rounds_as_each_elements_own_tiles_say_and_a_trace_has_their_p
     let tile = |columns, updates| TileRanges { groups: 0..1, slots: 0..2, columns, updates };
     // Only the first column adds its two ones to each other before they meet the large number.
     let tiles = [tile(0..1, 0..1), tile(0..1, 1..4), tile(1..2, 0..4)];
-    let exact = lower(&problem, &Options::default()).unwrap();
+    let exact = lower(&problem, &Options::default().order(Order::Exact)).unwrap();
     assert_fails(
         exact.with_tiles(0, tiles.clone()),
         Code::Program,

@@ -1,5 +1,6 @@
 //! The integration tests, as one program so that they link once.
 
+mod calls;
 #[cfg(feature = "cli")]
 mod cli;
 mod combinators;
@@ -24,10 +25,12 @@ mod memory;
 mod onnx;
 mod plans;
 mod rewrites;
+mod routines;
 mod scatters;
 #[cfg(all(unix, feature = "cli"))]
 mod shell;
 mod sizes;
+mod sums;
 mod support;
 #[cfg(feature = "cli")]
 mod weights;

@@ -77,7 +77,7 @@ fn plans_cover_their_steps_once_and_respect_both_memory_limits() {
             }
         }
         plans.validate(&serde_json::from_str(&plan.to_json()).unwrap()).unwrap();
-        problem.assert_same(&options.order(Order::Exact), &reference());
+        problem.assert_same(&options.order(Order::Exact), &reference().order(Order::Exact));
         planned.update(|count| count + 1);
     });
     assert!(planned.get() > 50);
@@ -104,7 +104,8 @@ fn a_lower_proportion_takes_more_passes_and_gives_the_same_result() {
         let columns = random.usize(1..40);
         let slots = random.usize(1..3000);
         let shape = [updates, columns, slots];
-        let options = Options::default().target(Target::ipu_mk1());
+        let exact = Options::default().order(Order::Exact);
+        let options = exact.clone().target(Target::ipu_mk1());
         let inputs = [
             ("data", awkward(random, DType::F32, &[updates, columns])),
             ("index", indices(random, DType::I32, &[updates], 0, slots)),
@@ -114,7 +115,7 @@ fn a_lower_proportion_takes_more_passes_and_gives_the_same_result() {
         let passes = graphs.each_ref().map(|graph| plan(graph, &options).steps[0].passes);
         assert!(passes.is_sorted_by(|more, less| more < less), "{passes:?}");
         for graph in &graphs {
-            assert_same(run(graph, &options), run(graph, &Options::default()), "");
+            assert_same(run(graph, &options), run(graph, &exact), "");
         }
     });
 }
@@ -176,7 +177,7 @@ fn a_plan_needs_every_named_size() {
 
 #[test]
 fn skewed_indices_raise_the_cycles_of_the_text_and_leave_those_of_the_json() {
-    let options = Options::default().target(Target::ipu_mk2());
+    let options = Options::default().target(Target::ipu_mk2()).order(Order::Exact);
     let program = row_sum("sum", [20_000, 64, 4096], 0.6).compile(&options).unwrap();
     let even = program.plan(&[]).unwrap();
     let skewed = program.plan([("index", vec![7i32; 20_000].into())]).unwrap();

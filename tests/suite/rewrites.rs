@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use strew::{Code, DType, LoweredProgram, Op, Options, Reduction, ScatterReduce, Tensor, ValueHandle};
 
-use crate::scatters::random_cut;
+use crate::scatters::{random_cut_in, random_order};
 use crate::support::*;
 
 #[track_caller]
@@ -73,7 +73,12 @@ fn a_reset_and_a_reduction_merge_even_with_infinities_and_nan() {
         let output = sketch.node(scatter_elements(second), &[reset, index, updates]);
         let problem = sketch.finish(&[output]);
         assert_rewritten(&problem, &["reset-then-reduce"]);
-        problem.assert_same_or_fails(&random_cut(random), &reference(), Code::IndexOutOfRange);
+        let order = random_order(random);
+        problem.assert_same_or_fails(
+            &random_cut_in(order, random),
+            &reference().order(order),
+            Code::IndexOutOfRange,
+        );
         assert_eq!(problem.step_kinds(&Options::default()), ["scatter"]);
     });
 }
@@ -153,7 +158,10 @@ fn two_wide_rows_are_combined_where_they_lie_with_the_bits_of_stored_ones() {
                 sketch.node(ScatterReduce::new(Reduction::Sum).axis(0).axis_size(20), &[combined, targets])
             }
         };
-        sketch.finish(&[output]).assert_same(&random_cut(random).optimize(true), &reference());
+        let order = random_order(random);
+        sketch
+            .finish(&[output])
+            .assert_same(&random_cut_in(order, random).optimize(true), &reference().order(order));
     });
 }
 
@@ -183,7 +191,12 @@ fn a_gather_on_any_axis_fuses_into_what_reads_it() {
         };
         let problem = sketch.finish(&[output]);
         assert!(!problem.step_kinds(&Options::default()).iter().any(|kind| kind == "gather"));
-        problem.assert_same_or_fails(&random_cut(random), &reference(), Code::IndexOutOfRange);
+        let order = random_order(random);
+        problem.assert_same_or_fails(
+            &random_cut_in(order, random),
+            &reference().order(order),
+            Code::IndexOutOfRange,
+        );
 
         let program = problem.graph.compile(&Options::default()).unwrap();
         let written = program.lower(&[]).unwrap().to_json();
@@ -341,10 +354,10 @@ fn fused_message_passing_equals_the_unfused_graph() {
         let dtype = pick(random, &[DType::F32, DType::F32, DType::F64, DType::F16]);
         let reduction = pick(random, &[Reduction::Sum, Reduction::Sum, Reduction::Mean, Reduction::Max]);
         let problem = message_passing(random, edges, row, dtype, reduction);
-        problem
-            .gradient(random)
-            .assert_same(&random_cut(random).optimize(true), &Options::default().optimize(false));
-        problem.assert_same(&random_cut(random).optimize(true), &reference());
+        let order = random_order(random);
+        let unfused = Options::default().order(order).optimize(false);
+        problem.gradient(random).assert_same(&random_cut_in(order, random).optimize(true), &unfused);
+        problem.assert_same(&random_cut_in(order, random).optimize(true), &reference().order(order));
     });
 }
 

@@ -219,11 +219,23 @@ fn wrapping_indices(random: &mut Rng, shape: &[usize], size: usize, goes_beyond:
     indices(random, dtype, shape, -(size as i64), size + usize::from(goes_beyond))
 }
 
+/// One of the orders whose bits no cut changes.
+pub fn random_order(random: &mut Rng) -> Order {
+    pick(random, &[Order::Accurate, Order::Exact])
+}
+
 pub fn random_cut(random: &mut Rng) -> Options {
-    let options = Options::default().threads(pick(random, &[1, 2, 3, 8])).optimize(!one_in(4, random));
+    random_cut_in(random_order(random), random)
+}
+
+pub fn random_cut_in(order: Order, random: &mut Rng) -> Options {
+    let threads = pick(random, &[1, 2, 3, 8]);
+    let options = Options::default().order(order).threads(threads).optimize(!one_in(4, random));
     match random.u8(..4) {
         0 => options.tiles(pick(random, &[1, 2, 4, 7, 12, 64, 500])),
-        1 => options.target(Target::ipu_mk2()).tiles(pick(random, &[24, 100, 1472])),
+        1 | 2 if order == Order::Exact => {
+            options.target(Target::ipu_mk2()).tiles(pick(random, &[24, 100, 1472]))
+        }
         _ => options,
     }
 }
@@ -233,7 +245,8 @@ fn small_scatters_equal_the_reference() {
     for_seeds(1000, |random| {
         let recipe =
             Recipe { dtypes: DType::ALL, elements: pick(random, &[0, 20, 300, 3000]), values: awkward };
-        recipe.any(random).assert_same(&random_cut(random), &reference());
+        let order = random_order(random);
+        recipe.any(random).assert_same(&random_cut_in(order, random), &reference().order(order));
     });
 }
 
@@ -259,7 +272,11 @@ fn gradients_equal_the_reference() {
             elements: pick(random, &[0, 20, 2000]),
             values: awkward,
         };
-        recipe.any(random).gradient(random).assert_same(&random_cut(random), &reference());
+        let order = random_order(random);
+        recipe
+            .any(random)
+            .gradient(random)
+            .assert_same(&random_cut_in(order, random), &reference().order(order));
     });
 }
 
@@ -313,9 +330,10 @@ fn an_owned_cache_is_updated_in_place_and_a_shared_one_is_left_alone() {
         let problem = recipe.onnx_family(random);
         let owned =
             problem.inputs.iter().map(|(name, tensor)| (name, tensor.borrowed().into_owned().unwrap()));
+        let order = random_order(random);
         assert_same(
-            problem.graph.compile(&random_cut(random)).unwrap().run(owned),
-            problem.run(&reference()),
+            problem.graph.compile(&random_cut_in(order, random)).unwrap().run(owned),
+            problem.run(&reference().order(order)),
             "",
         );
     });

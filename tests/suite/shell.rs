@@ -122,3 +122,16 @@ fn escape_codes_in_names_are_spelled_out() {
         assert!(text.chars().all(|character| character == '\n' || !character.is_control()), "{text}");
     }
 }
+
+#[test]
+fn a_run_does_not_write_over_its_input() {
+    let scratch = Scratch::new();
+    let original = fs::read(INPUTS).unwrap();
+    let inputs = scratch.file("inputs.json", &original);
+    let link = scratch.path("link.json");
+    symlink(&inputs, &link).unwrap();
+    for output in [&inputs, &link] {
+        strew(&["run", GRAPH, "-i", &inputs, "-o", output]).said(1, &[output, "is read by this run"]);
+        assert_eq!(fs::read(&inputs).unwrap(), original);
+    }
+}

@@ -107,16 +107,37 @@ class _Side:
         return None if weight is None else self.route.send(weight)
 
     def propagate(self, table: Tensor, weights: Tensor | None, reduction: str) -> Tensor:
-        return strew.torch.propagate(table, self.far, self.near, weights, reduction, size=self.owned)
+        """With the bits of one call on the edges of all ranks."""
+        runs = self.route.runs(table.dtype) if reduction in _rules.SUMS and table.is_floating_point() else None
+        if runs is None:
+            return self.fold(table, weights, reduction)
+        summing = "sub" if reduction == "sub" else "sum"
+        if table.dtype == _rules.wide(table.dtype):
+            sums = runs.add_up(
+                strew.torch.propagate(table, self.far, runs.numbers, weights, summing, size=runs.count, order="exact")
+            )
+        else:
+            # The totals of the runs must not be rounded to the table's dtype.
+            accumulator = _rules.Accumulator(table, self.route, summing)
+            for edges in self.pieces(weights):
+                accumulator.add(edges.place, _weighed(table[edges.far], edges.weights))
+            sums = accumulator.result()
+        if reduction == "mean":
+            sums = _rules.divide(sums, torch.bincount(self.near, minlength=self.owned))
+        return sums.to(table.dtype)
+
+    def fold(self, table: Tensor, weights: Tensor | None, reduction: str) -> Tensor:
+        return strew.torch.propagate(table, self.far, self.near, weights, reduction, size=self.owned, order="exact")
 
     def pieces(self, weights: Tensor | None) -> Iterator["_Piece"]:
         for start in range(0, len(self.near), _route.PIECE):
             piece = slice(start, start + _route.PIECE)
-            yield _Piece(self.near[piece], self.far[piece], None if weights is None else weights[piece])
+            yield _Piece(piece, self.near[piece], self.far[piece], None if weights is None else weights[piece])
 
 
 @dataclass(frozen=True)
 class _Piece:
+    place: slice
     near: Tensor
     far: Tensor
     weights: Tensor | None
@@ -164,7 +185,7 @@ class _Backward:
         """The owner of an edge's target has all that this takes."""
         with torch.enable_grad():
             weights = self.incoming_weights.detach().requires_grad_()
-            output = self.incoming.propagate(self.table, weights, self.reduction)
+            output = self.incoming.fold(self.table, weights, self.reduction)
         return self.incoming.route.send_back(*torch.autograd.grad(output, weights, self.seed))
 
     def of_x(self) -> Tensor:
@@ -178,18 +199,18 @@ class _Backward:
         return self.outgoing.propagate(shares, self.outgoing.weights(self.weight), "sum")
 
     def _through_extremum(self) -> Tensor:
-        ties = _rules.Accumulator(self.seed[:0].int(), self.incoming.owned, "sum")
+        ties = _rules.Accumulator(self.seed[:0].int(), self.incoming.route, "sum")
         for edges in self.incoming.pieces(self.incoming_weights):
             wins = _rules.attains(_weighed(self.table[edges.far], edges.weights), self.output[edges.near])
-            ties.add(edges.near, wins)
+            ties.add(edges.place, wins)
 
         extrema = self.outgoing.table(self.output)
-        shares = self.outgoing.table(_rules.share(self.reduction, self.seed, ties.values))
-        gradient = _rules.Accumulator(self.seed, self.outgoing.owned, "sum")
+        shares = self.outgoing.table(_rules.share(self.reduction, self.seed, ties.result()))
+        gradient = _rules.Accumulator(self.seed, self.outgoing.route, "sum")
         for edges in self.outgoing.pieces(self.outgoing.weights(self.weight)):
             wins = _rules.attains(_weighed(self.table[edges.near], edges.weights), extrema[edges.far])
-            gradient.add(edges.near, _weighed(shares[edges.far].masked_fill_(~wins, 0), edges.weights))
-        return gradient.values.to(self.seed.dtype)
+            gradient.add(edges.place, _weighed(shares[edges.far].masked_fill_(~wins, 0), edges.weights))
+        return gradient.result().to(self.seed.dtype)
 
     def _through_messages(self) -> Tensor:
         incoming, outgoing = self.incoming, self.outgoing
@@ -198,4 +219,7 @@ class _Backward:
             messages = _weighed(rows, self.incoming_weights)
             output = strew.torch.scatter(messages, incoming.near, self.reduction, size=incoming.owned)
         by_edge = incoming.route.send_back(*torch.autograd.grad(output, rows, self.seed))
-        return strew.torch.scatter(outgoing.route.send(by_edge), outgoing.near, size=outgoing.owned)
+        gradient = _rules.Accumulator(by_edge, outgoing.route, "sum")
+        for place, updates in outgoing.route.pieces(by_edge):
+            gradient.add(place, updates)
+        return gradient.result().to(by_edge.dtype)

@@ -104,10 +104,10 @@ class _Slots:
         return self.reduce(torch.ones_like(self._indices), "sum")
 
     def _fold(self, route: Route, items: Tensor, reduction: str) -> Tensor:
-        accumulator = _rules.Accumulator(items, self.owned, reduction)
-        for rows, updates in route.pieces(items):
-            accumulator.add(rows, updates)
-        return accumulator.values
+        accumulator = _rules.Accumulator(items, route, reduction)
+        for place, updates in route.pieces(items):
+            accumulator.add(place, updates)
+        return accumulator.result()
 
     def _integer_mean(self, data: Tensor) -> Tensor:
         """A long division in two digits of 32 bits, whose sums cannot overflow."""

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from strew._native import summation
+from strew.distributed._runs import Runs
 from strew.distributed._team import Team
 
 PIECE = 16_384
@@ -32,6 +34,9 @@ class Route:
 
     def __init__(self, team: Team, rows: Tensor, size: int) -> None:
         self._team = team
+        self._size = size
+        self._runs: dict[bool, Runs | None] = {}
+        self.owned = len(team.block(size))
         length = team.block_length(size)
         rows = narrowed(rows, size)
         owners = (rows // length).int()
@@ -53,10 +58,25 @@ class Route:
         self.rows = self.send(local_rows)
         """For each item that arrives here, its row in this rank's block."""
 
-    def pieces(self, items: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-        """Gives the rows and the items that arrive, piece by piece. Every rank must take all the pieces."""
+    def runs(self, dtype: torch.dtype) -> Runs | None:
+        """How an accurate sum of this dtype groups what arrives, unless that is a plain fold. It is collective."""
+        has_runs = dtype != torch.float64
+        if has_runs not in self._runs:
+            team = self._team
+            counts = team.swap(torch.full((team.size,), len(self._order))).tolist()
+            ends, run_length = summation(self._size, sum(counts))
+            parts = self.rows
+            if len(ends) > 2:
+                positions = torch.arange(len(self._order)) + sum(counts[: team.rank])
+                sections = torch.bucketize(positions, torch.tensor(ends[1:]), right=True)
+                parts = self.rows.long() * (len(ends) - 1) + self.send(sections.to(torch.uint8))
+            self._runs[has_runs] = Runs.of(parts, self.owned, len(ends) - 1, run_length if has_runs else None)
+        return self._runs[has_runs]
+
+    def pieces(self, items: Tensor) -> Iterator[tuple[slice, Tensor]]:
+        """Gives the items that arrive, piece by piece, with their place among all. Every rank must take all the pieces."""
         for turn in self._turns:
-            yield self.rows[turn.arriving], self._deliver(items, turn)
+            yield turn.arriving, self._deliver(items, turn)
 
     def send(self, items: Tensor) -> Tensor:
         """All that arrives here."""

@@ -6,22 +6,32 @@ import torch
 from torch import Tensor
 
 import strew.torch
+from strew.distributed._route import Route
 
+SUMS = ("sum", "sub", "mean")
 EXTREMA = ("max", "min")
 NEEDS_ALL_UPDATES = ("mul", "div", "none")
 """The gradients of these are worked out by the slot's owner, from all of its updates."""
 
 
 class Accumulator:
-    """Slots that take their updates a piece at a time, with the bits of one call on all of them."""
+    """A rank's slots, which take what a route brings a piece at a time, with the bits of one call on all updates."""
 
-    def __init__(self, like: Tensor, slots: int, reduction: str) -> None:
+    def __init__(self, like: Tensor, route: Route, reduction: str) -> None:
         self._reduction = reduction
-        start = _neutral(like.dtype, reduction)
-        self.values = like.new_full((slots, *like.shape[1:]), start, dtype=wide(like.dtype))
+        self._runs = route.runs(like.dtype) if reduction in SUMS and like.is_floating_point() else None
+        self._rows = route.rows if self._runs is None else self._runs.numbers
+        count = route.owned if self._runs is None else self._runs.count
+        self._values = like.new_full((count, *like.shape[1:]), _neutral(like.dtype, reduction), dtype=wide(like.dtype))
 
-    def add(self, rows: Tensor, updates: Tensor) -> None:
-        strew.torch.scatter(updates.to(self.values.dtype), rows, self._reduction, initial=self.values, out=self.values)
+    def add(self, place: slice, updates: Tensor) -> None:
+        values = self._values
+        strew.torch.scatter(
+            updates.to(values.dtype), self._rows[place], self._reduction, initial=values, out=values, order="exact"
+        )
+
+    def result(self) -> Tensor:
+        return self._values if self._runs is None else self._runs.add_up(self._values)
 
 
 def wide(dtype: torch.dtype) -> torch.dtype:

@@ -4,9 +4,9 @@ from importlib import import_module
 from typing import Any
 
 from strew._index import Index
-from strew.torch._functions import gather, propagate, scatter, segment_reduce, softmax
+from strew.torch._functions import gather, gather_dot, propagate, scatter, segment_reduce, softmax
 
-__all__ = ["Index", "gather", "propagate", "scatter", "segment_reduce", "softmax"]
+__all__ = ["Index", "gather", "gather_dot", "propagate", "scatter", "segment_reduce", "softmax"]
 
 
 def __getattr__(name: str) -> Any:

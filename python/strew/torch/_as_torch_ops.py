@@ -1,4 +1,4 @@
-"""The five functions in PyTorch's own ops, for tensors that are not on the CPU. The order of a sum is PyTorch's."""
+"""The functions in PyTorch's own ops, for tensors that are not on the CPU. The order of a sum is PyTorch's."""
 
 from dataclasses import dataclass
 

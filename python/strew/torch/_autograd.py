@@ -21,15 +21,15 @@ OPS = torch.library.Library("strew", "DEF")
 
 
 @lru_cache(maxsize=256)
-def routine_of(text: str) -> Routine:
+def routine_of(text: str, order: str = "accurate") -> Routine:
     """The routine of a graph in JSON. All who have the same graph share what has been compiled from it."""
-    return Routine(Graph.from_json(text))
+    return Routine(Graph.from_json(text), order)
 
 
 def call(routine: Routine, sizes: Sequence[int], inputs: tuple[Any, ...]) -> tuple[Tensor, ...]:
     """The outputs, which the values that are kept for the backward pass may follow. An input is a tensor or an `Index`."""
     if _modes.is_unobserved(inputs):
-        return call_unobserved(routine, sizes, inputs)
+        return record(routine, sizes, inputs) if _modes.is_recorded(inputs) else routine.run(TORCH, sizes, inputs)
     tensors = tuple(as_tensor(item) for item in inputs)
     if any(map(_modes.is_legacy_batch, tensors)):
         return _modes.through_legacy_batches(lambda batches: call(routine, sizes, batches), tensors)
@@ -41,11 +41,10 @@ def call(routine: Routine, sizes: Sequence[int], inputs: tuple[Any, ...]) -> tup
     return outputs
 
 
-def call_unobserved(routine: Routine, sizes: Sequence[int], inputs: tuple[Any, ...]) -> tuple[Tensor, ...]:
-    if not _modes.is_recorded(inputs):
-        return routine.run(TORCH, sizes, inputs)
+def record(routine: Routine, sizes: Sequence[int], inputs: tuple[Any, ...]) -> tuple[Tensor, ...]:
+    """A call that only ordinary autograd sees."""
     wanted = [getattr(item, "requires_grad", False) for item in inputs]
-    outputs: tuple[Tensor, ...] = _apply_unobserved(routine.split(wanted, sizes), sizes, *inputs)
+    outputs: tuple[Tensor, ...] = _UnobservedNode.apply(routine.split(wanted, sizes), sizes, *inputs)
     return outputs
 
 
@@ -58,7 +57,7 @@ def _run(routine: Routine, sizes: Sequence[int], inputs: tuple[Any, ...]) -> tup
     if _modes.is_plain(inputs):
         return routine.run(TORCH, sizes, inputs)
     with _modes.below_autograd():
-        return tuple(torch.ops.strew.run(routine.graph.to_json(), inputs, sizes))
+        return tuple(torch.ops.strew.run(routine.graph.to_json(), inputs, sizes, routine.order))
 
 
 class Node(torch.autograd.Function):
@@ -70,20 +69,9 @@ class Node(torch.autograd.Function):
 
     @staticmethod
     def setup_context(ctx: Any, arguments: tuple[Any, ...], outputs: tuple[Tensor, ...]) -> None:
-        split, ctx.sizes, *inputs = arguments
-        ctx.split = split
+        split, sizes, *inputs = arguments
+        ctx.save_for_forward(*_remember(ctx, split, sizes, inputs, outputs))
         ctx.output_count = len(outputs)
-        values = (*inputs, *outputs)
-        saved = [values[position] for position in split.saved]
-        # Autograd saves only tensors.
-        ctx.indices = [item if type(item) is Index else None for item in saved]
-        tensors = [None if type(item) is Index else item for item in saved]
-        ctx.save_for_backward(*tensors)
-        if _modes.is_transformed():
-            ctx.save_for_forward(*tensors)
-        ctx.set_materialize_grads(False)
-        if constant := split.constant:
-            ctx.mark_non_differentiable(*[outputs[position] for position in constant])
 
     @staticmethod
     @torch._disable_dynamo  # A compiled training step would try to compile this too.
@@ -105,8 +93,32 @@ class Node(torch.autograd.Function):
         return call(split.forward, sizes, tuple(batches))[: len(split.forward.graph.outputs)], 0
 
 
-# What `Node.apply` does beyond this serves `torch.func`, and takes longer than a small scatter.
-_apply_unobserved = super(torch.autograd.Function, Node).apply  # type: ignore[attr-defined]
+class _UnobservedNode(Node):
+    """The same in the form that `torch.func` cannot use. PyTorch takes longer over the other than a small scatter does."""
+
+    setup_context = torch.autograd.Function.setup_context
+
+    @staticmethod
+    def forward(ctx: Any, split: Split, sizes: Sequence[int], *inputs: Any) -> tuple[Tensor, ...]:  # type: ignore[override]
+        outputs = split.forward.run(TORCH, sizes, inputs)
+        _remember(ctx, split, sizes, inputs, outputs)
+        return outputs
+
+
+def _remember(ctx: Any, split: Split, sizes: Sequence[int], inputs: Sequence[Any], outputs: Sequence[Tensor]) -> list[Any]:
+    """Gives the tensors that it has saved, with `None` for each `Index`, which autograd cannot save."""
+    values = (*inputs, *outputs)
+    tensors, indices = [], []
+    for position in split.saved:
+        is_index = type(values[position]) is Index
+        tensors.append(None if is_index else values[position])
+        indices.append(values[position] if is_index else None)
+    ctx.split, ctx.sizes, ctx.indices = split, sizes, indices
+    ctx.save_for_backward(*tensors)
+    if constant := split.constant:
+        ctx.mark_non_differentiable(*[outputs[position] for position in constant])
+    ctx.set_materialize_grads(False)
+    return tensors
 
 
 def _derive(ctx: Any, routine: Routine, arguments: Sequence[Tensor | None], positions: list[int], count: int) -> list[Any]:
@@ -120,17 +132,17 @@ def _derive(ctx: Any, routine: Routine, arguments: Sequence[Tensor | None], posi
     return results
 
 
-def _run_kernel(graph: str, inputs: list[Tensor], sizes: list[int]) -> list[Tensor]:
-    return list(routine_of(graph).run(TORCH, sizes, tuple(inputs)))
+def _run_kernel(graph: str, inputs: list[Tensor], sizes: list[int], order: str) -> list[Tensor]:
+    return list(routine_of(graph, order).run(TORCH, sizes, tuple(inputs)))
 
 
-def _run_with_autograd(graph: str, inputs: list[Tensor], sizes: list[int]) -> list[Tensor]:
-    routine = routine_of(graph)
+def _run_with_autograd(graph: str, inputs: list[Tensor], sizes: list[int], order: str) -> list[Tensor]:
+    routine = routine_of(graph, order)
     return list(call(routine, sizes, tuple(inputs))[: len(routine.graph.outputs)])
 
 
-def _run_fake(graph: str, inputs: list[Tensor], sizes: list[int]) -> list[Tensor]:
-    routine = routine_of(graph)
+def _run_fake(graph: str, inputs: list[Tensor], sizes: list[int], order: str) -> list[Tensor]:
+    routine = routine_of(graph, order)
     named = dict(zip(routine.sizes, sizes, strict=True))
     first = next(iter(routine.graph.inputs.values()))
     batch = inputs[0].shape[: inputs[0].dim() - len(first.shape)]
@@ -141,7 +153,7 @@ def _run_fake(graph: str, inputs: list[Tensor], sizes: list[int]) -> list[Tensor
     return outputs
 
 
-OPS.define("run(str graph, Tensor[] inputs, SymInt[] sizes) -> Tensor[]", tags=(torch.Tag.pt2_compliant_tag,))
+OPS.define("run(str graph, Tensor[] inputs, SymInt[] sizes, str order) -> Tensor[]", tags=(torch.Tag.pt2_compliant_tag,))
 torch.library.register_kernel("strew::run", "cpu", _run_kernel, lib=OPS)
 torch.library.register_fake("strew::run", _run_fake, lib=OPS)
 OPS.impl("run", _run_with_autograd, "Autograd")

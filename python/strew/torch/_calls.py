@@ -1,11 +1,12 @@
-"""The five functions on operands that are tensors or an `Index` already. Each is an op of `torch.ops.strew` too.
+"""The functions on operands that are tensors or an `Index` already. Each is an op of `torch.ops.strew` too.
 
 A call that nothing observes comes straight here. Any other goes through its op, which a tracer can write down, and
 the op's kernel is the function here.
 """
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, TypeAlias
 
 import torch
 from torch import SymInt, Tensor
@@ -15,9 +16,9 @@ from strew._index import Index
 from strew._native import Function
 from strew.torch import _as_torch_ops, _indices, _modes
 from strew.torch._as_torch_ops import Rule
-from strew.torch._autograd import OPS, TORCH, as_tensor, call, call_unobserved
+from strew.torch._autograd import OPS, TORCH, as_tensor, call, record
 
-Indices = Tensor | Index
+Indices: TypeAlias = Tensor | Index
 
 
 def scatter(
@@ -30,11 +31,12 @@ def scatter(
     include_initial: bool,
     out_of_range: str,
     ties: str,
+    order: str = "accurate",
     winners: bool = False,
     out: Tensor | None = None,
 ) -> tuple[Tensor, ...]:
     """The output, and the winners if they are asked for. With `out`, nothing may record or observe the call."""
-    function = Function.scatter(reduction, axis, include_initial, out_of_range, ties, winners)
+    function = Function.scatter(reduction, axis, include_initial, out_of_range, ties, order, winners)
     if len(indices.shape) == 1 and (initial is not None or _may_broadcast(data)):
         shape = _operands.shape_of_updates(data.shape, indices.shape[0], () if initial is None else initial.shape, axis)
         data = data if shape == data.shape else data.expand(shape)
@@ -55,53 +57,76 @@ def scatter(
     return _apply(function, operands, size, axis, needs_size=initial is None)[: 1 + winners]
 
 
-def gather(data: Tensor, indices: Indices, axis: int) -> tuple[Tensor, ...]:
+def gather(data: Tensor, indices: Indices, axis: int, order: str = "accurate") -> tuple[Tensor, ...]:
     if not _has_kernels(data):
         return (_as_torch_ops.gather(data, _on_device(indices, data), axis),)
-    return _apply(Function.gather(axis), (data, indices), None, axis, needs_size=False)
+    return _apply(Function.gather(axis, order), (data, indices), None, axis, needs_size=False)
 
 
-def segment_reduce(data: Tensor, offsets: Tensor, reduction: str, axis: int, ties: str) -> tuple[Tensor, ...]:
-    size = offsets.shape[0] - 1 if offsets.dim() == 1 and offsets.shape[0] > 0 else 0
+def segment_reduce(
+    data: Tensor, offsets: Tensor, reduction: str, axis: int, ties: str, order: str = "accurate"
+) -> tuple[Tensor, ...]:
+    size = _segments(offsets)
     if not _has_kernels(data):
         indices = _indices.from_offsets(offsets, data.shape[axis])
         return (_as_torch_ops.scatter(data, indices, None, axis, size, Rule(reduction, out_of_range="skip", ties=ties)),)
-    return _apply(Function.segment_reduce(reduction, axis, ties), (data, offsets), size, axis, needs_size=False)
+    return _apply(Function.segment_reduce(reduction, axis, ties, order), (data, offsets), size, axis, needs_size=False)
 
 
-def softmax(data: Tensor, indices: Indices, axis: int, size: int | None) -> tuple[Tensor, ...]:
+def softmax(data: Tensor, indices: Indices, axis: int, size: int | None, order: str = "accurate") -> tuple[Tensor, ...]:
     if not _has_kernels(data):
         return (_as_torch_ops.softmax(data, _on_device(indices, data), axis, _slots(indices, size)),)
-    return _apply(Function.softmax(axis), (data, indices), size, axis, needs_size=True)
+    return _apply(Function.softmax(axis, order), (data, indices), size, axis, needs_size=True)
 
 
 def propagate(
-    x: Tensor, source: Indices, target: Indices, weight: Tensor | None, reduction: str, size: int | None, ties: str
+    x: Tensor,
+    source: Indices,
+    target: Indices,
+    weight: Tensor | None,
+    reduction: str,
+    size: int | None,
+    ties: str,
+    order: str = "accurate",
+    has_offsets: bool = False,
 ) -> tuple[Tensor, ...]:
+    """With `has_offsets`, those stand in the place of `target`."""
     if size is None:
-        size = x.shape[0] if x.dim() > 0 else 0
+        size = _segments(target) if has_offsets else x.shape[0] if x.dim() > 0 else 0
     if not _has_kernels(x):
-        return (
-            _as_torch_ops.propagate(x, _on_device(source, x), _on_device(target, x), weight, size, Rule(reduction, ties=ties)),
-        )
+        source, target = _on_device(source, x), _on_device(target, x)
+        if has_offsets:
+            target = _indices.from_offsets(target, len(source))
+        rule = Rule(reduction, out_of_range="skip" if has_offsets else "error", ties=ties)
+        return (_as_torch_ops.propagate(x, source, target, weight, size, rule),)
     operands = (x, source, target) if weight is None else (x, source, target, weight)
-    return _apply(Function.propagate(reduction, ties), operands, size, 0, needs_size=False)
+    return _apply(Function.propagate(reduction, ties, order, has_offsets), operands, size, 0, needs_size=False)
+
+
+def gather_dot(a: Tensor, b: Tensor, a_indices: Indices, b_indices: Indices, order: str = "accurate") -> tuple[Tensor, ...]:
+    if not _has_kernels(a):
+        return ((gather(a, a_indices, 0)[0] * gather(b, b_indices, 0)[0]).sum(-1),)
+    return _apply(Function.gather_dot(order), (a, b, a_indices, b_indices), None, 0, needs_size=False)
 
 
 def _apply(function: Function, operands: tuple[Any, ...], size: int | None, axis: int, needs_size: bool) -> tuple[Tensor, ...]:
     """`needs_size` is whether only the indices can tell the number of slots, if `size` does not."""
     is_unobserved = _modes.is_unobserved(operands)
-    if is_unobserved and not _modes.is_recorded(operands):
+    if needs_size and (not is_unobserved or _modes.is_recorded(operands)):
+        size = _slots(operands[1], size)
+    if is_unobserved:
+        return apply_unobserved(function, operands, size, axis)
+    return call(*function.bind(size, operands), operands)
+
+
+def apply_unobserved(function: Function, operands: tuple[Any, ...], size: int | None, axis: int) -> tuple[Tensor, ...]:
+    if not _modes.is_recorded(operands):
         return function.run(TORCH, size, operands)
-    data, indices, *others = operands
-    if needs_size:
-        size = _slots(indices, size)
-    if not is_unobserved:
-        return call(*function.bind(size, operands), operands)
-    if len(indices.shape) > 1 and type(indices) is not Index:
+    indices = operands[1]
+    if type(indices) is not Index and indices.dim() > 1 and not indices.is_floating_point():
         # Not under a tracer, since the next input may have other strides.
-        operands = (data, _without_repeats(indices, data, axis), *others)
-    return call_unobserved(*function.bind(size, operands), operands)
+        operands = (operands[0], _without_repeats(indices, operands[0], axis), *operands[2:])
+    return record(*function.bind(size, operands), operands)
 
 
 def _has_kernels(data: Tensor) -> bool:
@@ -114,6 +139,11 @@ def _may_broadcast(data: Tensor) -> bool:
         if type(size) is int and size == 1:
             return True
     return data.dim() == 0
+
+
+def _segments(offsets: Indices) -> int:
+    """Offsets of any other shape are refused later."""
+    return offsets.shape[0] - 1 if len(offsets.shape) == 1 and offsets.shape[0] > 0 else 0
 
 
 def _slots(indices: Indices, size: int | None) -> int:
@@ -165,11 +195,17 @@ def _define(name: str, arguments: str, function: Callable[..., tuple[Tensor, ...
 
 _SCATTER = (
     "Tensor data, Tensor indices, Tensor? initial, str reduction, int axis, SymInt? size, "
-    "bool include_initial, str out_of_range, str ties"
+    "bool include_initial, str out_of_range, str ties, str order='accurate'"
 )
 _define("scatter", _SCATTER, scatter)
-_define("scatter_winners", _SCATTER, lambda *given: scatter(*given, True), results=2)  # type: ignore[call-arg]
-_define("gather", "Tensor data, Tensor indices, int axis", gather)
-_define("segment_reduce", "Tensor data, Tensor offsets, str reduction, int axis, str ties", segment_reduce)
-_define("softmax", "Tensor data, Tensor indices, int axis, SymInt? size", softmax)
-_define("propagate", "Tensor x, Tensor source, Tensor target, Tensor? weight, str reduction, SymInt? size, str ties", propagate)
+_define("scatter_winners", _SCATTER, partial(scatter, winners=True), results=2)
+_define("gather", "Tensor data, Tensor indices, int axis, str order='accurate'", gather)
+_define("gather_dot", "Tensor a, Tensor b, Tensor a_indices, Tensor b_indices, str order='accurate'", gather_dot)
+_define("segment_reduce", "Tensor data, Tensor offsets, str reduction, int axis, str ties, str order='accurate'", segment_reduce)
+_define("softmax", "Tensor data, Tensor indices, int axis, SymInt? size, str order='accurate'", softmax)
+_define(
+    "propagate",
+    "Tensor x, Tensor source, Tensor target, Tensor? weight, str reduction, SymInt? size, str ties, "
+    "str order='accurate', bool has_offsets=False",
+    propagate,
+)

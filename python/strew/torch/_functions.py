@@ -1,4 +1,4 @@
-"""The five functions on tensors."""
+"""The functions on tensors."""
 
 from typing import Any, Literal, overload
 
@@ -8,8 +8,9 @@ from torch import Tensor
 
 from strew import _operands
 from strew._arrays import check_not_coordinates
-from strew._errors import error
-from strew._index import Index, check_not_index, check_size, given_size
+from strew._errors import InvalidValue, error
+from strew._index import Index, check_not_index, check_rows, check_size, check_targets, given_size
+from strew._native import Function
 from strew.torch import _calls, _modes
 from strew.torch._autograd import as_tensor
 
@@ -28,6 +29,7 @@ def scatter(
     out_of_range: str = ...,
     group_size: int = ...,
     ties: str = ...,
+    order: str = ...,
     winners: Literal[False] = ...,
 ) -> Tensor: ...
 
@@ -46,6 +48,7 @@ def scatter(
     out_of_range: str = ...,
     group_size: int = ...,
     ties: str = ...,
+    order: str = ...,
     winners: Literal[True],
 ) -> tuple[Tensor, Tensor]: ...
 
@@ -63,6 +66,7 @@ def scatter(
     out_of_range: str = "error",
     group_size: int = 1,
     ties: str = "split",
+    order: str = "accurate",
     winners: bool = False,
 ) -> Tensor | tuple[Tensor, Tensor]:
     """Reduces `data` into the slots that `indices` name along an axis. See `strew.scatter` for the arguments.
@@ -70,6 +74,16 @@ def scatter(
     `data` and `initial` get gradients. At a tie of a maximum or minimum, `ties` gives the candidates equal shares ("split"),
     the whole gradient each ("all"), or all to the earliest ("first").
     """
+    is_usual = initial is out is None and group_size == 1 and type(data) is type(indices) is Tensor and type(size) is int
+    if is_usual and _modes.is_unobserved((data, indices)):
+        # Most calls need nothing of what follows, and finding that out would take as long as a small scatter.
+        function = Function.scatter(reduction, axis, include_initial, out_of_range, ties, order, winners)
+        try:
+            outputs = _calls.apply_unobserved(function, (data, indices), size, axis)
+            return outputs[:2] if winners else outputs[0]  # type: ignore[return-value]
+        except (InvalidValue, OverflowError):
+            pass
+
     data = _values_like("data", data, initial) if isinstance(initial, Tensor) else _values("data", data)
     indices = _indices("indices", indices, data)
     if out is not None:
@@ -84,7 +98,7 @@ def scatter(
     if initial is not None:
         data, start = _promoted(data, _values_like("initial", initial, data))
 
-    settings = (reduction, axis, size, bool(include_initial), out_of_range, ties)
+    settings = (reduction, axis, size, bool(include_initial), out_of_range, ties, order)
     operands = (data, indices, start, out)
     is_unobserved = _modes.is_unobserved(operands)
     if is_unobserved and (out is None or (out.dtype == data.dtype and not _modes.is_recorded(operands))):
@@ -101,63 +115,81 @@ def scatter(
     return (_store(results[0], out), results[1]) if winners else _store(results, out)
 
 
-def gather(data: Tensor, indices: Tensor | Index, *, axis: int = 0) -> Tensor:
-    """Takes from `data` what `indices` name along an axis. See `strew.gather`."""
+def gather(data: Tensor, indices: Tensor | Index, *, axis: int = 0, order: str = "accurate") -> Tensor:
+    """Takes from `data` what `indices` name along an axis. See `strew.gather`. `order` is that of the gradient's sums."""
     data = _values("data", data)
     indices = _indices("indices", indices, data)
     if type(indices) is Index:
         check_size(indices, data.shape[_operands.checked_axis(axis, data.dim())])
     if _modes.is_unobserved((data, indices)):
-        return _calls.gather(data, indices, axis)[0]
-    output: Tensor = torch.ops.strew.gather(data, as_tensor(indices), axis)
+        return _calls.gather(data, indices, axis, order)[0]
+    output: Tensor = torch.ops.strew.gather(data, as_tensor(indices), axis, order)
     return output
 
 
-def segment_reduce(data: Tensor, offsets: Tensor, reduction: str = "sum", *, axis: int = 0, ties: str = "split") -> Tensor:
+def segment_reduce(
+    data: Tensor, offsets: Tensor, reduction: str = "sum", *, axis: int = 0, ties: str = "split", order: str = "accurate"
+) -> Tensor:
     """Reduces the run from `offsets[i]` up to `offsets[i + 1]` along an axis into slot `i`. See `strew.segment_reduce`."""
     data = _values("data", data)
     check_not_index("offsets", offsets)
     offsets = as_tensor(_indices("offsets", offsets, data))
     if _modes.is_unobserved((data, offsets)):
-        return _calls.segment_reduce(data, offsets, reduction, axis, ties)[0]
-    output: Tensor = torch.ops.strew.segment_reduce(data, offsets, reduction, axis, ties)
+        return _calls.segment_reduce(data, offsets, reduction, axis, ties, order)[0]
+    output: Tensor = torch.ops.strew.segment_reduce(data, offsets, reduction, axis, ties, order)
     return output
 
 
-def softmax(data: Tensor, indices: Tensor | Index, *, axis: int = 0, size: int | None = None) -> Tensor:
+def softmax(data: Tensor, indices: Tensor | Index, *, axis: int = 0, size: int | None = None, order: str = "accurate") -> Tensor:
     """The softmax over the updates that share a slot. See `strew.softmax`."""
     data = _values("data", data)
     indices = _indices("indices", indices, data)
     size = _size(indices, size)
     if _modes.is_unobserved((data, indices)):
-        return _calls.softmax(data, indices, axis, size)[0]
-    output: Tensor = _overload(torch.ops.strew.softmax, size)(data, as_tensor(indices), axis, size)
+        return _calls.softmax(data, indices, axis, size, order)[0]
+    output: Tensor = _overload(torch.ops.strew.softmax, size)(data, as_tensor(indices), axis, size, order)
     return output
 
 
 def propagate(
     x: Tensor,
     source: Tensor | Index,
-    target: Tensor | Index,
+    target: Tensor | Index | None = None,
     weight: Tensor | None = None,
     reduction: str = "sum",
     *,
     size: int | None = None,
+    offsets: Tensor | None = None,
     ties: str = "split",
+    order: str = "accurate",
 ) -> Tensor:
     """`scatter(weight * x[source], target, reduction, size=size)`, without storing the messages. See `strew.propagate`."""
     x = _values("x", x)
     if weight is not None:
         x, weight = _promoted(x, _values_like("weight", weight, x))
     source = _indices("source", source, x)
-    target = _indices("target", target, x)
-    if x.dim() > 0:
-        check_size(source, x.shape[0])
+    check_rows(source, x)
+    check_targets(target, offsets)
+    ends = _indices("target", target, x) if offsets is None else _indices("offsets", offsets, x)
     size = _size(target, size)
-    if _modes.is_unobserved((x, source, target, weight)):
-        return _calls.propagate(x, source, target, weight, reduction, size, ties)[0]
-    op = _overload(torch.ops.strew.propagate, size)
-    output: Tensor = op(x, as_tensor(source), as_tensor(target), weight, reduction, size, ties)
+    settings = (reduction, size, ties, order, offsets is not None)
+    if _modes.is_unobserved((x, source, ends, weight)):
+        return _calls.propagate(x, source, ends, weight, *settings)[0]
+    output: Tensor = _overload(torch.ops.strew.propagate, size)(x, as_tensor(source), as_tensor(ends), weight, *settings)
+    return output
+
+
+def gather_dot(a: Tensor, b: Tensor, a_indices: Tensor | Index, b_indices: Tensor | Index, *, order: str = "accurate") -> Tensor:
+    """`(a[a_indices] * b[b_indices]).sum(-1)`, without storing the rows. `order` is that of the gradients' sums."""
+    a = _values("a", a)
+    a, b = _promoted(a, _values_like("b", b, a))
+    a_indices = _indices("a_indices", a_indices, a)
+    b_indices = _indices("b_indices", b_indices, b)
+    check_rows(a_indices, a)
+    check_rows(b_indices, b)
+    if _modes.is_unobserved((a, b, a_indices, b_indices)):
+        return _calls.gather_dot(a, b, a_indices, b_indices, order)[0]
+    output: Tensor = torch.ops.strew.gather_dot(a, b, as_tensor(a_indices), as_tensor(b_indices), order)
     return output
 
 

@@ -7,7 +7,7 @@ use crate::kernel::{
 };
 use crate::program::{Gather, Indexing, Indices, Initial, Record, Reduction, Scatter, Step};
 use crate::tensor::{Tensor, TensorView};
-use crate::tile::Tiling;
+use crate::tile::{Order, Tiling};
 
 /// All the slots, as `u32`.
 pub(super) fn slots(cpu: &Cpu, indices: &Indices, registers: &Registers) -> Result<Tensor<'static>> {
@@ -17,6 +17,11 @@ pub(super) fn slots(cpu: &Cpu, indices: &Indices, registers: &Registers) -> Resu
 /// Fails at the first index that is out of range.
 pub(in crate::exec) fn check(indices: &Indices, registers: &Registers) -> Result<()> {
     reader(indices, &view(indices, registers)).check()
+}
+
+/// Whether more than `count` of the indices are in range.
+pub(crate) fn reaches_more_than(indices: &Indices, registers: &Registers, count: usize) -> bool {
+    reader(indices, &view(indices, registers)).reaches_more_than(count)
 }
 
 /// `outputs[0]` already holds the initial values if `in_place`.
@@ -29,7 +34,7 @@ pub(super) fn scatter(
     in_place: bool,
 ) -> Result<()> {
     let indices = view(&step.indexing.indices, registers);
-    let job = job(step, &indices, registers, in_place);
+    let job = job(cpu, step, &indices, registers, in_place);
     let mut outputs = outputs.into_iter();
     let table = outputs.next().unwrap_or_default();
     let side = match (step.record, outputs.next()) {
@@ -37,7 +42,7 @@ pub(super) fn scatter(
         (Record::Trail, Some(trail)) => Side::Trail(trail),
         _ => Side::Nothing,
     };
-    kernel::scatter(cpu, &job, tiling.unless_whole(), table, side)
+    kernel::scatter(cpu, &job, tiling, table, side)
 }
 
 /// `outputs` has those of all the steps, in order.
@@ -56,7 +61,7 @@ pub(super) fn scatter_joined(
         let table = outputs.next().unwrap_or_default();
         let winners = if scatter.record == Record::Winners { outputs.next() } else { None };
         joined.push(Joined {
-            job: job(scatter, &indices, registers, false),
+            job: job(cpu, scatter, &indices, registers, false),
             table,
             winners: winners.map(bytemuck::cast_slice_mut).unwrap_or_default(),
         });
@@ -65,6 +70,7 @@ pub(super) fn scatter_joined(
 }
 
 fn job<'a>(
+    cpu: &Cpu,
     step: &'a Scatter,
     indices: &'a TensorView,
     registers: &'a Registers,
@@ -73,7 +79,9 @@ fn job<'a>(
     let is_plain_sum =
         matches!(step.reduction, Reduction::Sum | Reduction::Mean) && step.record == Record::Nothing;
     let computed = Computed { source: &step.updates, row_axes: step.row_axes, operands: registers };
+    indices.memo.iter().for_each(|memo| memo.count_scatter());
     ScatterJob {
+        is_accurate: cpu.order == Order::Accurate && step.sums_floats(),
         slots: lowered_slots(&step.indexing, indices),
         updates: Updates::of(computed, step.indexing.layout, is_plain_sum),
         dtype: step.updates.dtype(),

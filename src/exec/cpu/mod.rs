@@ -10,6 +10,7 @@ mod radix;
 mod select;
 
 pub(super) use indexed::check as check_indices;
+pub(crate) use indexed::reaches_more_than;
 
 use super::Registers;
 use crate::error::{Result, fault};

@@ -24,6 +24,17 @@ fn above_f32(a: u32, best: u32) -> bool { return less_f32(best, a) || (is_nan(a)
 fn below_f32(a: u32, best: u32) -> bool { return less_f32(a, best) || (is_nan(a) && !is_nan(best)); }
 fn add_f32(a: u32, b: u32) -> u32 { return bits(float(a) + second(b)); }
 fn sub_f32(a: u32, b: u32) -> u32 { return bits(float(a) - second(b)); }
+// Kahan's sum, as its total and its excess.
+fn add_compensated(sum: vec2<u32>, addend: u32) -> vec2<u32> {
+    let term = sub_f32(addend, sum.y);
+    let total = add_f32(sum.x, term);
+    let excess = sub_f32(sub_f32(total, sum.x), term);
+    return vec2(total, select(excess, 0u, (excess & INFINITY) == INFINITY));
+}
+// The product of a section's number and the updates, over the sections, rounded up. It must not overflow.
+fn section_end(section: u32, sections: u32, updates: u32) -> u32 {
+    return updates / sections * (section + 1u) + (updates % sections * (section + 1u) + sections - 1u) / sections;
+}
 fn mul_f32(a: u32, b: u32) -> u32 { return bits(float(a) * second(b)); }
 fn div_f32(a: u32, b: u32) -> u32 { return bits(float(a) / second(b)); }
 fn neg_f32(a: u32) -> u32 { return a ^ SIGN; }

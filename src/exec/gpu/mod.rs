@@ -66,6 +66,7 @@ impl Gpu {
     pub fn run<'a>(
         &self,
         step: &Step,
+        sections: Option<usize>,
         registers: &Registers,
         transfers: &mut Duration,
     ) -> Result<Vec<Held<'a>>> {
@@ -83,7 +84,7 @@ impl Gpu {
                 values.push(memory::resident(&device, buffer.clone(), storage)?);
                 buffers.push(buffer);
             }
-            steps::run(&context, step, &buffers)?;
+            steps::run(&context, step, sections, &buffers)?;
             device.finish()?;
             Ok(values)
         })

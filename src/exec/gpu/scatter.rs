@@ -2,7 +2,8 @@
 //! slot's updates in order.
 //!
 //! Beside its `value` an invocation may keep one `extra` word: the winner, or the high word of an integer
-//! mean's sum. Between rounds the value waits in the output, and the extra word in a second buffer.
+//! mean's sum. A long accurate sum keeps several. Between rounds the value waits in the output, and the rest in a
+//! second buffer.
 
 use wgpu::Buffer;
 
@@ -14,29 +15,44 @@ use super::slots::{SlotsKey, slots};
 use super::sort::{KeySpace, Sorted, sort};
 use super::source;
 use crate::error::Result;
-use crate::program::{Binary, IndexLayout, Indexing, Initial, Record, Reduction, Scatter};
+use crate::program::{Binary, IndexLayout, Indexing, Initial, RUN, Record, Reduction, Scatter};
 use crate::tensor::DType;
 
 /// The updates that an invocation folds in one dispatch. Some drivers silently end all its loops after
 /// 65,535 iterations, and others reset a device that stays busy too long.
-const UPDATES_PER_ROUND: usize = 1 << 14;
+const UPDATES_PER_ROUND: usize = 1 << 13;
 
-pub(super) fn scatter(context: &Context, step: &Scatter, outputs: &[Buffer], fault: &Buffer) -> Result<()> {
+/// What an accurate sum keeps beside its current run: two compensated sums, its section and the run's length.
+const SUM_WORDS: usize = 6;
+
+pub(super) fn scatter(
+    context: &Context,
+    step: &Scatter,
+    sections: Option<usize>,
+    outputs: &[Buffer],
+    fault: &Buffer,
+) -> Result<()> {
     let device = context.device;
     let extent = step.indexing.extent;
     let len = extent.groups * extent.slots * extent.columns;
     let sorted = sorted(context, &step.indexing)?;
+    let sections = sections.filter(|&sections| sections > 1 || sorted.longest >= RUN);
+    let rounds = sorted.longest.div_ceil(UPDATES_PER_ROUND).max(1);
+    // Only a slot that outlasts a round keeps its sums. Such slots start a whole round apart among the sorted positions.
+    let sum_places = step.updates.len() / UPDATES_PER_ROUND + extent.groups * extent.columns;
     let second = match outputs.get(1) {
         Some(record) => record.clone(),
+        None if sections.is_some() && rounds > 1 => device.zeroed(SUM_WORDS * sum_places)?,
         None if has_wide_sum(step) => device.zeroed(len)?,
         None => device.zeroed(0)?,
     };
-    let rounds = sorted.longest.div_ceil(UPDATES_PER_ROUND).max(1);
     for round in 0..rounds {
         let mut shader = Shader::default();
         source::define(&mut shader, context, &step.updates, fault);
         let round = Round {
             step,
+            sections: sections.map(|sections| shader.size(sections)),
+            groups: shader.size(extent.groups),
             done: shader.size(round * UPDATES_PER_ROUND),
             slots: shader.size(extent.slots),
             columns: shader.size(extent.columns),
@@ -100,6 +116,9 @@ fn combine(reduction: Reduction, value: &str, update: &str, dtype: DType) -> Str
 /// One dispatch, with the WGSL that stands for each of its operands.
 struct Round<'a> {
     step: &'a Scatter,
+    /// How many sections there are, if it is an accurate sum that is more than a plain fold.
+    sections: Option<String>,
+    groups: String,
     /// How many updates of each slot the earlier rounds have folded.
     done: String,
     slots: String,
@@ -119,13 +138,14 @@ struct Bookkeeping {
     begin: String,
     resume: String,
     before_each_update: String,
+    after_each_update: String,
     save: String,
 }
 
 impl Round<'_> {
     fn body(&self) -> String {
         let Round { done, positions, ends, out, initial, start, .. } = self;
-        let Bookkeeping { begin, resume, before_each_update, save } = self.bookkeeping();
+        let Bookkeeping { begin, resume, before_each_update, after_each_update, save } = self.bookkeeping();
         let key = self.key();
         let source = self.source();
         let dtype = self.step.updates.dtype();
@@ -151,6 +171,7 @@ impl Round<'_> {
                 let update = element(source);
                 {before_each_update}
                 value = {folded};
+                {after_each_update}
             }}
             {save}
             if count == 0u {{ value = initial; }} else if end == count {{ value = {result}; }}
@@ -181,6 +202,9 @@ impl Round<'_> {
     }
 
     fn bookkeeping(&self) -> Bookkeeping {
+        if let Some(sections) = &self.sections {
+            return self.accurate_sum(sections);
+        }
         match self.step.record {
             Record::Winners => self.winners(),
             Record::Trail => Bookkeeping {
@@ -189,6 +213,45 @@ impl Round<'_> {
             },
             Record::Nothing if has_wide_sum(self.step) => self.high_words(),
             Record::Nothing => Bookkeeping::default(),
+        }
+    }
+
+    fn accurate_sum(&self, sections: &str) -> Bookkeeping {
+        let Round { second, groups, slots, columns, updates, .. } = self;
+        let round = format!("first / {UPDATES_PER_ROUND}u");
+        let place = match self.step.indexing.layout {
+            IndexLayout::Shared => {
+                format!("({round} * {groups} + i / {columns} / {slots}) * {columns} + i % {columns}")
+            }
+            IndexLayout::PerRow => format!("{round} * {columns} + i % {columns}"),
+            IndexLayout::PerElement => round,
+        };
+        let word = |number: usize| format!("{second}[place + {number}u]");
+        let kept = ["runs.x", "runs.y", "parts.x", "parts.y", "section", "length"];
+        let resume = kept.iter().enumerate().map(|(number, name)| format!("{name} = {};", word(number)));
+        let save = kept.iter().enumerate().map(|(number, name)| format!("{} = {name};", word(number)));
+        let next_section = "parts = add_compensated(parts, add_compensated(runs, value).x);
+            runs = vec2(SIGN, 0u); value = SIGN; length = 0u; section++;";
+        Bookkeeping {
+            begin: format!(
+                "let place = {SUM_WORDS}u * ({place});
+                var runs = vec2(SIGN, 0u); var parts = vec2(SIGN, 0u); var section = 0u; var length = 0u;"
+            ),
+            resume: resume.collect(),
+            before_each_update: format!(
+                "while source / {columns} % {updates} >= section_end(section, {sections}, {updates}) {{ {next_section} }}"
+            ),
+            after_each_update: format!(
+                "length++;
+                if length == {RUN}u {{ runs = add_compensated(runs, value); value = SIGN; length = 0u; }}"
+            ),
+            save: format!(
+                "if end < count {{ {} }} else {{
+                    while section < {sections} {{ {next_section} }}
+                    value = parts.x;
+                }}",
+                String::from_iter(save)
+            ),
         }
     }
 
@@ -212,6 +275,7 @@ impl Round<'_> {
                 "{second}[2u * i] = extra;
                 {second}[2u * i + 1u] = select(0u, ALL_ONES, extra == ALL_ONES);"
             ),
+            ..Bookkeeping::default()
         }
     }
 
@@ -224,6 +288,7 @@ impl Round<'_> {
             resume: format!("extra = {second}[i];"),
             before_each_update: format!("extra += {} + u32(value + update < value);", high_word("update")),
             save: format!("{second}[i] = extra;"),
+            ..Bookkeeping::default()
         }
     }
 

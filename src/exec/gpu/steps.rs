@@ -13,14 +13,15 @@ use crate::program::division_by_zero;
 use crate::program::{Assemble, Binary, Gather, IndexLayout, Source, Step, StepKind, Storage};
 use crate::tensor::{DType, Scalar};
 
-pub(super) fn run(context: &Context, step: &Step, outputs: &[Buffer]) -> Result<()> {
+/// An accurate sum has a number of `sections`.
+pub(super) fn run(context: &Context, step: &Step, sections: Option<usize>, outputs: &[Buffer]) -> Result<()> {
     let out = &outputs[0];
     let storage = step.outputs[0].1;
     match &step.kind {
         StepKind::Map(source) => computing(context, source, |fault| map(context, source, out, fault)),
-        StepKind::Scatter(step) => {
-            computing(context, &step.updates, |fault| scatter::scatter(context, step, outputs, fault))
-        }
+        StepKind::Scatter(step) => computing(context, &step.updates, |fault| {
+            scatter::scatter(context, step, sections, outputs, fault)
+        }),
         StepKind::Slots(indices) => {
             context.device.copy(&slots(context, indices)?, out);
             Ok(())

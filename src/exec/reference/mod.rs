@@ -7,6 +7,7 @@ mod scatter;
 
 use self::arithmetic::{binary, evaluate};
 use self::output::Output;
+use self::scatter::Grouping;
 use super::Registers;
 use crate::error::Result;
 use crate::program::{
@@ -14,13 +15,14 @@ use crate::program::{
 };
 use crate::tensor::Scalar::{Float, Int};
 use crate::tensor::{DType, Memory, Scalar, Tensor, coordinates};
-use crate::tile::Tiling;
+use crate::tile::{Order, Tiling};
 
-/// `runs` is the plan whose parts of the updates a scatter folds apart.
+/// Of the `tiling`, only the cuts of the updates count, and only where the order lets them.
 pub(super) fn run(
     memory: &Memory,
     step: &Step,
-    runs: Option<&Tiling>,
+    order: Order,
+    tiling: Option<&Tiling>,
     registers: &Registers,
 ) -> Result<Vec<Tensor<'static>>> {
     if let StepKind::NonZero { input, shape } = &step.kind {
@@ -36,7 +38,14 @@ pub(super) fn run(
         StepKind::Map(source) => first.fill(|at| element(source, registers, at))?,
         StepKind::Assemble(step) => assemble(step, registers, first)?,
         StepKind::Slots(indices) => first.fill(|at| Ok(Int(slot(indices, registers, at)?.into())))?,
-        StepKind::Scatter(step) => scatter::scatter(memory, step, runs, registers, &mut outputs)?,
+        StepKind::Scatter(scatter) => {
+            let grouping = match tiling {
+                Some(tiling) if order.sums_accurately(step) => Grouping::Sections(&tiling.updates),
+                Some(tiling) if order == Order::Tiled => Grouping::Parts(&tiling.updates),
+                _ => Grouping::Parts(&[0, usize::MAX]),
+            };
+            scatter::scatter(memory, scatter, grouping, registers, &mut outputs)?
+        }
         StepKind::Gather(step) => first.fill(|at| gathered(step, registers, at))?,
         StepKind::TreeFold(step) => fold::fold(step, registers, &mut outputs)?,
         StepKind::MatMul(step) => first.fill(|at| Ok(product(step, registers, at)))?,

@@ -5,7 +5,7 @@ use super::element;
 use super::output::Output;
 use crate::error::Result;
 use crate::exec::Registers;
-use crate::program::{Binary, IndexLayout, Indexing, Initial, Record, Reduction, Scatter};
+use crate::program::{Binary, IndexLayout, Indexing, Initial, RUN, Record, Reduction, Scatter, has_runs};
 use crate::tensor::Scalar::{self, Float, Int};
 use crate::tensor::{DType, Memory, coordinates};
 use crate::tile::Tiling;
@@ -33,10 +33,19 @@ struct Update {
     position: usize,
 }
 
+/// How a slot's updates are grouped, by the positions at which they are cut.
+#[derive(Clone, Copy)]
+pub(super) enum Grouping<'a> {
+    /// Each is folded plainly, and so are their results.
+    Parts(&'a [usize]),
+    /// Those of an accurate sum.
+    Sections(&'a [usize]),
+}
+
 pub(super) fn scatter(
     memory: &Memory,
     step: &Scatter,
-    runs: Option<&Tiling>,
+    grouping: Grouping,
     registers: &Registers,
     outputs: &mut [Output],
 ) -> Result<()> {
@@ -58,7 +67,12 @@ pub(super) fn scatter(
             None => initial,
         };
         let reaching = Reaching { step, registers, updates };
-        let total = reaching.fold(runs, start, side.first_mut().filter(|_| step.record == Record::Trail))?;
+        let total = match grouping {
+            Grouping::Parts(cuts) => {
+                reaching.fold(cuts, start, side.first_mut().filter(|_| step.record == Record::Trail))?
+            }
+            Grouping::Sections(cuts) => reaching.sum_accurately(cuts, start)?,
+        };
         output.set(
             target,
             if updates.is_empty() { initial } else { finish(step, initial, total, updates.len())? },
@@ -103,11 +117,33 @@ impl Reaching<'_> {
         update.position / extent.columns % extent.updates
     }
 
-    fn fold(&self, runs: Option<&Tiling>, start: Scalar, mut trail: Option<&mut Output>) -> Result<Scalar> {
+    fn sum_accurately(&self, cuts: &[usize], start: Scalar) -> Result<Scalar> {
+        let dtype = self.step.updates.dtype().accumulator();
+        let nothing = Float(-0.0);
+        let run_len = if has_runs(dtype) { RUN } else { usize::MAX };
+        let mut run = start;
+        let mut rest = self.updates;
+        let mut sections = Vec::new();
+        for &end in &cuts[1..] {
+            let own;
+            (own, rest) = rest.split_at(rest.partition_point(|update| self.number(update) < end));
+            let mut runs = Vec::new();
+            for (count, update) in (1..).zip(own) {
+                run = combine(self.step.reduction, run, self.value(update)?, dtype)?;
+                if count % run_len == 0 {
+                    runs.push(std::mem::replace(&mut run, nothing));
+                }
+            }
+            runs.push(std::mem::replace(&mut run, nothing));
+            sections.push(compensated_sum(&runs, dtype)?);
+        }
+        compensated_sum(&sections, dtype)
+    }
+
+    fn fold(&self, cuts: &[usize], start: Scalar, mut trail: Option<&mut Output>) -> Result<Scalar> {
         let step = self.step;
         let dtype = step.updates.dtype().accumulator();
-        let run_of =
-            |update: &Update| runs.map_or(0, |tiling| Tiling::part_of(&tiling.updates, self.number(update)));
+        let run_of = |update: &Update| Tiling::part_of(cuts, self.number(update));
         let mut total = start;
         for run in self.updates.chunk_by(|a, b| run_of(a) == run_of(b)) {
             if run_of(&run[0]) > 0 {
@@ -148,6 +184,22 @@ impl Reaching<'_> {
         }
         Ok(winner)
     }
+}
+
+fn compensated_sum(terms: &[Scalar], dtype: DType) -> Result<Scalar> {
+    let minus = |a, b| binary(Binary::Sub, a, b, dtype);
+    let mut total = terms[0];
+    let mut excess = Float(0.0);
+    for &term in &terms[1..] {
+        let term = minus(term, excess)?;
+        let next = binary(Binary::Add, total, term, dtype)?;
+        excess = minus(minus(next, total)?, term)?;
+        if !excess.to_f64().is_finite() {
+            excess = Float(0.0);
+        }
+        total = next;
+    }
+    Ok(total)
 }
 
 fn combine(reduction: Reduction, total: Scalar, update: Scalar, dtype: DType) -> Result<Scalar> {

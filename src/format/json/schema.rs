@@ -264,7 +264,7 @@ fn plan() -> Value {
     let tile = json!({"tile": n, "groups": range, "slots": range, "columns": range, "updates": range, "bytes": n, "temporary_bytes": n, "real_updates": n});
     let step = json!({
         "kind": text, "backend": {"enum": ["cpu", "reference", "gpu"]}, "nodes": names, "output_bytes": n, "extent": extent, "split": extent, "indices": n,
-        "strategy": text, "reason": text, "routing": {"enum": ["direct", "rescan", "buckets"]}, "joined": of_type("boolean"),
+        "strategy": text, "reason": text, "routing": {"enum": ["direct", "rescan", "buckets", "sorted"]}, "joined": of_type("boolean"),
         "passes": n, "worst_tile_bytes": n, "estimated_cycles": {"description": "From a model, never measured on an IPU.", "type": "integer"},
         "cycles": open(json!({"exchange": n, "compute": n, "merge": n}), &[]), "tiles": array(open(tile, &["real_updates"])),
     });

@@ -1,40 +1,64 @@
 //! What the inner loops work on. An *entry* is a row of the updates, or with an index for each element, one element.
+//! Its *target* is the row of the tile's state that it goes to.
 
 use std::ops::Range;
 
-use crate::kernel::load::Rows;
-use crate::kernel::slots::BLOCK;
+use crate::kernel::load::{LONGEST_LIST, Rows};
 use crate::kernel::walk::Upcoming;
 use crate::machine::Span;
 
-/// Entries wait until they make a block, and one more block may come at once.
-pub(super) const MOST_ENTRIES: usize = 2 * BLOCK;
+pub(super) const MOST_ENTRIES: usize = LONGEST_LIST;
 
-/// Some entries of one tile, in order.
+/// Some entries of one tile. Those of one target are in their order.
 #[derive(Clone)]
 pub(super) struct Batch<'a> {
-    /// For each entry, the row of the tile's state that it goes to.
-    pub targets: &'a [u32],
+    pub targets: Targets<'a>,
     /// Which entries they are, counted from the first group's first.
     pub entries: Rows<'a>,
     /// The indices that the next batch is likely to be picked from.
     pub upcoming: Upcoming<'a>,
 }
 
-impl Batch<'_> {
-    /// Whether a target often follows itself, as when the indices are sorted.
-    pub fn has_runs(&self) -> bool {
-        const SAMPLE: usize = 32;
-        let repeats = self.targets.windows(2).take(SAMPLE).filter(|pair| pair[0] == pair[1]).count();
-        repeats > SAMPLE / 2
+#[derive(Clone)]
+pub(super) enum Targets<'a> {
+    /// One for each entry.
+    Each(&'a [u32]),
+    BySlot(BySlot<'a>),
+}
+
+/// The targets of entries that are sorted by them.
+#[derive(Clone)]
+pub(super) struct BySlot<'a> {
+    pub first_target: usize,
+    /// Where in the sorted order the entries of each target start, and where those of the last one end. The first
+    /// target may also have entries before the batch, and the last one after it.
+    pub offsets: &'a [u32],
+    /// Where in that order the batch lies.
+    pub entries: Range<usize>,
+}
+
+impl BySlot<'_> {
+    pub fn part(&self, part: Range<usize>) -> Self {
+        let entries = self.entries.start + part.start..self.entries.start + part.end;
+        let first = self.offsets[1..].partition_point(|&end| end as usize <= entries.start);
+        let last = self.offsets.partition_point(|&start| (start as usize) < entries.end).max(first);
+        BySlot { first_target: self.first_target + first, offsets: &self.offsets[first..=last], entries }
     }
 
+    /// How many entries each target has in the batch.
+    pub fn lengths(&self) -> impl Iterator<Item = u32> {
+        let within = |offset: u32| offset.clamp(self.entries.start as u32, self.entries.end as u32);
+        self.offsets.iter().zip(&self.offsets[1..]).map(move |(&start, &end)| within(end) - within(start))
+    }
+}
+
+impl Batch<'_> {
     pub fn part(&self, part: Range<usize>) -> Self {
-        Batch {
-            targets: &self.targets[part.clone()],
-            entries: self.entries.part(part),
-            upcoming: Upcoming::nothing(),
-        }
+        let targets = match &self.targets {
+            Targets::Each(targets) => Targets::Each(&targets[part.clone()]),
+            Targets::BySlot(slots) => Targets::BySlot(slots.part(part.clone())),
+        };
+        Batch { targets, upcoming: self.upcoming.skip(part.start), entries: self.entries.part(part) }
     }
 }
 

@@ -48,8 +48,8 @@ impl Cuts {
 impl Buckets {
     /// Steps that cut the same indices in the same way share their buckets.
     pub fn shared(cpu: &Cpu, slots: &Slots, tiling: &Tiling) -> Result<Arc<Buckets>> {
-        let columns = if slots.per_update() == 1 { vec![0, 1] } else { tiling.columns.clone() };
-        let cuts = Cuts { slots: tiling.slots.clone(), columns };
+        let columns = if slots.per_update() == 1 { vec![0, 1] } else { tiling.columns.to_vec() };
+        let cuts = Cuts { slots: tiling.slots.to_vec(), columns };
         slots.reader.remembered(cuts.clone(), || Buckets::new(cpu, slots.reader, cuts).map(Arc::new))
     }
 

@@ -1,15 +1,18 @@
 //! Brings a batch's updates to the inner loops: where they lie if it can, and else computed into scratch.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use super::batch::{Batch, Feed};
+use super::batch::{Batch, Feed, Targets};
+use super::by_slot::SCALED_PIECE;
+use super::sorted::Sorted;
 use crate::error::Result;
 use crate::kernel::evaluate::Evaluator;
 use crate::kernel::load::{Loader, Rows};
 use crate::kernel::slots::Slots;
-use crate::kernel::{Operands, pieces};
-use crate::machine::Span;
-use crate::program::{Binary, IndexLayout, Kernel, Read, SKIPPED, Source, View};
+use crate::kernel::{Cpu, Operands, pieces};
+use crate::machine::{Span, vectorized};
+use crate::program::{Binary, IndexLayout, Kernel, Read, Reg, SKIPPED, Source, View};
 use crate::tensor::{Buffer, DType, Memory};
 
 /// A scatter's updates, in one way or both. Where both can serve, the direct one does.
@@ -26,8 +29,15 @@ pub(crate) struct Direct<'a> {
     /// From the first entry on.
     pub bytes: Span<'a, u8>,
     pub stride: usize,
-    /// A fused gather: the row of each entry.
-    pub gathered: Option<&'a [u32]>,
+    pub gathered: Option<Gathered<'a>>,
+}
+
+/// A fused gather.
+#[derive(Clone, Copy)]
+pub(crate) struct Gathered<'a> {
+    /// The row of each entry.
+    rows: &'a [u32],
+    register: Reg,
 }
 
 /// Entries that follow from a source, whose first `row_axes` count them.
@@ -60,6 +70,15 @@ impl<'a> Updates<'a> {
         }
         updates
     }
+
+    /// The rows that a fused gather reads, in the sorted order of the entries, if that is not their own.
+    pub(super) fn sorted_rows(&self, cpu: &Cpu, sorted: &Sorted) -> Result<Option<Arc<Buffer>>> {
+        let gathered = self.direct.and_then(|direct| direct.gathered).zip(self.computed);
+        let Some((Gathered { rows, register }, Computed { operands, .. })) = gathered else {
+            return Ok(None);
+        };
+        operands.identity(register).map_or(Ok(None), |original| sorted.reorder(cpu, rows, original))
+    }
 }
 
 impl<'a> Computed<'a> {
@@ -71,7 +90,9 @@ impl<'a> Computed<'a> {
             _ => return None,
         };
         let bytes = loader.data.skip(loader.offset * read.dtype.size());
-        loader.has_dense_columns().then_some(Direct { bytes, stride, gathered: loader.slots })
+        let gathered =
+            loader.slots.zip(read.rows).map(|(rows, picks)| Gathered { rows, register: picks.slots });
+        loader.has_dense_columns().then_some(Direct { bytes, stride, gathered })
     }
 }
 
@@ -94,6 +115,8 @@ pub(super) struct Feeder<'a> {
     updates: &'a Updates<'a>,
     slots: Slots<'a>,
     dtype: DType,
+    /// What [`Updates::sorted_rows`] gave.
+    sorted_rows: Option<&'a [u32]>,
     /// These are made when they are first needed.
     evaluator: Option<Box<Evaluator<'a>>>,
     scales: Option<Box<Loader<'a>>>,
@@ -105,12 +128,19 @@ impl<'a> Feeder<'a> {
     /// The elements that are computed at once, if rows are no longer.
     const STAGED: usize = 4096;
 
-    pub fn new(memory: &'a Memory, updates: &'a Updates, slots: Slots<'a>, dtype: DType) -> Feeder<'a> {
+    pub fn new(
+        memory: &'a Memory,
+        updates: &'a Updates,
+        slots: Slots<'a>,
+        dtype: DType,
+        sorted_rows: Option<&'a [u32]>,
+    ) -> Feeder<'a> {
         Feeder {
             memory,
             updates,
             slots,
             dtype,
+            sorted_rows,
             evaluator: None,
             scales: None,
             staged: None,
@@ -169,25 +199,40 @@ impl<'a> Feeder<'a> {
         };
         let size = self.dtype.size();
         let has_whole_rows = columns.len() * self.slots.per_update() == self.slots.extent.columns;
-        if !has_whole_rows && scales.as_ref().is_some_and(|&(_, per_row)| per_row > 1) {
-            return Ok(false);
+        if let Some((_, per_row @ 2..)) = *scales {
+            let is_by_slot = matches!(batch.targets, Targets::BySlot(_));
+            if !has_whole_rows || (is_by_slot && !(columns.len() / per_row).is_multiple_of(SCALED_PIECE)) {
+                return Ok(false);
+            }
         }
         let mut rows = entries.clone();
         if let Some(gathered) = direct.gathered {
-            entries.map_into(&mut self.gathered, |entry| gathered[entry]);
-            if self.gathered.iter().fold(0, |greatest, &slot| greatest.max(slot)) == SKIPPED {
+            let picked = match (entries, &batch.targets, self.sorted_rows) {
+                (Rows::Range(entries), ..) => &gathered.rows[entries.clone()],
+                (_, Targets::BySlot(slots), Some(sorted)) => &sorted[slots.entries.clone()],
+                _ => {
+                    entries.map_into(&mut self.gathered, |entry| gathered.rows[entry]);
+                    &self.gathered
+                }
+            };
+            if vectorized!(picked.iter().fold(0, |greatest, &slot| greatest.max(slot))) == SKIPPED {
                 return Ok(false);
             }
-            rows = Rows::List { base: 0, rows: &self.gathered };
+            rows = Rows::List { base: 0, rows: picked };
         }
         let mut staged: &[u8] = &[];
         if let Some((read, per_row)) = scales {
             let loader = self
                 .scales
                 .get_or_insert_with(|| Box::new(Loader::new(read, computed.row_axes, computed.operands)));
-            let out = room(self.memory, &mut self.staged, entries.len() * per_row * size)?;
-            loader.load(entries, &(0..*per_row), out);
-            staged = out;
+            staged = match loader.in_place(entries, &(0..*per_row)) {
+                Some(scales) => scales,
+                None => {
+                    let out = room(self.memory, &mut self.staged, entries.len() * per_row * size)?;
+                    loader.load(entries, &(0..*per_row), out);
+                    out
+                }
+            };
         }
         let bytes = direct.bytes.skip(columns.start * size);
         visit(

@@ -11,6 +11,8 @@ pub(crate) struct ScatterJob<'a> {
     pub dtype: DType,
     pub folding: Folding,
     pub initial: InitialValues<'a>,
+    /// Whether it is a sum under the order `accurate`. The tiling's parts of the updates are then its sections.
+    pub is_accurate: bool,
 }
 
 /// Where the initial values are.

@@ -5,11 +5,10 @@ use bytemuck::cast_slice_mut;
 use half::{bf16, f16};
 
 use super::accumulator::{Accumulator, Owned};
-use super::batch::Batch;
-use super::feed::Feeder;
 use super::job::ScatterJob;
 use super::state::FoldRule;
-use super::tiles::{Tiles, route};
+use super::stream::Route;
+use super::tiles::{Folder, Tiles};
 use crate::error::Result;
 use crate::kernel::arithmetic::{Arithmetic, Widen};
 use crate::kernel::{Cpu, pieces};
@@ -25,7 +24,7 @@ pub(crate) struct Joined<'a> {
     pub winners: &'a mut [i64],
 }
 
-/// The scatters reduce floats of one dtype from a fill, and the tiling leaves the updates in one run.
+/// The scatters reduce floats of one dtype from a fill, and the tiling leaves the updates whole.
 pub(crate) fn scatter_joined(cpu: &Cpu, scatters: &mut [Joined], tiling: &Tiling) -> Result<()> {
     match scatters[0].job.dtype {
         DType::F16 => run::<f16, f32>(cpu, scatters, tiling),
@@ -41,16 +40,14 @@ fn run<T: Number + Widen<A>, A: Arithmetic + Widen<A>>(
     scatters: &mut [Joined],
     tiling: &Tiling,
 ) -> Result<()> {
-    let buckets = route(cpu, &scatters[0].job.slots, tiling)?;
+    let route = Route::new(cpu, &scatters[0].job.slots, tiling)?;
     let tiles = tiling.tiles();
     let per_tile = size_of::<Tile>() + 2 * scatters.len() * size_of::<Owned<T>>();
     let _lists = cpu.memory.charge_scratch(tiles.len() as u128 * per_tile as u128)?;
     let mut members = Vec::new();
     let mut blocks_by_tile: Vec<Vec<Owned<T>>> = tiles.iter().map(|_| Vec::new()).collect();
     for Joined { job, table, winners } in scatters {
-        let has_winners = !winners.is_empty();
-        let buckets = buckets.clone();
-        members.push(Tiles { cpu, job, tiling: Some(tiling), buckets, trail: &[], has_winners });
+        members.push(Tiles::new(cpu, job, tiling, route.clone(), !winners.is_empty())?);
         let blocks = Owned::split(cast_slice_mut(table), winners, tiling);
         blocks_by_tile.iter_mut().zip(blocks).for_each(|(blocks, block)| blocks.push(block));
     }
@@ -83,29 +80,25 @@ fn run_tile<T: Number + Widen<A>, A: Arithmetic + Widen<A>>(
             }
             let span = Tile { groups, ..tile.clone() };
             let turn = entries_per_turn(first.job, &span);
+            let parts = members.iter().zip(&rules).zip(&mut feeders);
+            let folders = parts.map(|((member, rule), feeder)| Folder::new(member, &span, rule, feeder));
+            let mut folders = folders.collect::<Result<Vec<_>>>()?;
             stream.for_each_batch(&span, &mut |batch| {
-                pieces(0..batch.targets.len(), turn).try_for_each(|part| {
-                    take_turns(members, &mut feeders, &mut accumulators, &span, &batch.part(part))
-                })
+                for part in pieces(0..batch.entries.len(), turn) {
+                    let part = batch.part(part);
+                    for (folder, accumulator) in folders.iter_mut().zip(&mut accumulators) {
+                        folder.fold::<T>(&part, &mut accumulator.state())?;
+                    }
+                }
+                Ok(())
             })?;
-            accumulators.into_iter().for_each(Accumulator::finish);
+            for (folder, mut accumulator) in folders.into_iter().zip(accumulators) {
+                folder.finish::<T>(&mut accumulator.state());
+                accumulator.finish();
+            }
         }
         Ok(())
     })
-}
-
-fn take_turns<T: Number + Widen<A>, A: Arithmetic + Widen<A>>(
-    members: &[Tiles],
-    feeders: &mut [Feeder],
-    accumulators: &mut [Accumulator<T, A>],
-    span: &Tile,
-    batch: &Batch,
-) -> Result<()> {
-    for ((member, feeder), accumulator) in members.iter().zip(feeders).zip(accumulators) {
-        let rule = accumulator.rule;
-        member.fold_batch::<T, A>(feeder, span, batch, rule, &mut accumulator.state())?;
-    }
-    Ok(())
 }
 
 /// The rows of a turn leave most of the cache to the slots that they are folded into.

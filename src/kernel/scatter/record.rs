@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::batch::{Batch, Feed};
-use super::rows::{Pass, fold_row};
+use super::by_update::{Pass, fold_row};
 use super::state::{FoldRule, State};
 use crate::kernel::arithmetic::{Arithmetic, Widen};
 use crate::kernel::divisor::Divisor;
@@ -34,12 +34,12 @@ pub(super) fn fold_and_record<T: Widen<A>, A: Arithmetic>(
     feed: &Feed,
     ledger: &Ledger,
 ) {
-    if const { size_of::<A>() > 8 } {
+    if const { A::IS_WIDE_SUM } {
         unreachable!("a mean has no second output");
     }
-    let pass = Pass::<T> { width: rule.width, per_group, batch, feed, data: feed.bytes.cast() };
+    let pass = Pass::<T>::new(rule.width, per_group, batch, feed);
     if !ledger.trail.is_empty() {
-        if const { A::FLOAT && size_of::<T>() == size_of::<A>() } {
+        if const { A::FLOAT && T::IS_OWN_ACCUMULATOR } {
             for group in feed.groups.clone() {
                 let (pass, values) = pass.of_group(state.values, group);
                 pass.multiply_with_trail(values, ledger, group);
@@ -96,7 +96,7 @@ impl Numbering {
     }
 }
 
-impl<T: Copy> Pass<'_, T> {
+impl<T: bytemuck::Pod> Pass<'_, T> {
     #[inline(always)]
     fn choose<A: Arithmetic>(
         self,
@@ -126,7 +126,7 @@ impl<T: Copy> Pass<'_, T> {
         const STAGED: usize = 128;
         let winners = &mut winners[..values.len()];
         let is_far = size_of_val(values) + size_of_val(winners) > core_cache();
-        let Batch { targets, ref entries, .. } = *self.batch;
+        let Pass { targets, batch: Batch { entries, .. }, .. } = self;
         let mut gathered = [T::zeroed(); STAGED];
         let mut widened = [A::zeroed(); STAGED];
         let mut numbers = [0; STAGED];
@@ -137,7 +137,7 @@ impl<T: Copy> Pass<'_, T> {
             }
             numbering.of_all(entries.part(part.clone()), &mut numbers);
             let narrow = self.dense_updates(part.clone(), &mut gathered);
-            let updates: &[A] = if size_of::<T>() == size_of::<A>() {
+            let updates: &[A] = if T::IS_OWN_ACCUMULATOR {
                 cast_slice(narrow)
             } else {
                 T::widen_all(narrow, &mut widened[..part.len()]);
@@ -164,7 +164,7 @@ impl<T: Copy> Pass<'_, T> {
     ) where
         T: Widen<A>,
     {
-        let Pass { width, batch: &Batch { targets, ref entries, .. }, .. } = self;
+        let Pass { width, targets, batch: Batch { entries, .. }, .. } = self;
         let ahead = rows_ahead(width * size_of::<A>());
         let is_far = is_far(size_of_val(values) + size_of_val(winners));
         vectorized!(simd => {
@@ -211,7 +211,7 @@ impl<T: Copy> Pass<'_, T> {
             before.iter().zip(row).for_each(|(out, &word)| out.store(word, Ordering::Relaxed));
         };
         if self.width == 1 {
-            for (entry, &target) in self.batch.targets.iter().enumerate() {
+            for (entry, &target) in self.targets.iter().enumerate() {
                 let value = &mut values[target as usize];
                 record(entry, std::slice::from_mut(value));
                 *value =

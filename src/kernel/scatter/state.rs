@@ -3,11 +3,13 @@
 use std::hint::select_unpredictable;
 use std::ops::Range;
 
+use super::batch::Targets;
 use super::job::{InitialValues, ScatterJob};
+use super::runs::{Compensated, nothing};
 use crate::error::Result;
 use crate::kernel::arithmetic::{Arithmetic, Widen};
 use crate::kernel::blocks::Block;
-use crate::kernel::{Cpu, in_pieces, piece_mut};
+use crate::kernel::{Cpu, in_pieces, piece_mut, pieces};
 use crate::machine::vectorized;
 use crate::program::{IndexLayout, Reduction};
 use crate::tensor::{Number, Scalar, Scratch};
@@ -33,6 +35,8 @@ pub(super) struct FoldRule<A> {
     /// Whether all groups have the same counts, which are then kept once.
     shares_counts: bool,
     has_winners: bool,
+    /// What no update is worse than, if a maximum or minimum starts from that and counts only to find its empty slots.
+    pub worst: Option<A>,
 }
 
 impl<A: Arithmetic> FoldRule<A> {
@@ -43,6 +47,8 @@ impl<A: Arithmetic> FoldRule<A> {
             folding.reset = None;
         }
         let widen = |value: Scalar| widened::<T, A>(job, value);
+        let selects = matches!(folding.reduction, Reduction::Max | Reduction::Min);
+        let forgetting = folding.reset.filter(|reset| selects && reset.forgets(folding.reduction, job.dtype));
         FoldRule {
             reduction: folding.reduction,
             width: if job.slots.layout == IndexLayout::PerElement { 1 } else { tile.columns.len() },
@@ -53,6 +59,7 @@ impl<A: Arithmetic> FoldRule<A> {
             averages: folding.reduction.averages(),
             shares_counts: job.slots.layout == IndexLayout::Shared,
             has_winners,
+            worst: forgetting.map(|reset| widen(reset.value)),
         }
     }
 
@@ -67,9 +74,16 @@ impl<A: Arithmetic> FoldRule<A> {
         }
     }
 
+    /// A later section of an accurate sum. Its total is added even in a difference.
+    pub fn later_section<T: Number + Widen<A>>(job: &ScatterJob, tile: &Tile) -> FoldRule<A> {
+        let rule = FoldRule::later_part::<T>(job, tile, false);
+        let reduction = if job.folding.reduction == Reduction::Sub { Reduction::Sub } else { rule.reduction };
+        FoldRule { reduction, fill: Some(nothing()), ..rule }
+    }
+
     /// Whether an output of `T` can be the accumulator: no initial value in it is needed after the fold.
-    pub fn may_use_output<T>(&self) -> bool {
-        size_of::<T>() == size_of::<A>() && (self.fill.is_some() || !self.replaces_initial())
+    pub fn may_use_output<T: Widen<A>>(&self) -> bool {
+        T::IS_OWN_ACCUMULATOR && (self.fill.is_some() || !self.replaces_initial())
     }
 
     pub fn keeps_more_than_values(&self) -> bool {
@@ -182,12 +196,32 @@ impl<A: Arithmetic> State<'_, A> {
         }
     }
 
-    pub fn count(&mut self, rule: &FoldRule<A>, targets: &[u32]) {
-        match self.counts {
-            [] => {}
-            _ if rule.averages => update_counts(self.counts, targets, |count| count + 1),
+    pub fn count(&mut self, rule: &FoldRule<A>, targets: &Targets) {
+        match targets {
+            _ if self.counts.is_empty() => {}
+            Targets::BySlot(slots) => {
+                let counts = self.counts[slots.first_target..].iter_mut();
+                counts.zip(slots.lengths()).for_each(|(count, length)| *count += length);
+            }
+            Targets::Each(targets) if rule.averages => update_counts(self.counts, targets, |count| count + 1),
             // So no update waits for the one before.
-            _ => update_counts(self.counts, targets, |_| 1),
+            Targets::Each(targets) => update_counts(self.counts, targets, |_| 1),
+        }
+    }
+
+    /// Adds the later sections of an accurate sum.
+    pub fn add_sections(&mut self, sections: &[State<A>]) {
+        const AT_ONCE: usize = 256;
+        for later in sections {
+            self.counts.iter_mut().zip(&*later.counts).for_each(|(count, more)| *count += more);
+        }
+        let mut sums = Vec::with_capacity(AT_ONCE);
+        for part in pieces(0..self.values.len(), AT_ONCE) {
+            sums.extend(self.values[part.clone()].iter().map(|&first| Compensated::new(first)));
+            for later in sections {
+                sums.iter_mut().zip(&later.values[part.clone()]).for_each(|(sum, &total)| sum.add(total));
+            }
+            self.values[part].iter_mut().zip(sums.drain(..)).for_each(|(value, sum)| *value = sum.total);
         }
     }
 

@@ -1,23 +1,45 @@
 //! Finds the updates that fall in a tile, in order, a batch at a time.
 
+use std::sync::Arc;
+
 use fearless_simd::prelude::*;
 
-use super::batch::Batch;
+use super::batch::{Batch, Targets};
 use super::buckets::Buckets;
+use super::sorted::Sorted;
 use crate::error::Result;
 use crate::kernel::divisor::Divisor;
 use crate::kernel::load::Rows;
-use crate::kernel::pieces;
 use crate::kernel::slots::Slots;
 use crate::kernel::walk::{Stretch, Upcoming, Walker};
+use crate::kernel::{Cpu, pieces};
 use crate::machine::vectorized;
 use crate::program::IndexLayout;
-use crate::tile::Tile;
+use crate::tile::{Routing, Tile, Tiling};
 
 type Visit<'v> = &'v mut dyn FnMut(&Batch) -> Result<()>;
 
+/// How tiles find their updates, with what has been prepared for that.
+#[derive(Clone)]
+pub(super) enum Route {
+    /// Each reads all the indices that can be its own.
+    Scan,
+    Buckets(Arc<Buckets>),
+    Sorted(Arc<Sorted>),
+}
+
+impl Route {
+    pub fn new(cpu: &Cpu, slots: &Slots, tiling: &Tiling) -> Result<Route> {
+        Ok(match tiling.routing {
+            Routing::Direct | Routing::Rescan => Route::Scan,
+            Routing::Buckets => Route::Buckets(Buckets::shared(cpu, slots, tiling)?),
+            Routing::Sorted => Route::Sorted(Sorted::shared(cpu, slots.reader, tiling)?),
+        })
+    }
+}
+
 pub(super) struct Stream<'a> {
-    buckets: Option<&'a Buckets>,
+    route: &'a Route,
     passes: usize,
     walker: Walker<'a>,
     pending: Pending<'a>,
@@ -98,7 +120,7 @@ impl Pending<'_> {
         match std::mem::take(&mut self.len) {
             0 => Ok(()),
             len => visit(&Batch {
-                targets: &self.targets[..len],
+                targets: Targets::Each(&self.targets[..len]),
                 entries: Rows::List { base: 0, rows: &self.entries[..len] },
                 upcoming,
             }),
@@ -129,16 +151,11 @@ impl<'a> Stream<'a> {
         Walker::block(slots) * if keeps_all && slots.layout == IndexLayout::Shared { 2 } else { 6 }
     }
 
-    pub fn new(
-        slots: Slots<'a>,
-        buckets: Option<&'a Buckets>,
-        passes: usize,
-        room: &'a mut [u32],
-    ) -> Stream<'a> {
+    pub fn new(slots: Slots<'a>, route: &'a Route, passes: usize, room: &'a mut [u32]) -> Stream<'a> {
         let (for_walker, rest) = room.split_at_mut(2 * Walker::block(&slots));
         let (targets, entries) = rest.split_at_mut(rest.len() / 2);
         Stream {
-            buckets,
+            route,
             passes,
             walker: Walker::new(slots, for_walker),
             pending: Pending { targets, entries, len: 0 },
@@ -146,15 +163,18 @@ impl<'a> Stream<'a> {
     }
 
     pub fn for_each_batch(&mut self, tile: &Tile, visit: Visit) -> Result<()> {
+        if let Route::Sorted(sorted) = self.route {
+            return sorted.for_each_batch(tile, visit);
+        }
         let reaching = self.walker.slots.reader.updates_of(&tile.slots);
         let updates = tile.updates.start.max(reaching.start)..tile.updates.end.min(reaching.end);
         let at_once =
             if self.passes == 1 { usize::MAX } else { tile.updates.len().div_ceil(self.passes).max(1) };
         for updates in pieces(updates, at_once) {
             let pass = Tile { updates, ..tile.clone() };
-            match self.buckets {
-                Some(buckets) => self.take_from_buckets(buckets, &pass, visit)?,
-                None => self.scan(&pass, visit)?,
+            match self.route {
+                Route::Buckets(buckets) => self.take_from_buckets(buckets, &pass, visit)?,
+                _ => self.scan(&pass, visit)?,
             }
         }
         self.pending.flush(Upcoming::nothing(), visit)
@@ -197,7 +217,8 @@ impl<'a> Stream<'a> {
                     } else {
                         pending.place_all(&stretch, placement)
                     };
-                    visit(&Batch { targets, entries: Rows::Range(first_entry..first_entry + len), upcoming })
+                    let entries = Rows::Range(first_entry..first_entry + len);
+                    visit(&Batch { targets: Targets::Each(targets), entries, upcoming })
                 }
                 None => {
                     pending.keep_own(&stretch, first_entry as u32, placement);

@@ -8,29 +8,27 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use half::{bf16, f16};
 
 use super::accumulator::{Accumulator, Owned};
-use super::batch::Batch;
-use super::buckets::Buckets;
+use super::batch::{Batch, Targets};
 use super::feed::Feeder;
 use super::job::{InitialValues, ScatterJob, Side};
 use super::record::{self, Ledger, Numbering};
-use super::rows;
+use super::runs::{Runs, StateShape};
 use super::state::{FoldRule, Partial, State};
-use super::stream::Stream;
+use super::stream::{Route, Stream};
+use super::{by_slot, by_update};
 use crate::error::Result;
 use crate::kernel::arithmetic::{Arithmetic, Widen};
 use crate::kernel::blocks::Block;
-use crate::kernel::slots::Slots;
 use crate::kernel::{Cpu, pieces};
-use crate::machine::{self, core_cache};
-use crate::program::{Extent, IndexLayout, Reduction};
-use crate::tensor::{DType, Number, with_integer, with_word};
-use crate::tile::{Routing, Tile, Tiling};
+use crate::machine::{self, core_cache, vectorized};
+use crate::program::{Extent, IndexLayout, RUN, Reduction, has_runs};
+use crate::tensor::{Buffer, DType, Number, with_integer, with_word};
+use crate::tile::{Tile, Tiling};
 
-/// Without a tiling, the whole is one tile.
 pub(crate) fn scatter(
     cpu: &Cpu,
     job: &ScatterJob,
-    tiling: Option<&Tiling>,
+    tiling: &Tiling,
     table: &mut [u8],
     side: Side,
 ) -> Result<()> {
@@ -51,11 +49,8 @@ pub(crate) fn scatter(
     if table.is_empty() {
         return reader.check();
     }
-    let buckets = match tiling {
-        Some(tiling) => route(cpu, &job.slots, tiling)?,
-        None => None,
-    };
-    let tiles = Tiles { cpu, job, tiling, buckets, trail, has_winners: !winners.is_empty() };
+    let route = Route::new(cpu, &job.slots, tiling)?;
+    let tiles = Tiles { trail, ..Tiles::new(cpu, job, tiling, route, !winners.is_empty())? };
     match (job.folding.reduction, job.dtype) {
         (Reduction::None, dtype) => with_word!(dtype, W => tiles.run::<W, W>(table, winners)),
         (_, DType::F16) => tiles.run::<f16, f32>(table, winners),
@@ -75,23 +70,42 @@ pub(crate) fn scatter(
     }
 }
 
-/// The buckets, if the tiles are to find their updates in those.
-pub(super) fn route(cpu: &Cpu, slots: &Slots, tiling: &Tiling) -> Result<Option<Arc<Buckets>>> {
-    let routing = tiling.routing(slots.reader.encoding, slots.reader.is_lasting());
-    (routing == Routing::Buckets).then(|| Buckets::shared(cpu, slots, tiling)).transpose()
-}
-
 /// What the tiles of one scatter have in common.
 pub(super) struct Tiles<'a> {
     pub cpu: &'a Cpu,
     pub job: &'a ScatterJob<'a>,
-    pub tiling: Option<&'a Tiling>,
-    pub buckets: Option<Arc<Buckets>>,
-    pub trail: &'a [AtomicU32],
+    tiling: &'a Tiling,
+    route: Route,
+    /// The rows of a fused gather, in the order in which a sorted route meets them.
+    sorted_rows: Option<Arc<Buffer>>,
+    trail: &'a [AtomicU32],
     pub has_winners: bool,
 }
 
-impl Tiles<'_> {
+/// One scatter's work on a few groups of a tile.
+pub(super) struct Folder<'a, 'f, A> {
+    tiles: &'a Tiles<'a>,
+    span: &'a Tile,
+    rule: &'a FoldRule<A>,
+    feeder: &'a mut Feeder<'f>,
+    runs: Option<Runs<A>>,
+}
+
+impl<'a> Tiles<'a> {
+    pub fn new(
+        cpu: &'a Cpu,
+        job: &'a ScatterJob,
+        tiling: &'a Tiling,
+        route: Route,
+        has_winners: bool,
+    ) -> Result<Self> {
+        let sorted_rows = match &route {
+            Route::Sorted(sorted) => job.updates.sorted_rows(cpu, sorted)?,
+            _ => None,
+        };
+        Ok(Tiles { cpu, job, tiling, route, sorted_rows, trail: &[], has_winners })
+    }
+
     /// `T` is an element, and `A` its accumulator.
     fn run<T: Number + Widen<A>, A: Arithmetic + Widen<A>>(
         &self,
@@ -100,7 +114,7 @@ impl Tiles<'_> {
     ) -> Result<()> {
         let table: &mut [T] = cast_slice_mut(table);
         let extent @ Extent { groups, slots, columns, .. } = self.job.slots.extent;
-        let Some(tiling) = self.tiling else {
+        let Some(tiling) = self.tiling.unless_whole() else {
             let shape = [groups, slots, columns];
             let winners = self.has_winners.then_some(Block::Dense(winners, shape));
             return self.run_whole::<T, A>(
@@ -117,7 +131,7 @@ impl Tiles<'_> {
             1 => self.cpu.workers.for_each(tiles.iter().zip(blocks).collect(), |(tile, owned)| {
                 self.run_whole::<T, A>(tile, owned)
             }),
-            runs => self.run_split::<T, A>(&tiles, runs, blocks),
+            parts => self.run_split::<T, A>(&tiles, parts, blocks),
         }
     }
 
@@ -128,7 +142,7 @@ impl Tiles<'_> {
         mut owned: Owned<T>,
     ) -> Result<()> {
         let is_in_place = matches!(self.job.initial, InitialValues::InPlace);
-        let is_idle = || self.buckets.as_ref().is_some_and(|buckets| buckets.is_idle(tile));
+        let is_idle = || matches!(&self.route, Route::Buckets(buckets) if buckets.is_idle(tile));
         if owned.table.len() == 0 || (is_in_place && !self.has_winners && is_idle()) {
             return Ok(());
         }
@@ -147,17 +161,17 @@ impl Tiles<'_> {
         })
     }
 
-    /// Each block has a tile for each of the `runs` of the updates. They fold apart, and are merged in order.
+    /// Each block has a tile for each of the `parts` of the updates. They fold apart, and are merged in order.
     fn run_split<T: Number + Widen<A>, A: Arithmetic + Widen<A>>(
         &self,
         tiles: &[Tile],
-        runs: usize,
+        parts: usize,
         mut blocks: Vec<Owned<T>>,
     ) -> Result<()> {
         let mut partials: Vec<Option<Partial<A>>> = tiles.iter().map(|_| None).collect();
         let mut tasks = Vec::new();
         for (owned, (tiles, partials)) in
-            blocks.iter_mut().zip(tiles.chunks(runs).zip(partials.chunks_mut(runs)))
+            blocks.iter_mut().zip(tiles.chunks(parts).zip(partials.chunks_mut(parts)))
         {
             let mut first = Some(&mut owned.table);
             tasks.extend(tiles.iter().zip(partials).map(|(tile, partial)| (tile, first.take(), partial)));
@@ -166,20 +180,23 @@ impl Tiles<'_> {
             *partial = Some(self.run_part(tile, table)?);
             Ok(())
         })?;
-        let merges = blocks.into_iter().zip(tiles.chunks(runs)).zip(partials.chunks_mut(runs)).collect();
+        let merges = blocks.into_iter().zip(tiles.chunks(parts)).zip(partials.chunks_mut(parts)).collect();
         self.cpu.workers.for_each(merges, |((mut owned, tiles), partials)| {
             let rule = FoldRule::first_part::<T>(self.job, &tiles[0], self.has_winners);
             let mut partials = partials.iter_mut().flatten();
             if let Some(first) = partials.next() {
                 let mut state = first.state();
-                partials.for_each(|later| state.merge(&later.state(), &rule));
+                match self.job.is_accurate {
+                    true => state.add_sections(&Vec::from_iter(partials.map(Partial::state))),
+                    false => partials.for_each(|later| state.merge(&later.state(), &rule)),
+                }
                 state.store(&rule, &mut owned.table, owned.winners.as_mut());
             }
             Ok(())
         })
     }
 
-    /// A tile that sees one run of the updates. The first starts from the `table`.
+    /// A tile that sees one part of the updates. The first starts from the `table`.
     fn run_part<T: Number + Widen<A>, A: Arithmetic + Widen<A>>(
         &self,
         tile: &Tile,
@@ -187,6 +204,7 @@ impl Tiles<'_> {
     ) -> Result<Partial<A>> {
         let rule = match table {
             Some(_) => FoldRule::first_part::<T>(self.job, tile, self.has_winners),
+            None if self.job.is_accurate => FoldRule::later_section::<T>(self.job, tile),
             None => FoldRule::later_part::<T>(self.job, tile, self.has_winners),
         };
         let mut partial =
@@ -217,24 +235,24 @@ impl Tiles<'_> {
     pub fn with_stream(&self, tile: &Tile, work: &mut dyn FnMut(&mut Stream) -> Result<()>) -> Result<()> {
         let slots = self.job.slots;
         let mut room = self.cpu.memory.scratch::<u32>(Stream::room(&slots, tile))?;
-        let passes = self.tiling.map_or(1, |tiling| tiling.passes);
-        work(&mut Stream::new(slots, self.buckets.as_deref(), passes, room.as_mut_slice()))
+        work(&mut Stream::new(slots, &self.route, self.tiling.passes, room.as_mut_slice()))
     }
 
     pub fn feeder(&self) -> Feeder<'_> {
-        Feeder::new(&self.cpu.memory, &self.job.updates, self.job.slots, self.job.dtype)
+        let sorted_rows = self.sorted_rows.as_deref().map(Buffer::as_slice);
+        Feeder::new(&self.cpu.memory, &self.job.updates, self.job.slots, self.job.dtype, sorted_rows)
     }
 
-    /// A tile's groups, as many at once as stay in the nearest cache. Those that share their indices go a few
-    /// at a time even if they do not, since their folds then run side by side.
+    /// A tile with many groups is folded a few groups at a time, so that their slots stay in the nearest cache. This
+    /// gives each of those few. Groups that share their indices come in fours, whose folds then run side by side.
     pub fn spans(&self, tile: &Tile) -> impl Iterator<Item = Range<usize>> + use<> {
         let slots = self.job.slots;
         let mut at_once = 1;
         if tile.groups.len() > 1 {
             let table_bytes = (tile.slots.len() * tile.columns.len() * self.job.dtype.size()).max(1);
             at_once = (core_cache() / 64 / table_bytes).max(1);
-            if slots.layout == IndexLayout::Shared && rows::SIDE_BY_SIDE * table_bytes <= core_cache() {
-                at_once = at_once.next_multiple_of(rows::SIDE_BY_SIDE);
+            if slots.layout == IndexLayout::Shared && by_update::SIDE_BY_SIDE * table_bytes <= core_cache() {
+                at_once = at_once.next_multiple_of(by_update::SIDE_BY_SIDE);
             }
             // Entries are counted in 32 bits.
             at_once =
@@ -255,7 +273,7 @@ impl Tiles<'_> {
         });
     }
 
-    /// `span` is the part of a tile that has one of its [`spans`](Tiles::spans) for its groups.
+    /// `span` is a tile cut down to the few groups that are folded at once. See [`Tiles::spans`].
     fn fold<T: Widen<A>, A: Arithmetic + Widen<A>>(
         &self,
         stream: &mut Stream,
@@ -264,33 +282,76 @@ impl Tiles<'_> {
         rule: &FoldRule<A>,
         state: &mut State<A>,
     ) -> Result<()> {
-        stream.for_each_batch(span, &mut |batch| self.fold_batch::<T, A>(feeder, span, batch, rule, state))
+        let mut folder = Folder::new(self, span, rule, feeder)?;
+        stream.for_each_batch(span, &mut |batch| folder.fold::<T>(batch, state))?;
+        folder.finish::<T>(state);
+        Ok(())
+    }
+}
+
+impl<'a, 'f, A: Arithmetic + Widen<A>> Folder<'a, 'f, A> {
+    pub fn new(
+        tiles: &'a Tiles,
+        span: &'a Tile,
+        rule: &'a FoldRule<A>,
+        feeder: &'a mut Feeder<'f>,
+    ) -> Result<Self> {
+        let Tiles { cpu, job, route, .. } = tiles;
+        let longest = if let Route::Sorted(sorted) = route { sorted.longest } else { span.updates.len() };
+        let mut runs = None;
+        if job.is_accurate && has_runs(job.dtype) && longest >= RUN {
+            let groups = if job.slots.layout == IndexLayout::Shared { span.groups.len() } else { 1 };
+            let elements = span.groups.len() * span.slots.len() * span.columns.len();
+            let shape = StateShape { groups, targets: elements / groups / rule.width, width: rule.width };
+            runs = Some(Runs::new(cpu, shape, matches!(route, Route::Sorted(_)))?);
+        }
+        Ok(Folder { tiles, span, rule, feeder, runs })
     }
 
-    pub fn fold_batch<T: Widen<A>, A: Arithmetic + Widen<A>>(
-        &self,
-        feeder: &mut Feeder,
-        span: &Tile,
-        batch: &Batch,
-        rule: &FoldRule<A>,
-        state: &mut State<A>,
-    ) -> Result<()> {
-        let slots = self.job.slots;
+    pub fn fold<T: Widen<A>>(&mut self, batch: &Batch, state: &mut State<A>) -> Result<()> {
+        let Folder { tiles, span, rule, feeder, runs } = self;
+        let slots = tiles.job.slots;
         let per_group = span.slots.len() * span.columns.len();
-        let ledger = (self.has_winners || !self.trail.is_empty()).then(|| Ledger {
+        let ledger = (tiles.has_winners || !tiles.trail.is_empty()).then(|| Ledger {
             slots,
             numbering: Numbering::new(&slots),
             first_group: span.groups.start,
             first_column: span.columns.start,
-            trail: self.trail,
+            trail: tiles.trail,
         });
-        state.count(rule, batch.targets);
-        feeder.for_each_feed(batch, span.groups.clone(), &span.columns, &mut |batch, feed| {
-            if let Some(ledger) = &ledger {
-                record::fold_and_record::<T, A>(rule, state, per_group, batch, feed, ledger);
-            } else {
-                rows::fold::<T, A>(rule, state.values, per_group, batch, feed);
-            }
-        })
+        let is_by_slot = matches!(batch.targets, Targets::BySlot(_));
+        let worst = by_update::worst_to_watch::<T, A>(rule, span).filter(|_| !is_by_slot);
+        // Runs count the entries that come by update.
+        if is_by_slot || (runs.is_none() && worst.is_none()) {
+            state.count(rule, &batch.targets);
+        }
+        let mut fold = |batch: &Batch, state: &mut State<A>| {
+            feeder.for_each_feed(batch, span.groups.clone(), &span.columns, &mut |batch, feed| {
+                match (&batch.targets, &ledger) {
+                    (Targets::BySlot(slots), _) => by_slot::fold::<T, A>(rule, state.values, slots, feed),
+                    (_, Some(ledger)) => {
+                        record::fold_and_record::<T, A>(rule, state, per_group, batch, feed, ledger)
+                    }
+                    (_, None) => by_update::fold::<T, A>(rule, state.values, per_group, batch, feed),
+                }
+                if worst.is_some_and(|worst| by_update::has_update::<T, A>(worst, batch, feed)) {
+                    state.count(rule, &batch.targets);
+                }
+            })
+        };
+        match runs {
+            Some(runs) => runs.fold(batch, state, &mut fold),
+            None => fold(batch, state),
+        }
+    }
+
+    pub fn finish<T: Widen<A>>(self, state: &mut State<A>) {
+        if let Some(runs) = self.runs {
+            runs.finish(state);
+        }
+        if let Some(worst) = by_update::worst_to_watch::<T, A>(self.rule, self.span) {
+            let slots = state.counts.iter_mut().zip(&*state.values);
+            vectorized!(slots.for_each(|(count, &value)| *count |= u32::from(value != worst)));
+        }
     }
 }

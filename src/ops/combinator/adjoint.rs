@@ -26,13 +26,13 @@ pub(super) struct ScanGradient<'a, 'b> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Entry {
+struct Cell {
     row: usize,
     column: usize,
 }
 
 /// A sparse matrix. `None` is an entry that is zero now, but not in a product.
-type Matrix<'a> = BTreeMap<Entry, Option<Wire<'a>>>;
+type Matrix<'a> = BTreeMap<Cell, Option<Wire<'a>>>;
 
 impl<'a> ScanGradient<'a, '_> {
     pub fn pull_back(&self, seeds: &[Option<Wire<'a>>]) -> Result<Cotangents<'a>> {
@@ -90,7 +90,7 @@ impl<'a> ScanGradient<'a, '_> {
                 if value.is_none() && row != column {
                     continue;
                 }
-                matrix.insert(Entry { row, column }, value);
+                matrix.insert(Cell { row, column }, value);
                 if !reached.contains(&row) {
                     reached.push(row);
                 }
@@ -99,8 +99,8 @@ impl<'a> ScanGradient<'a, '_> {
         for &via in &reached {
             for &row in &reached {
                 for &column in &reached {
-                    if has_path(&matrix, Entry { row, column }, via) {
-                        matrix.entry(Entry { row, column }).or_default();
+                    if has_path(&matrix, Cell { row, column }, via) {
+                        matrix.entry(Cell { row, column }).or_default();
                     }
                 }
             }
@@ -114,11 +114,11 @@ impl<'a> ScanGradient<'a, '_> {
         // The offsets are one more column, under which lies an implicit 1.
         let last = self.elements.len();
         let rows: Vec<usize> =
-            (0..last).filter(|&row| matrix.contains_key(&Entry { row, column: row })).collect();
+            (0..last).filter(|&row| matrix.contains_key(&Cell { row, column: row })).collect();
         let has_f64 = rows.iter().any(|&row| self.elements[row].dtype == DType::F64);
         let zero = model.number(0.0, if has_f64 { DType::F64 } else { DType::F32 });
         let mut affine = matrix.clone();
-        affine.extend(rows.iter().map(|&row| (Entry { row, column: last }, offsets[row])));
+        affine.extend(rows.iter().map(|&row| (Cell { row, column: last }, offsets[row])));
 
         let mut operands = Vec::new();
         let mut identity = Vec::new();
@@ -152,8 +152,8 @@ impl<'a> ScanGradient<'a, '_> {
 }
 
 /// Whether a product of two such matrices has a term through `via` in this entry.
-fn has_path(matrix: &Matrix, Entry { row, column }: Entry, via: usize) -> bool {
-    matrix.contains_key(&Entry { row, column: via }) && matrix.contains_key(&Entry { row: via, column })
+fn has_path(matrix: &Matrix, Cell { row, column }: Cell, via: usize) -> bool {
+    matrix.contains_key(&Cell { row, column: via }) && matrix.contains_key(&Cell { row: via, column })
 }
 
 /// The body that composes two affine maps with these entries, whose offsets are in column `last`.
@@ -166,7 +166,7 @@ fn composition(affine: &Matrix, last: usize, outer_is_left: bool, multiplication
         outputs: names("composed"),
         ..Body::new(&[], &[], &[])
     };
-    for &entry @ Entry { row, column } in affine.keys() {
+    for &entry @ Cell { row, column } in affine.keys() {
         let mut terms = Vec::new();
         for via in (0..last).filter(|&via| has_path(affine, entry, via)) {
             let term = name(&format!("via{via}"), row, column);

@@ -3,25 +3,13 @@
 use std::collections::HashMap;
 
 use super::fixed;
+use super::meaning::{Meaning, misuse};
 use super::syntax::{Expression, Statement};
-use crate::error::{Error, Result, ensure, fault, list};
+use crate::error::{Result, ensure, list};
 use crate::ir::{Attribute, Checks, Datum, Fact, Fragment, Op, Operand, Site, Type};
 use crate::opset::definition::DTypes;
 use crate::opset::{BuiltIn, setup};
 use crate::tensor::{DType, Scalar, Tensor};
-
-/// What a name or an expression stands for.
-#[derive(Clone)]
-pub(super) enum Meaning {
-    /// A tensor of the fragment.
-    Tensor(Operand, Fact),
-    /// The tensors of a variadic input. An op takes them one after another.
-    Several(Vec<Meaning>),
-    /// Known before the run: an attribute, a literal, or what follows from those and from types.
-    Fixed(Attribute),
-    /// An optional input or attribute that is left out, or `none`.
-    Absent,
-}
 
 pub(super) struct Interpreter<'a> {
     site: &'a Site<'a>,
@@ -237,9 +225,4 @@ fn literal_dtype(op: BuiltIn, position: usize, value: &Attribute, inputs: &[Mean
         Some(DTypes::Bool) => DType::Bool,
         _ => inputs.iter().enumerate().find_map(data_dtype).unwrap_or(own),
     }
-}
-
-/// A fault of the formula itself, which the test of its op's example finds.
-pub(super) fn misuse(message: String) -> Error {
-    fault!(Graph, "its formula is faulty: {message}")
 }

@@ -1,6 +1,6 @@
 //! The part of a formula that is computed before the run.
 
-use super::evaluate::{Meaning, misuse};
+use super::meaning::{Meaning, misuse};
 use crate::error::{Code, Error, Result, ensure, fault, list};
 use crate::ir::{Attribute, Type, normalize_axis};
 use crate::opset::BuiltIn;

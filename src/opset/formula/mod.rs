@@ -3,12 +3,14 @@
 mod derived;
 mod evaluate;
 mod fixed;
+mod meaning;
 mod syntax;
 
 use std::sync::Arc;
 
 pub(crate) use self::derived::{Derived, RustFormula, infer_results};
-use self::evaluate::{Interpreter, Meaning, misuse};
+use self::evaluate::Interpreter;
+use self::meaning::{Meaning, misuse};
 use self::syntax::Statement;
 use super::definition::Port;
 use super::{Attributes, OpDefinition};

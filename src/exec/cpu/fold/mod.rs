@@ -1,5 +1,13 @@
-//! Reductions and scans. Every chunk of every sequence is a lane, so a single long axis is as parallel and
-//! as vectorised as many short ones. [`TreeFold`] fixes the grouping, and nothing here can change it.
+//! Reductions and scans. Tensors of `[outer, len, inner]` go in, and the folds along their middle axis come out.
+//!
+//! Each sequence along that axis is cut into *chunks* of [`TreeFold::CHUNK`] elements. Say that a chunk had 2, and
+//! take the sum of `[1, 2, 3, 4, 5]`. The chunks' *totals* are `[3, 7, 5]`. Those are a shorter sequence, which is
+//! reduced in the same way: `[10, 5]`, and then `15`. A scan first scans the totals, which gives each chunk its
+//! *carry*, the fold of all before it: `[0, 3, 10]`. Then each chunk runs on from its carry.
+//!
+//! So the grouping depends on the length alone, and all chunks of a level are independent. Each becomes a *lane* of
+//! the body's interpreter, which makes one long axis as parallel and as vectorised as many short ones. `layout`
+//! bundles the chunks, `plane` transposes a bundle, and `plain` has compiled loops for the commonest bodies.
 
 mod layout;
 mod plain;

@@ -1,4 +1,5 @@
-//! A bundle of chunks, transposed: a row holds one tuple of every lane, so the body strips from row to row.
+//! A bundle of chunks, transposed. Row `i` holds element `i` of every chunk, so one run of the body takes all the
+//! chunks one element further.
 
 use std::ops::Range;
 

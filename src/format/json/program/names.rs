@@ -40,7 +40,7 @@ macro_rules! names {
     };
 }
 
-names!(Order { Exact: "exact", Tiled: "tiled" });
+names!(Order { Accurate: "accurate", Exact: "exact", Tiled: "tiled" });
 
 names!(IndexLayout { Shared: "shared", PerRow: "per_row", PerElement: "per_element" });
 

@@ -40,7 +40,8 @@ pub(crate) fn read_program(json: Json, registry: &Registry) -> Result<Listing> {
         "outputs",
     ])?;
     let target = file.or_default("target", read_any_target)?;
-    let order = file.or_default("order", Order::read)?;
+    let order = file.optional("order", Order::read)?.unwrap_or(Order::Exact);
+    order.check_for(&target).map_err(|error| error.under("order"))?;
     let inputs = file.or_default("inputs", |inputs| inputs.fields(read_input));
     let (inputs, tensors) = Error::both(inputs, file.or_default("constants", read_constants))?;
 
@@ -166,7 +167,8 @@ impl Reader<'_> {
             (Err(error), ..) => return Err(error.and(tiles)),
         };
         let tiles = tiles?;
-        let request = Request { step: &step, registers: self.values.all_storage(), indices: None };
+        let request =
+            Request { step: &step, registers: self.values.all_storage(), indices: None, earlier_scatters: 0 };
         let cut = match step.kind.indexing() {
             Some(indexing) => Some(
                 Cut::verified(tiles, indexing.extent, &request, &self.planner)

@@ -23,7 +23,7 @@ pub(super) struct Writer {
 }
 
 /// What becomes of a node.
-enum Form {
+enum Treatment {
     AsItIs(BuiltIn),
     /// As it is, though ONNX Runtime has no kernel for it.
     Unrunnable(BuiltIn),
@@ -60,9 +60,9 @@ impl Writer {
 
         let fragment = Fragment::default();
         let op = match self.form(node, &fragment)? {
-            Form::Spelled => return self.write_fragment(node, &node.inputs, fragment),
-            Form::AsItIs(op) => op,
-            Form::Unrunnable(op) => {
+            Treatment::Spelled => return self.write_fragment(node, &node.inputs, fragment),
+            Treatment::AsItIs(op) => op,
+            Treatment::Unrunnable(op) => {
                 let dtype = self.graph.ty(node.outputs[0]).dtype;
                 self.warn(node, &format!("is valid ONNX, but ONNX Runtime has no {} of {dtype}", op.name()));
                 op
@@ -72,29 +72,29 @@ impl Writer {
         Ok(())
     }
 
-    fn form(&self, node: &Node, fragment: &Fragment) -> Result<Form> {
+    fn form(&self, node: &Node, fragment: &Fragment) -> Result<Treatment> {
         let site = self.graph.site(node);
         let w = Wires::new(&site, fragment);
         if spell::spell(w, node, self.opset)? {
-            return Ok(Form::Spelled);
+            return Ok(Treatment::Spelled);
         }
-        let expanded = || node.operator.expand(&site, fragment).map(|()| Form::Spelled);
+        let expanded = || node.operator.expand(&site, fragment).map(|()| Treatment::Spelled);
         let plain_op = BuiltIn::of(&node.op).filter(|&op| is_plain(op, node, &site, self.opset));
         let Some((op, dtypes)) = plain_op.and_then(|op| Some((op, kernels::dtypes(op, self.opset)?))) else {
             return expanded();
         };
         if spell::with_plain_integers(w, node, op) {
-            return Ok(Form::Spelled);
+            return Ok(Treatment::Spelled);
         }
         let Some(dtype) = widen::data_dtype(op, &site).filter(|dtype| !dtypes.contains(dtype)) else {
-            return Ok(Form::AsItIs(op));
+            return Ok(Treatment::AsItIs(op));
         };
         if !op.definition().formula.is_empty() {
             return expanded();
         }
-        let Some(wide) = widen::exact_dtype(op, dtype) else { return Ok(Form::Unrunnable(op)) };
+        let Some(wide) = widen::exact_dtype(op, dtype) else { return Ok(Treatment::Unrunnable(op)) };
         widen::widen(w, node, op, dtype, wide);
-        Ok(Form::Spelled)
+        Ok(Treatment::Spelled)
     }
 
     /// Writes the nodes of a fragment whose inputs are `inputs`, and whose results are the node's outputs.

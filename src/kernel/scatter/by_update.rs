@@ -1,4 +1,4 @@
-//! The inner loops of every scatter: `values[target] = f(values[target], update)`, a row at a time.
+//! The inner loops for updates that come in their own order: `values[target] = f(values[target], update)`, a row at a time.
 #![allow(unsafe_code)]
 
 use std::ops::Range;
@@ -6,7 +6,7 @@ use std::ops::Range;
 use bytemuck::cast_slice;
 use fearless_simd::Simd;
 
-use super::batch::{Batch, Feed, MOST_ENTRIES};
+use super::batch::{Batch, Feed, Targets};
 use super::state::FoldRule;
 use crate::kernel::arithmetic::{Arithmetic, Widen};
 use crate::kernel::load::Rows;
@@ -14,6 +14,7 @@ use crate::kernel::slots::BLOCK;
 use crate::kernel::{in_pieces, piece, piece_mut, pieces};
 use crate::machine::{CACHE_LINE, Span, core_cache, is_far, rows_ahead, vectorized};
 use crate::program::Reduction;
+use crate::tile::Tile;
 
 /// Groups of single elements that share their indices are folded this many at once. A slot that comes twice in
 /// a row makes its second update wait for the first, and meanwhile the other groups go on.
@@ -29,20 +30,19 @@ pub(super) fn fold<T: Widen<A>, A: Arithmetic + Widen<A>>(
     batch: &Batch,
     feed: &Feed,
 ) {
-    let pass = Pass::<T> { width: rule.width, per_group, batch, feed, data: feed.bytes.cast() };
+    let pass = Pass::<T>::new(rule.width, per_group, batch, feed);
     // The guards are constants, which keep loops that no dtype rule allows from being compiled.
-    let is_own_accumulator = const { size_of::<T>() == size_of::<A>() };
     match rule.reduction {
-        _ if !is_own_accumulator && rule.width < 2 * NARROW => pass.fold_widened(rule, values),
-        _ if const { A::FLOAT && size_of::<T>() == size_of::<A>() } && !feed.scales.is_empty() => {
+        _ if !T::IS_OWN_ACCUMULATOR && rule.width < 2 * NARROW => pass.fold_widened(rule, values),
+        _ if const { A::FLOAT && T::IS_OWN_ACCUMULATOR } && !feed.scales.is_empty() => {
             pass.add_scaled(values)
         }
         Reduction::Sum | Reduction::Mean | Reduction::AddMean
-            if const { A::FLOAT || !A::SIGNED || size_of::<A>() > 8 } =>
+            if const { A::FLOAT || !A::SIGNED || A::IS_WIDE_SUM } =>
         {
             pass.fold(values, A::add)
         }
-        _ if const { size_of::<A>() > 8 } => {}
+        _ if A::IS_WIDE_SUM => unreachable!("128-bit accumulators serve only sums"),
         Reduction::Sub if const { A::FLOAT || !A::SIGNED } => pass.fold(values, A::sub),
         Reduction::Mul if const { A::FLOAT || !A::SIGNED } => pass.fold(values, A::mul),
         Reduction::Max => pass.fold(values, A::greatest_unordered),
@@ -53,17 +53,47 @@ pub(super) fn fold<T: Widen<A>, A: Arithmetic + Widen<A>>(
     }
 }
 
+/// What a maximum or minimum of single elements starts from. A slot that holds anything else has been reached, so
+/// only the batches with that value among their updates need be counted.
+pub(super) fn worst_to_watch<T: Widen<A>, A: Arithmetic>(rule: &FoldRule<A>, span: &Tile) -> Option<A> {
+    rule.worst.filter(|_| T::IS_OWN_ACCUMULATOR && rule.width == 1 && span.groups.len() == 1)
+}
+
+/// Whether an update of a batch of single elements is `worst`.
+pub(super) fn has_update<T: Widen<A>, A: Arithmetic>(worst: A, batch: &Batch, feed: &Feed) -> bool {
+    const STAGED: usize = 256;
+    let pass = Pass::<T>::new(1, 0, batch, feed);
+    let mut room = [T::zeroed(); STAGED];
+    pieces(0..pass.targets.len(), STAGED).any(|part| {
+        let updates = pass.dense_updates(part, &mut room);
+        vectorized!(updates.iter().fold(false, |any, update| any | (update.widen() == worst)))
+    })
+}
+
 #[derive(Clone, Copy)]
 pub(super) struct Pass<'a, T> {
     pub width: usize,
     pub per_group: usize,
     pub batch: &'a Batch<'a>,
+    pub targets: &'a [u32],
     pub feed: &'a Feed<'a>,
     /// The updates of the first group.
     pub data: Span<'a, T>,
 }
 
-impl<'a, T: Copy> Pass<'a, T> {
+impl<'a, T: bytemuck::Pod> Pass<'a, T> {
+    pub fn new(width: usize, per_group: usize, batch: &'a Batch, feed: &'a Feed) -> Self {
+        let Targets::Each(targets) = batch.targets else { unreachable!("sorted entries are folded by slot") };
+        Pass { width, per_group, batch, targets, feed, data: feed.bytes.cast() }
+    }
+
+    /// Whether a target often follows itself.
+    fn has_repeats(self) -> bool {
+        const SAMPLE: usize = 32;
+        let repeats = self.targets.windows(2).take(SAMPLE).filter(|pair| pair[0] == pair[1]).count();
+        repeats > SAMPLE / 2
+    }
+
     /// The pass for one group alone, and its part of `values`.
     pub fn of_group<A>(self, values: &mut [A], group: usize) -> (Self, &mut [A]) {
         let data = self.data.skip((group - self.feed.groups.start) * self.feed.group_stride);
@@ -79,7 +109,7 @@ impl<'a, T: Copy> Pass<'a, T> {
     where
         T: Widen<A>,
     {
-        let is_tuned = const { size_of::<T>() == size_of::<A>() && size_of::<A>() <= 8 };
+        let is_tuned = const { T::IS_OWN_ACCUMULATOR && !A::IS_WIDE_SUM };
         let mut groups = self.feed.groups.clone();
         while is_tuned
             && self.width == 1
@@ -91,20 +121,14 @@ impl<'a, T: Copy> Pass<'a, T> {
         for group in groups {
             let (pass, values) = self.of_group(values, group);
             match self.width {
-                1 if const { size_of::<T>() == size_of::<A>() } => pass.fold_narrow::<A, 1>(values, f),
-                2 if const { size_of::<T>() == size_of::<A>() && matches!(size_of::<A>(), 4 | 8) } => {
-                    pass.fold_narrow::<A, 2>(values, f)
-                }
-                3 if const { size_of::<T>() == size_of::<A>() && matches!(size_of::<A>(), 4 | 8) } => {
-                    pass.fold_narrow::<A, 3>(values, f)
-                }
-                4 if const { size_of::<T>() == size_of::<A>() && matches!(size_of::<A>(), 4 | 8) } => {
-                    pass.fold_narrow::<A, 4>(values, f)
-                }
+                1 if const { T::IS_OWN_ACCUMULATOR } => pass.fold_narrow::<A, 1>(values, f),
+                2 if const { T::IS_OWN_ACCUMULATOR && A::IS_WORD } => pass.fold_narrow::<A, 2>(values, f),
+                3 if const { T::IS_OWN_ACCUMULATOR && A::IS_WORD } => pass.fold_narrow::<A, 3>(values, f),
+                4 if const { T::IS_OWN_ACCUMULATOR && A::IS_WORD } => pass.fold_narrow::<A, 4>(values, f),
                 // Pieces that overlap cannot be loaded until their stores are done, so a run of one slot would stall.
-                5..=16 if !self.width.is_power_of_two() && self.batch.has_runs() => pass.fold_wide(values, f),
-                5..=8 if const { matches!(size_of::<A>(), 4 | 8) } => pass.fold_short::<A, 4>(values, f),
-                9..=16 if const { matches!(size_of::<A>(), 4 | 8) } => pass.fold_short::<A, 8>(values, f),
+                5..=16 if !self.width.is_power_of_two() && self.has_repeats() => pass.fold_wide(values, f),
+                5..=8 if const { A::IS_WORD } => pass.fold_short::<A, 4>(values, f),
+                9..=16 if const { A::IS_WORD } => pass.fold_short::<A, 8>(values, f),
                 _ => pass.fold_wide(values, f),
             }
         }
@@ -119,7 +143,7 @@ impl<'a, T: Copy> Pass<'a, T> {
         let Feed { rows: Rows::Range(rows), stride: 1, groups, group_stride, .. } = self.feed else {
             return false;
         };
-        let targets = self.batch.targets;
+        let targets = self.targets;
         let updates: [&[T]; SIDE_BY_SIDE] = std::array::from_fn(|at| {
             // SAFETY: with a stride of 1, the feed's rows are neighbours.
             unsafe { self.data.row((first + at - groups.start) * group_stride + rows.start, targets.len()) }
@@ -147,7 +171,7 @@ impl<'a, T: Copy> Pass<'a, T> {
         T: Widen<A>,
     {
         const ROUND: usize = 8;
-        let targets = self.batch.targets;
+        let targets = self.targets;
         let upcoming = self.batch.upcoming.or_else(targets);
         let Feed { stride, ref rows, .. } = *self.feed;
         let data = self.data;
@@ -258,7 +282,7 @@ impl<'a, T: Copy> Pass<'a, T> {
         let mut widened = [A::zeroed(); STAGED];
         for group in feed.groups.clone() {
             let pass = self.of_group(values, group).0;
-            for part in pieces(0..self.batch.targets.len(), STAGED / width) {
+            for part in pieces(0..self.targets.len(), STAGED / width) {
                 let len = part.len() * width;
                 let narrow = pass.dense_updates(part.clone(), &mut gathered);
                 T::widen_all(narrow, &mut widened[..len]);
@@ -284,8 +308,8 @@ impl<'a, T: Copy> Pass<'a, T> {
         let Pass { width, data, feed: &Feed { stride, ref rows, .. }, .. } = self;
         let room = &mut room[..entries.len() * width];
         match rows.part(entries) {
-            // SAFETY: the feed's rows have no gaps between them.
             Rows::Range(rows) if stride == width => {
+                // SAFETY: the feed's rows have no gaps between them.
                 return unsafe { data.row(rows.start * width, room.len()) };
             }
             Rows::List { base, rows } if width == 1 => {
@@ -312,7 +336,7 @@ impl<'a, T: Copy> Pass<'a, T> {
     {
         let (pass, values) = self.of_group(values, self.feed.groups.start);
         let scales: &[T] = cast_slice(self.feed.scales);
-        let per_row = scales.len() / self.batch.targets.len();
+        let per_row = scales.len() / self.targets.len();
         if per_row == 1 {
             return vectorized!(simd => pass.for_each_row(values, #[inline(always)] move |entry, row, update| {
                 let scale = scales[entry].widen();
@@ -335,21 +359,10 @@ impl<'a, T: Copy> Pass<'a, T> {
     /// Visits each entry's row of the values and its update, while those of a later entry are being fetched.
     #[inline(always)]
     pub fn for_each_row<A: Copy>(self, values: &mut [A], mut visit: impl FnMut(usize, &mut [A], &[T])) {
-        /// Makes a range of rows a list, so that the loop need not tell them apart.
-        static COUNTING: [u32; MOST_ENTRIES] = {
-            let mut numbers = [0; MOST_ENTRIES];
-            let mut at = 0;
-            while at < MOST_ENTRIES {
-                numbers[at] = at as u32;
-                at += 1;
-            }
-            numbers
-        };
-        let Pass { width, batch: &Batch { targets, .. }, feed: &Feed { stride, .. }, .. } = self;
-        let (first, rows, is_scattered) = match self.feed.rows {
-            Rows::Range(ref rows) => (rows.start, &COUNTING[..targets.len()], false),
-            Rows::List { base, rows } => (base, &rows[..targets.len()], true),
-        };
+        let Pass { width, targets, feed: &Feed { stride, .. }, .. } = self;
+        let (first, rows) = self.feed.rows.as_list();
+        let rows = &rows[..targets.len()];
+        let is_scattered = matches!(self.feed.rows, Rows::List { .. });
         let data = self.data.skip(first * stride);
         let are_values_far = is_far(size_of_val(values));
         let are_updates_far = self.data.len() * size_of::<T>() > core_cache();

@@ -1,0 +1,177 @@
+//! The inner loops for updates that come sorted by slot. A block of the slot's row stays in registers while all its
+//! updates are folded into it, and is stored once.
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+
+use bytemuck::cast_slice;
+use fearless_simd::Simd;
+
+use super::batch::{BySlot, Feed};
+use super::state::FoldRule;
+use crate::kernel::arithmetic::{Arithmetic, Widen};
+use crate::kernel::{piece, piece_mut};
+use crate::machine::{CACHE_LINE, Span, vectorized};
+use crate::program::Reduction;
+
+/// How many entries ahead a row is fetched. The nearest cache can wait for only a few lines at once.
+const AHEAD: usize = 16;
+/// A row with several scales is folded in pieces of this many elements, each of which has one scale.
+pub(super) const SCALED_PIECE: usize = 8;
+
+/// The reduction and the dtype must be among those that `Scatter::can_fold_by_slot` allows.
+pub(super) fn fold<T: Widen<A>, A: Arithmetic>(
+    rule: &FoldRule<A>,
+    values: &mut [A],
+    slots: &BySlot,
+    feed: &Feed,
+) {
+    if const { !A::FLOAT } {
+        unreachable!("only floats are folded by slot");
+    }
+    let (first, rows) = feed.rows.as_list();
+    let data = feed.bytes.cast::<T>().skip(first * feed.stride);
+    let values = &mut values[slots.first_target * rule.width..];
+    let walk = Walk { width: rule.width, slots, data, stride: feed.stride, rows };
+    if const { T::IS_OWN_ACCUMULATOR } && !feed.scales.is_empty() {
+        return walk.add_scaled(values, cast_slice(feed.scales));
+    }
+    match rule.reduction {
+        Reduction::Sum | Reduction::Mean | Reduction::AddMean => {
+            walk.fold(values, |_, sum: A, term| sum.add(term))
+        }
+        Reduction::Max => walk.fold(values, |_, best: A, rival| best.greatest_unordered(rival)),
+        Reduction::Min => walk.fold(values, |_, best: A, rival| best.least_unordered(rival)),
+        Reduction::Sub => walk.fold(values, |_, sum: A, term| sum.sub(term)),
+        Reduction::Mul => walk.fold(values, |_, product: A, factor| product.mul(factor)),
+        Reduction::Div | Reduction::None => unreachable!("{} is not folded by slot", rule.reduction),
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Walk<'a, T> {
+    width: usize,
+    slots: &'a BySlot<'a>,
+    data: Span<'a, T>,
+    stride: usize,
+    /// The row of the data for each entry.
+    rows: &'a [u32],
+}
+
+impl<T: Copy> Walk<'_, T> {
+    /// `f` takes an entry's position in the batch, a value and an update. The block is the widest that fits the row,
+    /// up to what the registers of AVX2 hold.
+    #[inline(always)]
+    fn fold<A: Arithmetic>(self, values: &mut [A], f: impl Fn(usize, A, A) -> A + Copy)
+    where
+        T: Widen<A>,
+    {
+        let f = move |entry, _, value, update| f(entry, value, update);
+        match self.width {
+            64.. if const { size_of::<[A; 64]>() <= 4 * CACHE_LINE } => self.in_vectors::<A, 64>(values, f),
+            32.. => self.in_vectors::<A, 32>(values, f),
+            16.. => self.in_vectors::<A, 16>(values, f),
+            8.. => self.in_vectors::<A, 8>(values, f),
+            4.. => self.in_vectors::<A, 4>(values, f),
+            2.. => self.in_vectors::<A, 2>(values, f),
+            _ => self.in_vectors::<A, 1>(values, f),
+        }
+    }
+
+    fn add_scaled<A: Arithmetic>(self, values: &mut [A], scales: &[A])
+    where
+        T: Widen<A>,
+    {
+        let per_row = scales.len() / self.rows.len();
+        if per_row == 1 {
+            return self.fold(values, move |entry, sum: A, term: A| sum.add(term.mul(scales[entry])));
+        }
+        let len = self.width / per_row;
+        let scale_of_piece = Vec::from_iter((0..self.width).step_by(SCALED_PIECE).map(|column| column / len));
+        let scale_of_piece = &scale_of_piece[..];
+        let add = move |entry: usize, piece: usize, sum: A, term: A| {
+            sum.add(term.mul(scales[entry * per_row + scale_of_piece[piece]]))
+        };
+        match self.width {
+            64.. => self.in_vectors::<A, 64>(values, add),
+            32.. => self.in_vectors::<A, 32>(values, add),
+            _ => self.in_vectors::<A, 16>(values, add),
+        }
+    }
+
+    /// `f` also takes the number of the element's [piece](SCALED_PIECE).
+    #[inline(never)]
+    fn in_vectors<A: Arithmetic, const N: usize>(
+        self,
+        values: &mut [A],
+        f: impl Fn(usize, usize, A, A) -> A + Copy,
+    ) where
+        T: Widen<A>,
+    {
+        vectorized!(simd => self.in_blocks::<A, N>(simd, values, f));
+    }
+
+    #[inline(always)]
+    fn in_blocks<A: Arithmetic, const N: usize>(
+        self,
+        simd: impl Simd,
+        values: &mut [A],
+        f: impl Fn(usize, usize, A, A) -> A + Copy,
+    ) where
+        T: Widen<A>,
+    {
+        let Walk { width, slots, .. } = self;
+        for &row in self.rows.iter().take(AHEAD) {
+            self.data.prefetch_row(row as usize * self.stride, width);
+        }
+        let last = width - N;
+        let mut start = 0;
+        for (row, &end) in values.chunks_exact_mut(width).zip(&slots.offsets[1..]) {
+            let end = (end as usize - slots.entries.start).min(self.rows.len());
+            // The last block may overlap the one before it. Both start from the same values, and so end alike.
+            let tail = self.folded::<A, N>(simd, *piece(row, last), last, start..end, f);
+            for column in (0..last).step_by(N) {
+                *piece_mut(row, column) =
+                    self.folded::<A, N>(simd, *piece(row, column), column, start..end, f);
+            }
+            *piece_mut(row, last) = tail;
+            start = end;
+        }
+    }
+
+    /// What the `values` from a column on become by these entries.
+    #[inline(always)]
+    fn folded<A: Arithmetic, const N: usize>(
+        self,
+        simd: impl Simd,
+        mut values: [A; N],
+        column: usize,
+        entries: Range<usize>,
+        f: impl Fn(usize, usize, A, A) -> A,
+    ) -> [A; N]
+    where
+        T: Widen<A>,
+    {
+        let data = self.data.skip(column);
+        for entry in entries {
+            if let Some(&later) = self.rows.get(entry + AHEAD) {
+                for at in (0..N).step_by(CACHE_LINE / size_of::<T>()) {
+                    data.prefetch_nearest(later as usize * self.stride + at);
+                }
+                // NumPy's rows start within a line, and so reach into one more.
+                if N > 1 {
+                    data.prefetch_nearest(later as usize * self.stride + N - 1);
+                }
+            }
+            // SAFETY: it lies within a row of the feed. A gather has checked its rows, and the feeder passes on none
+            // that was skipped.
+            let row = unsafe { data.row(self.rows[entry] as usize * self.stride, N) };
+            let updates = T::widen_vector(simd, *piece::<_, N>(row, 0));
+            for lane in 0..N {
+                values[lane] =
+                    f(entry, column / SCALED_PIECE + lane / SCALED_PIECE, values[lane], updates[lane]);
+            }
+        }
+        values
+    }
+}
