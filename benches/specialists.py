@@ -1,4 +1,4 @@
-"""Times strew's Python functions beside what an expert would use for each job: MKL, FBGEMM, and loops compiled by numba.
+"""Times strew's Python functions beside what an expert would use for each job: MKL, FBGEMM, numpy_groupies and numba.
 
     python benches/specialists.py [--threads 2] [--simd avx2] [--only spmm-64 group-sum-100]
 
@@ -17,6 +17,7 @@ from typing import Any
 
 import numba
 import numpy as np
+import numpy_groupies
 import torch
 from numpy.typing import NDArray
 
@@ -138,7 +139,11 @@ def group_by(rng: np.random.Generator, reduction: str, groups: int) -> Job:
     values = rng.random(8_000_000)
     labels = rng.integers(groups, size=len(values))
     loop = {"sum": group_sum, "mean": group_mean, "max": group_max}[reduction]
-    return Job(partial(strew.scatter, values, labels, reduction, size=groups), {"numba": partial(loop, values, labels, groups)})
+    peers: dict[str, Callable[[], Any]] = {
+        "numba": partial(loop, values, labels, groups),
+        "numpy_groupies": partial(numpy_groupies.aggregate, labels, values, reduction, size=groups),
+    }
+    return Job(partial(strew.scatter, values, labels, reduction, size=groups), peers)
 
 
 JOBS: dict[str, Callable[[np.random.Generator], Job]] = {

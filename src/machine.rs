@@ -85,6 +85,9 @@ pub(crate) fn rows_ahead(row_bytes: usize) -> usize {
     (BYTES_AHEAD / row_bytes.max(1)).clamp(8, 64)
 }
 
+/// How many rows ahead to fetch into the nearest cache, which can wait for only a few lines at once.
+pub(crate) const ROWS_AHEAD_NEAREST: usize = 16;
+
 /// Asks for huge pages, which spare random accesses most of their TLB misses.
 pub(crate) fn advise_huge_pages(bytes: &mut [u8]) {
     const HUGE_PAGE: usize = 2 << 20;

@@ -193,12 +193,25 @@ impl<'a> Loader<'a> {
         let offset = self.offset;
         match (&self.row_axes[..], self.slots) {
             (&[(_, stride)], None) => {
-                rows.map_into(&mut starts, |row| offset.wrapping_add_signed(row as isize * stride))
+                vectorized!(
+                    rows.map_into(&mut starts, move |row| offset.wrapping_add_signed(row as isize * stride))
+                )
             }
-            (&[(_, stride)], Some(slots)) => rows.map_into(&mut starts, |row| match slots[row] {
-                SKIPPED => ZEROS,
-                slot => offset.wrapping_add_signed(slot as isize * stride),
-            }),
+            (&[(_, stride)], Some(slots)) => {
+                let start_of = move |slot: u32| match slot {
+                    SKIPPED => ZEROS,
+                    slot => offset.wrapping_add_signed(slot as isize * stride),
+                };
+                match rows {
+                    // Slots that lie side by side need no check of bounds each, and so fill vectors.
+                    Rows::Range(rows) => {
+                        starts.resize(rows.len(), 0);
+                        let pairs = starts.iter_mut().zip(&slots[rows.clone()]);
+                        vectorized!(pairs.for_each(|(start, &slot)| *start = start_of(slot)));
+                    }
+                    Rows::List { .. } => rows.map_into(&mut starts, |row| start_of(slots[row])),
+                }
+            }
             _ => rows.map_into(&mut starts, |row| self.start_of(row)),
         }
         self.starts = starts;

@@ -9,7 +9,7 @@ use bytemuck::cast_slice_mut;
 use super::arithmetic::Arithmetic;
 use super::load::{Loader, Rows};
 use super::{in_pieces, piece, piece_mut};
-use crate::machine::{CACHE_LINE, Span, rows_ahead, vectorized};
+use crate::machine::{CACHE_LINE, ROWS_AHEAD_NEAREST, Span, rows_ahead, vectorized};
 use crate::program::{Binary, Expr, Kernel};
 use crate::tensor::DType;
 
@@ -82,14 +82,14 @@ fn by_op<T: Arithmetic>(op: Binary) -> Option<Combine> {
 }
 
 fn combine<T: Arithmetic>([left, right]: [Operand; 2], width: usize, out: &mut [u8], f: impl Fn(T, T) -> T) {
-    let ahead = rows_ahead(width * size_of::<T>());
+    let ahead = rows_ahead(width * size_of::<T>()).min(ROWS_AHEAD_NEAREST);
     let left_data = left.data.cast::<T>();
     let right_data = right.data.cast::<T>();
     let out = cast_slice_mut::<_, T>(out);
     vectorized!(for (row, out) in out.chunks_exact_mut(width).enumerate() {
         if let Some((&left, &right)) = left.starts.get(row + ahead).zip(right.starts.get(row + ahead)) {
-            left_data.prefetch_row(left, width);
-            right_data.prefetch_row(right, width);
+            left_data.prefetch_row_nearest(left, width);
+            right_data.prefetch_row_nearest(right, width);
         }
         // SAFETY: a loader gave the starts, of rows whose columns are dense.
         let left = unsafe { left_data.row(left.starts[row], width) };

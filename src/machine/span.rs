@@ -100,7 +100,7 @@ impl<'a, T: Copy> Span<'a, T> {
 
     /// The same into the nearest cache, for a loop that does little else than wait for such lines.
     #[inline(always)]
-    pub fn prefetch_nearest(self, position: usize) {
+    fn prefetch_nearest(self, position: usize) {
         let address = self.start.wrapping_add(position);
         #[cfg(target_arch = "x86_64")]
         // SAFETY: as for any prefetch.
@@ -114,15 +114,26 @@ impl<'a, T: Copy> Span<'a, T> {
     /// Starts loading `len` elements, or as many as set the processor's own prefetcher going.
     #[inline(always)]
     pub fn prefetch_row(self, first: usize, len: usize) {
+        Self::for_each_line(first, len, |position| self.prefetch(position));
+    }
+
+    /// The same into the nearest cache.
+    #[inline(always)]
+    pub fn prefetch_row_nearest(self, first: usize, len: usize) {
+        Self::for_each_line(first, len, |position| self.prefetch_nearest(position));
+    }
+
+    #[inline(always)]
+    fn for_each_line(first: usize, len: usize, fetch: impl Fn(usize)) {
         const MOST_LINES: usize = 8;
         let line = (super::CACHE_LINE / size_of::<T>()).max(1);
         // A loop of fixed length is unrolled, and a short row leaves it at the first test.
         for at in 0..MOST_LINES {
             if at * line >= len {
                 // A row that starts within a line may reach into one more.
-                return self.prefetch(first.wrapping_add(len).wrapping_sub(1));
+                return fetch(first.wrapping_add(len).wrapping_sub(1));
             }
-            self.prefetch(first.wrapping_add(at * line));
+            fetch(first.wrapping_add(at * line));
         }
     }
 }

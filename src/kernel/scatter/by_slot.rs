@@ -11,11 +11,9 @@ use super::batch::{BySlot, Feed};
 use super::state::FoldRule;
 use crate::kernel::arithmetic::{Arithmetic, Widen};
 use crate::kernel::{piece, piece_mut};
-use crate::machine::{CACHE_LINE, Span, vectorized};
+use crate::machine::{CACHE_LINE, ROWS_AHEAD_NEAREST, Span, vectorized};
 use crate::program::Reduction;
 
-/// How many entries ahead a row is fetched. The nearest cache can wait for only a few lines at once.
-const AHEAD: usize = 16;
 /// A row with several scales is folded in pieces of this many elements, each of which has one scale.
 pub(super) const SCALED_PIECE: usize = 8;
 
@@ -121,7 +119,7 @@ impl<T: Copy> Walk<'_, T> {
         T: Widen<A>,
     {
         let Walk { width, slots, .. } = self;
-        for &row in self.rows.iter().take(AHEAD) {
+        for &row in self.rows.iter().take(ROWS_AHEAD_NEAREST) {
             self.data.prefetch_row(row as usize * self.stride, width);
         }
         let last = width - N;
@@ -154,14 +152,8 @@ impl<T: Copy> Walk<'_, T> {
     {
         let data = self.data.skip(column);
         for entry in entries {
-            if let Some(&later) = self.rows.get(entry + AHEAD) {
-                for at in (0..N).step_by(CACHE_LINE / size_of::<T>()) {
-                    data.prefetch_nearest(later as usize * self.stride + at);
-                }
-                // NumPy's rows start within a line, and so reach into one more.
-                if N > 1 {
-                    data.prefetch_nearest(later as usize * self.stride + N - 1);
-                }
+            if let Some(&later) = self.rows.get(entry + ROWS_AHEAD_NEAREST) {
+                data.prefetch_row_nearest(later as usize * self.stride, N);
             }
             // SAFETY: it lies within a row of the feed. A gather has checked its rows, and the feeder passes on none
             // that was skipped.
