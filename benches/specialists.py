@@ -1,14 +1,18 @@
 """Times strew's Python functions beside what an expert would use for each job: MKL, FBGEMM, numpy_groupies and numba.
 
-    python benches/specialists.py [--threads 2] [--simd avx2] [--only spmm-64 group-sum-100]
+    OMP_NUM_THREADS=2 NUMBA_NUM_THREADS=2 NUMBA_THREADING_LAYER=omp python benches/specialists.py [--simd avx2] [--only bags]
+
+Without those variables, numpy_groupies keeps to one thread.
 
 A peer gets its graph as a CSR matrix and strew gets an `Index`; neither is timed. The labels of a group-by and the ids of bags
 are new at each call, so nobody prepares them. Results are compared first. The contenders then alternate, and the best counts.
 """
 
 import argparse
+import ctypes
 import os
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -137,7 +141,8 @@ def bags(rng: np.random.Generator) -> Job:
 
 def group_by(rng: np.random.Generator, reduction: str, groups: int) -> Job:
     values = rng.random(8_000_000)
-    labels = rng.integers(groups, size=len(values))
+    # No group is empty, since the contenders differ on what that gives.
+    labels = rng.permutation(len(values)) % groups
     loop = {"sum": group_sum, "mean": group_mean, "max": group_max}[reduction]
     peers: dict[str, Callable[[], Any]] = {
         "numba": partial(loop, values, labels, groups),
@@ -179,16 +184,28 @@ def best_times(job: Job) -> dict[str, float]:
     return {name: min(times[name] for times in rounds) for name in contenders}
 
 
+def spare_the_peers_page_faults() -> None:
+    """strew reuses its freed buffers. With these settings, glibc does the same for the others."""
+    m_trim_threshold = -1
+    m_mmap_max = -4
+    libc = ctypes.CDLL(None)
+    libc.mallopt(m_mmap_max, 0)
+    libc.mallopt(m_trim_threshold, 1 << 30)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--simd", choices=["avx2", "sse2"], help="the widest instructions that strew may use")
     parser.add_argument("--only", nargs="+", choices=JOBS, default=list(JOBS), metavar="JOB")
     options = parser.parse_args()
+    if sys.platform == "linux":
+        spare_the_peers_page_faults()
     if options.simd:
         os.environ["STREW_SIMD"] = options.simd
-    for library in (strew, torch, numba):
-        library.set_num_threads(options.threads)
+    if "NUMBA_NUM_THREADS" not in os.environ:
+        parser.error("set the variables that --help shows")
+    strew.set_num_threads(numba.get_num_threads())
+    torch.set_num_threads(numba.get_num_threads())
 
     print("| job | strew | best peer | speed-up |\n|---|--:|---|--:|")
     speedups = []
