@@ -1,6 +1,7 @@
 //! A `ScatterReduce` after setup, as a compiler reads it.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 
 use crate::program::{Reduction, Ties};
 use crate::size::Dim;
@@ -9,8 +10,8 @@ use crate::tensor::Scalar;
 /// The attributes of a `ScatterReduce` as typed values, normalised for the shapes of its inputs.
 ///
 /// Two nodes whose setups are equal compute the same from the same inputs, however their attributes were
-/// spelled. So it serves as the key by which a compiler shares equal ops.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+/// spelled. So it serves as the key by which a compiler shares equal ops, and has all that PopART's key has.
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct ScatterSetup {
     /// Counted from the first axis.
@@ -35,7 +36,21 @@ pub struct ScatterSetup {
     pub skips_out_of_range: bool,
     /// The gradient's rule for ties.
     pub ties: Ties,
+    /// The share of an IPU tile's memory that temporaries may take, if the node gives one.
+    pub available_memory_proportion: Option<f64>,
+    /// The shape of the data, and so of its gradient.
+    pub backward_shape: Vec<Dim>,
     pub(crate) init: Option<Scalar>,
+}
+
+/// Setup refuses a proportion that is NaN.
+impl Eq for ScatterSetup {}
+
+impl Hash for ScatterSetup {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.axis, &self.axis_size, self.reduction, &self.expanded_index_shape, &self.backward_shape)
+            .hash(state);
+    }
 }
 
 /// How the indices of a `ScatterReduce` cover its data.

@@ -47,6 +47,7 @@ pub(super) fn flatten(program: &Program, sizes: &Sizes, context: &Context) -> Re
         values: flattener.values,
         constants: flattener.constants,
         steps: flattener.steps,
+        warnings: Vec::new(),
     })
 }
 

@@ -23,6 +23,8 @@ pub(crate) struct Listing {
     pub constants: Vec<(Reg, Tensor<'static>)>,
     pub steps: Vec<ListedStep>,
     pub outputs: IndexMap<String, Output>,
+    /// What was changed to open a file of an earlier version.
+    pub warnings: Vec<String>,
 }
 
 /// One of the file's `steps`.

@@ -119,8 +119,10 @@ impl LoweredProgram {
         let mut options = options.clone().target(listing.target.clone()).order(listing.order);
         options.tiles = None;
         let names = listing.outputs.keys().enumerate().map(|(position, name)| (name.clone(), position));
+        let signature = listing.signature.compile(&options)?;
+        listing.warnings.iter().for_each(|warning| signature.warn(warning.clone()));
         Ok(LoweredProgram {
-            signature: listing.signature.compile(&options)?,
+            signature,
             sequence: listing.sequence(&options)?,
             output_names: Arc::new(names.collect()),
             listing,
@@ -199,7 +201,7 @@ impl LoweredProgram {
         Ok((self.observe(call.into(), &mut timer)?, timer.profile))
     }
 
-    /// As [`LoweredProgram::run`], and keeps what each step and each tile of a scatter made.
+    /// As [`LoweredProgram::run`], and keeps what each step and each tile made.
     pub fn trace<'a>(&self, call: impl Into<Call<'a>>) -> Result<(Outputs, Trace)> {
         let mut tracer = Tracer::new(&self.listing.values);
         Ok((self.observe(call.into(), &mut tracer)?, tracer.trace))

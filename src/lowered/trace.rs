@@ -20,7 +20,8 @@ use crate::verify::Values;
 /// What the steps of one run made, by name and in their order.
 ///
 /// Each output of a step is there under its own name. If a scatter's output is `NAME`, then `NAME/tile3` is
-/// what its tile 3 held before any merge, as `[groups, slots, columns]`.
+/// what its tile 3 held before any merge, as `[groups, slots, columns]`. For a gather, it is that tile's candidates,
+/// as `[groups, updates, columns]`: the rows whose slots it has, and zeros for the others.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Trace {
     tensors: IndexMap<String, Tensor<'static>>,
@@ -41,19 +42,18 @@ impl Trace {
     }
 }
 
-/// What a tile of a scatter holds before any merge.
+/// What a tile holds before it meets the others.
 struct TilePart {
     number: usize,
     tensor: Tensor<'static>,
 }
 
-/// Only a scatter has any. They are taken before the step runs, since it may overwrite its initial values.
+/// They are taken before the step runs, since a scatter may overwrite its initial values.
 fn tile_parts(step: &Step, cut: &Cut, runner: &mut Runner, registers: &Registers) -> Result<Vec<TilePart>> {
-    let StepKind::Scatter(scatter) = &step.kind else { return Ok(Vec::new()) };
-    let blockwise = Blockwise::new(step, &scatter.indexing, cut.passes, runner, registers)?;
+    let blockwise = Blockwise::new(step, cut.passes, runner, registers)?;
     let mut parts = Vec::new();
     for given in &cut.tiles {
-        parts.push(TilePart { number: given.number, tensor: blockwise.part(scatter, given, runner)? });
+        parts.push(TilePart { number: given.number, tensor: blockwise.part(given, runner)? });
     }
     Ok(parts)
 }

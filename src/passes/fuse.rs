@@ -2,7 +2,7 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use crate::ir::{Graph, Streams};
+use crate::ir::{Graph, Node, Streams};
 use crate::ops::layout::Expand;
 use crate::tensor::DType;
 
@@ -13,12 +13,19 @@ const MOST_COPIES: usize = 6;
 /// Positions of nodes.
 pub(crate) type Positions = SmallVec<[usize; 2]>;
 
+/// What may be computed inside the step that consumes it.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Fusing {
+    Nothing,
+    /// A tile of an IPU cannot fetch a row by its index.
+    AllButGathers,
+    All,
+}
+
 /// Groups of nodes, in the order in which they run. Only the last node of each stores its outputs.
-pub(crate) fn fuse(graph: &Graph, enabled: bool) -> Vec<Positions> {
-    let mut fusion = Fusion::new(graph);
-    if enabled {
-        (0..graph.nodes.len()).rev().for_each(|node| fusion.try_to_fuse(node));
-    }
+pub(crate) fn fuse(graph: &Graph, fusing: Fusing) -> Vec<Positions> {
+    let mut fusion = Fusion::new(graph, fusing);
+    (0..graph.nodes.len()).rev().for_each(|node| fusion.try_to_fuse(node));
     let mut units = fusion.units;
     units.retain(|unit| !unit.is_empty());
     units.iter_mut().for_each(|unit| unit.reverse());
@@ -49,9 +56,12 @@ struct Fusion<'g> {
 }
 
 impl<'g> Fusion<'g> {
-    fn new(graph: &'g Graph) -> Fusion<'g> {
-        let kinds: Vec<Streams> =
-            graph.nodes.iter().map(|node| node.operator.streams(&graph.site(node))).collect();
+    fn new(graph: &'g Graph, fusing: Fusing) -> Fusion<'g> {
+        let kind = |node: &Node| match (fusing, node.operator.streams(&graph.site(node))) {
+            (Fusing::Nothing, _) | (Fusing::AllButGathers, Streams::Rows { .. }) => Streams::Never,
+            (_, kind) => kind,
+        };
+        let kinds: Vec<Streams> = graph.nodes.iter().map(kind).collect();
         let mut uses = vec![SmallVec::new(); graph.values.len()];
         let mut is_cheap = vec![false; graph.values.len()];
         for (position, node) in graph.nodes.iter().enumerate() {

@@ -15,7 +15,7 @@ mod scatter_idioms;
 mod slice_assignment;
 mod uniform_columns;
 
-pub(crate) use fuse::{Positions, fuse};
+pub(crate) use fuse::{Fusing, Positions, fuse};
 pub(crate) use join::{Chains, join};
 pub(crate) use rewriter::{LateCheck, Log, Settings, Specialized};
 use rewriter::{Rewriter, Rule};

@@ -229,7 +229,7 @@ pub(crate) enum Initial {
 }
 
 /// A scatter's second output.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Record {
     Nothing,
     /// For each slot, the update that it holds, or -1.

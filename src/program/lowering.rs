@@ -22,7 +22,7 @@ pub(crate) struct Lowered {
 /// Collects steps. Ops pass [`Source`]s along, and only what some step needs in memory is stored.
 #[derive(Default)]
 pub(crate) struct Lowering {
-    lowered: Lowered,
+    pub(super) lowered: Lowered,
     /// The node being lowered.
     pub node: Arc<str>,
     /// Whether that node's result goes straight to a consumer that can do without storing it.
@@ -135,6 +135,11 @@ impl Lowering {
 
     pub fn step_count(&self) -> usize {
         self.lowered.steps.len()
+    }
+
+    /// The node of each step.
+    pub fn step_nodes(&self) -> impl Iterator<Item = &Arc<str>> {
+        self.lowered.steps.iter().map(|step| &step.node)
     }
 
     /// Joins each scatter that can be joined with those before it. Rows that prove to be narrow at the sizes of a

@@ -3,6 +3,7 @@
 //! A step is generic over its sizes: [`Dim`]s when it is lowered, once, and numbers in each run.
 
 mod expr;
+mod grouping;
 mod indexed;
 mod liveness;
 mod lowering;
@@ -18,6 +19,7 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 pub(crate) use expr::{Binary, Expr, ExprBuilder, Instruction, Kernel, Term, Unary, division_by_zero};
+pub(crate) use grouping::Likeness;
 pub(crate) use indexed::{
     Encoding, Extent, Gather, IndexLayout, IndexRange, Indexing, Indices, Initial, Record, SKIPPED, Scatter,
     check_offsets, out_of_range,
@@ -294,6 +296,17 @@ impl<S: Size> StepKind<S> {
             },
             _ => None,
         }
+    }
+
+    /// Whether it reads rows by their slots as it computes.
+    pub fn fuses_a_gather(&self) -> bool {
+        let sources = match self {
+            StepKind::Map(source) => std::slice::from_ref(source),
+            StepKind::Scatter(step) => std::slice::from_ref(&step.updates),
+            StepKind::TreeFold(step) => &step.inputs,
+            _ => &[],
+        };
+        sources.iter().any(|source| source.gathered_axes() > 0)
     }
 
     /// Only a scatter or a gather has one.

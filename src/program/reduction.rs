@@ -197,7 +197,7 @@ impl FromStr for Ties {
 }
 
 /// Before its first update, a slot is combined with `value`. `by` is max, min or none.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Reset {
     pub by: Reduction,
     pub value: Scalar,
@@ -217,7 +217,7 @@ impl Reset {
 }
 
 /// What a scatter does in each slot, in its simplest equal form.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Folding {
     pub reduction: Reduction,
     pub reset: Option<Reset>,

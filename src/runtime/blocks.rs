@@ -1,7 +1,10 @@
 //! Runs a scatter or gather one block at a time, each as a step of its own.
 //!
-//! The back ends take tiles that form a grid. This runs any other cover on them, and gives each tile's part
-//! for a trace.
+//! The back ends take tiles that form a grid, and gathers that see all their slots. This runs any other cover on
+//! them, and gives each tile's part for a trace.
+//!
+//! A gather whose slots are split takes two stages. First each tile finds its *candidates*: the rows whose slots
+//! it has, and zeros for the others. Then each row of the output is picked from the tile that has its slot.
 
 use std::ops::Range;
 
@@ -46,11 +49,11 @@ struct Owned {
 impl<'a> Blockwise<'a> {
     pub fn new(
         step: &'a Step,
-        indexing: &'a Indexing,
         passes: usize,
         runner: &mut Runner,
         registers: &Registers<'a>,
     ) -> Result<Blockwise<'a>> {
+        let indexing = step.kind.indexing().expect("only scatters and gathers have tiles");
         let check = StepKind::Slots(indexing.indices.clone());
         let slots = Storage { dtype: DType::U32, len: indexing.indices.count };
         let slots = run_apart(step, check, slots, runner, registers)?;
@@ -94,7 +97,8 @@ impl<'a> Blockwise<'a> {
             }
             StepKind::Gather(gather) => {
                 for block in blocks {
-                    self.rows_window(&block).put(&self.gather(gather, &block, runner)?, &mut outputs[0]);
+                    let candidates = self.gather(gather, &block, runner)?;
+                    self.rows_window(&block).put(&candidates, &mut outputs[0]);
                 }
             }
             _ => unreachable!("only scatters and gathers have tiles"),
@@ -106,8 +110,25 @@ impl<'a> Blockwise<'a> {
             .collect())
     }
 
-    /// What one tile of a scatter holds before any merge, as `[groups, slots, columns]`.
-    pub fn part(&self, scatter: &Scatter, given: &GivenTile, runner: &mut Runner) -> Result<Tensor<'static>> {
+    /// What one tile holds before it meets the others: of a scatter its block of the table before any merge, and of
+    /// a gather its candidates.
+    pub fn part(&self, given: &GivenTile, runner: &mut Runner) -> Result<Tensor<'static>> {
+        match &self.step.kind {
+            StepKind::Scatter(scatter) => self.partial_result(scatter, given, runner),
+            StepKind::Gather(gather) => {
+                let Extent { groups, columns, updates, .. } = given.tile.size();
+                Ok(self.gather(gather, &block_of(&given.tile), runner)?.reshaped(&[groups, updates, columns]))
+            }
+            _ => unreachable!("only scatters and gathers have tiles"),
+        }
+    }
+
+    fn partial_result(
+        &self,
+        scatter: &Scatter,
+        given: &GivenTile,
+        runner: &mut Runner,
+    ) -> Result<Tensor<'static>> {
         let block = block_of(&given.tile);
         let updates = &given.tile.updates;
         let mut alone = scatter.clone();
@@ -363,15 +384,15 @@ impl Window {
         Ok(Tensor::from_buffer(dtype, &[self.len()], taken))
     }
 
-    /// Sets the bits of `part` in a tensor that began as zeros. Blocks share the places of a trail, where each
-    /// has zeros for the updates of the others.
+    /// Sets the bits of `part` in a tensor that began as zeros. Blocks of different slots share the places of a
+    /// gather's output and of a trail. At most one of them has more than zeros there, so this picks that one.
     fn put(&self, part: &Tensor, tensor: &mut Buffer) {
         let size = part.dtype().size();
-        let mut bytes = part.bytes().iter();
+        let mut rest = part.bytes();
         for run in self.runs() {
-            for (to, from) in
-                tensor.as_mut_slice::<u8>()[run.start * size..run.end * size].iter_mut().zip(&mut bytes)
-            {
+            let (row, later) = rest.split_at(run.len() * size);
+            rest = later;
+            for (to, from) in tensor.as_mut_slice::<u8>()[run.start * size..].iter_mut().zip(row) {
                 *to |= from;
             }
         }

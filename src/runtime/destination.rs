@@ -28,7 +28,8 @@ pub(super) fn deliver(
 ) -> Result<()> {
     let in_place = destination.input.is_some();
     let view = &mut destination.view;
-    if let Some(out) = view.dense_bytes().filter(|_| cannot_fail_halfway(step)) {
+    let has_one_stage = !grid.is_some_and(|grid| grid.has_two_stages(step));
+    if let Some(out) = view.dense_bytes().filter(|_| has_one_stage && cannot_fail_halfway(step)) {
         return runner.context.engine.run_into(&runner.cpu, step, grid, registers, out, in_place);
     }
     let mut base = None;

@@ -16,6 +16,7 @@ pub(crate) mod blocks;
 mod call;
 mod context;
 mod destination;
+mod grouping;
 mod inputs;
 pub(crate) mod observer;
 mod optimized;

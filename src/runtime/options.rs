@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use crate::error::{Result, ensure};
 use crate::exec::Backend;
+use crate::passes::Fusing;
 use crate::tile::{Order, Target};
 use crate::workers::{ThreadPool, Workers};
 use crate::{limits, machine};
@@ -115,6 +116,19 @@ impl Options {
 
     pub(crate) fn allowed_memory(&self) -> usize {
         self.memory_limit.unwrap_or(usize::MAX).min(machine::memory())
+    }
+
+    pub(crate) fn fusing(&self) -> Fusing {
+        match (self.optimize, self.target.ipu()) {
+            (false, _) => Fusing::Nothing,
+            (true, Some(_)) => Fusing::AllButGathers,
+            (true, None) => Fusing::All,
+        }
+    }
+
+    /// Whether like scatters or gathers may become the groups of one step. That follows from their sizes.
+    pub(crate) fn groups(&self) -> bool {
+        self.optimize && self.target.ipu().is_some()
     }
 
     /// Whether scatters may be joined. Only the CPU has such a walk, and the model of an IPU has none.

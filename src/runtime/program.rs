@@ -94,8 +94,10 @@ impl Program {
     /// The schedule that a run at these sizes follows.
     pub(crate) fn schedule(&self, sizes: &Sizes) -> Result<Arc<Schedule>> {
         // A fault of the graph is reported by the special schedule, in the run's own sizes.
-        let general =
-            self.general.get_or_init(|| Schedule::general(&self.graph, &self.context).ok().map(Arc::new));
+        let general = self.general.get_or_init(|| match self.context.options.groups() {
+            true => None,
+            false => Schedule::general(&self.graph, &self.context).ok().map(Arc::new),
+        });
         match general.as_ref().filter(|general| general.admits(sizes)) {
             Some(general) => Ok(general.clone()),
             None => Schedule::special(&self.graph, sizes, &self.context).map(Arc::new),

@@ -12,7 +12,7 @@ use crate::exec::{self, Backend, Held, Registers};
 use crate::kernel::Cpu;
 use crate::program::{Reduction, Reg, Step, StepKind};
 use crate::tensor::{Buffer, Memory, Tensor};
-use crate::tile::{Cuts, Request, Tiling};
+use crate::tile::{Cut, Cuts, Request, Tiling};
 
 /// Plans steps and runs them, within one run's memory.
 pub(crate) struct Runner<'p> {
@@ -52,8 +52,11 @@ impl<'p> Runner<'p> {
             ensure!(!interrupt.is_some_and(|interrupt| (interrupt.0)()), Limit, "the run was interrupted");
 
             let given = sequence.cuts.as_ref().map(|cuts| cuts[first].as_ref());
-            let is_grid = given.flatten().is_none_or(|cut| cut.grid.is_some());
-            let reads_in_place = is_grid && self.context.options.backend == Backend::Cpu;
+            let may_run_blockwise = match given.flatten() {
+                Some(cut) => cut.grid.as_ref().is_none_or(|grid| grid.has_two_stages(&steps[0])),
+                None => self.context.options.target.ipu().is_some(),
+            };
+            let reads_in_place = !may_run_blockwise && self.context.options.backend == Backend::Cpu;
             let adapted =
                 strided::adapt(steps, sequence, registers, reads_in_place, self.memory()).map_err(in_node)?;
             let mut grid = match given {
@@ -148,7 +151,21 @@ impl<'p> Runner<'p> {
         registers: &mut Registers,
         base: Option<Buffer>,
     ) -> Result<Vec<Held<'static>>> {
-        self.context.engine.run(&self.cpu, step, grid, registers, base, &mut self.transfers)
+        match grid.filter(|grid| grid.has_two_stages(step)) {
+            Some(grid) => self.run_blockwise(step, &Cut::of_grid(grid.clone()), registers),
+            None => self.context.engine.run(&self.cpu, step, grid, registers, base, &mut self.transfers),
+        }
+    }
+
+    fn run_blockwise(
+        &mut self,
+        step: &Step,
+        cut: &Cut,
+        registers: &mut Registers,
+    ) -> Result<Vec<Held<'static>>> {
+        let sections = self.sections(step, registers)?;
+        let blockwise = Blockwise::new(step, cut.passes, self, registers)?;
+        Ok(blockwise.run(&cut.tiles, sections, self)?.into_iter().map(Held::new).collect())
     }
 
     /// The value, dense and in host memory.
@@ -173,15 +190,11 @@ impl<'p> Runner<'p> {
         if let Some(destination) = destination {
             return destination::deliver(self, step, turn.grid, registers, destination);
         }
-        let outputs = match (turn.grid, turn.given.zip(step.kind.indexing())) {
+        let outputs = match (turn.grid, turn.given) {
             (Some(grid), _) if turn.steps.len() > 1 => {
                 self.context.engine.run_joined(&self.cpu, turn.steps, grid, registers)?
             }
-            (None, Some((cut, indexing))) => {
-                let sections = self.sections(step, registers)?;
-                let blockwise = Blockwise::new(step, indexing, cut.passes, self, registers)?;
-                blockwise.run(&cut.tiles, sections, self)?.into_iter().map(Held::new).collect()
-            }
+            (None, Some(cut)) => self.run_blockwise(step, cut, registers)?,
             (grid, _) => {
                 let is_dying = |base: &Reg| sequence.liveness.ends_at(base.0, turn.first);
                 let is_on_cpu = self.context.engine.backend_for(step) == Backend::Cpu;

@@ -7,7 +7,7 @@ use indexmap::{IndexMap, IndexSet};
 use super::observer::{Labels, Unobserved};
 use super::runner::Runner;
 use super::stage::{Stage, Stages};
-use super::unit::{Sequence, Unit};
+use super::unit::{Merging, Sequence, Unit};
 use super::{Context, Options, Program};
 use crate::cache::Cache;
 use crate::error::{Result, fault};
@@ -111,9 +111,8 @@ impl Schedule {
         });
         let fused: IndexSet<_> = self.stages.iter().flat_map(|stage| stage.fused(&self.graph)).collect();
         let fused = fused.into_iter().map(|nodes| Rewrite { rule: "fuse".to_owned(), nodes });
-        let joined = self.stages.iter().filter_map(|stage| stage.joined(&self.graph));
-        let joined = joined.map(|nodes| Rewrite { rule: "join-scatters".to_owned(), nodes });
-        logged.chain(fused).chain(joined).collect()
+        let merged = self.stages.iter().filter_map(|stage| stage.rewrite(&self.graph));
+        logged.chain(fused).chain(merged).collect()
     }
 
     /// The program of a node that awaits its condition, which is the first of its `operands`. It takes the others.
@@ -165,7 +164,7 @@ impl Schedule {
         let Specialized { mut graph, log, mut guards, late_checks } = specialized;
         // From here on, values go by their positions alone.
         graph.names = Default::default();
-        let stages = Stages::lower(&graph, &context.options)?;
+        let stages = Stages::lower(&graph, context)?;
         guards.extend(stages.guards);
         let constants = graph.constants().map(|(id, tensor)| (id, Held::new(tensor.clone()))).collect();
         Ok(Schedule {
@@ -239,7 +238,7 @@ fn evaluate(
         inputs.push((*input, fact));
     }
     alone.push_named_after("output", node, facts.to_vec())?;
-    let unit = Unit { graph: &alone, nodes: vec![&alone.nodes[0]], storing: 1 };
+    let unit = Unit { graph: &alone, nodes: vec![&alone.nodes[0]], storing: 1, merging: Merging::Join };
     let lowered =
         unit.lower(inputs, &graph.sizes)?.ok_or_else(|| fault!(Unsupported, "its sizes are not known"))?;
     let mut runner = Runner::new(context);

@@ -8,19 +8,21 @@ use indexmap::{IndexMap, IndexSet};
 use rustc_hash::FxHashMap;
 use smallvec::smallvec;
 
-use super::Options;
-use super::unit::{LoweredUnit, Pattern, Sequence, Unit};
+use super::unit::{LoweredUnit, Merging, Pattern, Sequence, Unit};
+use super::{Context, grouping};
 use crate::error::Result;
 use crate::ir::{Graph, ValueId};
 use crate::passes::{self, Chains, Positions};
 use crate::program::{Liveness, Step, StepKind};
 use crate::size::{Condition, Dim, Sizes};
+use crate::tile::Rewrite;
 
 /// A unit and its place in a run.
 pub(crate) struct Stage {
     chains: Chains,
     /// Those of all the chains, in the order of the unit.
     nodes: Positions,
+    merging: Merging,
     pub inputs: Box<[StageInput]>,
     pub outputs: Box<[StageOutput]>,
     /// `None` if data decides its sizes or axes, so that each run must lower it.
@@ -49,44 +51,41 @@ pub(super) struct Stages {
 }
 
 impl Stages {
-    pub fn lower(graph: &Graph, options: &Options) -> Result<Stages> {
+    pub fn lower(graph: &Graph, context: &Context) -> Result<Stages> {
+        let options = &context.options;
         let mut stages = Stages::default();
         let mut by_pattern: FxHashMap<Pattern, Option<Arc<LoweredUnit>>> = FxHashMap::default();
-        let chains = passes::fuse(graph, options.optimize);
+        let chains = passes::fuse(graph, options.fusing());
         let units = match options.optimize && options.joins() {
             true => passes::join(graph, chains),
             false => chains.into_iter().map(|chain| smallvec![chain]).collect(),
         };
         for chains in units {
-            let nodes = in_order(&chains);
-            let unit = unit_of(graph, &nodes, &chains);
-            let inputs = unit.inputs();
-            let lowered = match by_pattern.entry(unit.pattern(&inputs)) {
+            let mut stage = Stage::new(graph, chains, Merging::Join);
+            let inputs: Vec<ValueId> = stage.inputs.iter().map(|input| input.value).collect();
+            stage.lowered = match by_pattern.entry(stage.unit(graph).pattern(&inputs)) {
                 Entry::Occupied(known) => known.get().clone(),
-                Entry::Vacant(new) => new.insert(stages.lower_unit(&unit, &inputs)?).clone(),
+                Entry::Vacant(new) => {
+                    new.insert(stage.lower(graph)?.map(|unit| stages.adopt(unit, graph))).clone()
+                }
             };
-            stages.in_order.push(Stage {
-                inputs: inputs.into_iter().map(|value| StageInput { value, is_last_use: false }).collect(),
-                outputs: unit.outputs().map(|value| StageOutput { value, is_read: false }).collect(),
-                chains,
-                nodes,
-                lowered,
-            });
+            stages.in_order.push(stage);
+        }
+        if options.groups() {
+            stages.in_order = grouping::group(graph, std::mem::take(&mut stages.in_order), context);
         }
         stages.mark_uses(graph);
         stages.in_order.retain(|stage| !stage.is_idle());
         Ok(stages)
     }
 
-    fn lower_unit(&mut self, unit: &Unit, inputs: &[ValueId]) -> Result<Option<Arc<LoweredUnit>>> {
-        let graph = unit.graph;
-        let facts = inputs.iter().map(|&input| (input, graph.fact(input).clone())).collect();
-        let Some(mut lowered) = unit.lower(facts, &graph.sizes)? else { return Ok(None) };
+    /// Takes over the guards that the sizes of the inputs settle, and notes the memory that the steps need.
+    fn adopt(&mut self, mut lowered: LoweredUnit, graph: &Graph) -> Arc<LoweredUnit> {
         self.guards.extend(lowered.guards.extract_if(.., |guard| guard.is_within(&graph.sizes)));
         for step in &lowered.steps {
             self.step_bytes.insert(step.least_fresh_bytes(), step.node.clone());
         }
-        Ok(Some(Arc::new(lowered)))
+        Arc::new(lowered)
     }
 
     fn mark_uses(&mut self, graph: &Graph) {
@@ -101,8 +100,34 @@ impl Stages {
 }
 
 impl Stage {
+    /// It is not lowered yet.
+    fn new(graph: &Graph, chains: Chains, merging: Merging) -> Stage {
+        let nodes = in_order(&chains);
+        let mut stage =
+            Stage { chains, nodes, merging, inputs: [].into(), outputs: [].into(), lowered: None };
+        let unit = stage.unit(graph);
+        stage.inputs =
+            unit.inputs().into_iter().map(|value| StageInput { value, is_last_use: false }).collect();
+        stage.outputs = unit.outputs().map(|value| StageOutput { value, is_read: false }).collect();
+        stage
+    }
+
+    /// One stage for all the `members`, whose scatters or gathers are its groups.
+    pub(super) fn grouping<'s>(graph: &Graph, members: impl Iterator<Item = &'s Stage>) -> Option<Stage> {
+        let chains = members.flat_map(|member| member.chains.iter().cloned()).collect();
+        let mut stage = Stage::new(graph, chains, Merging::Group);
+        stage.lowered = Some(Arc::new(stage.lower(graph).ok()??));
+        Some(stage)
+    }
+
+    fn lower(&self, graph: &Graph) -> Result<Option<LoweredUnit>> {
+        let facts = self.inputs.iter().map(|input| (input.value, graph.fact(input.value).clone())).collect();
+        self.unit(graph).lower(facts, &graph.sizes)
+    }
+
     pub fn unit<'g>(&self, graph: &'g Graph) -> Unit<'g> {
-        unit_of(graph, &self.nodes, &self.chains)
+        let nodes = self.nodes.iter().map(|&node| &graph.nodes[node]).collect();
+        Unit { graph, nodes, storing: self.chains.len(), merging: self.merging }
     }
 
     /// Its steps at these sizes. `None` if it has to be lowered for them.
@@ -120,6 +145,9 @@ impl Stage {
         if let StepKind::Slots(_) = step.kind {
             return vec![step.node.to_string()];
         }
+        if self.merging == Merging::Group && step.kind.indexing().is_some() {
+            return self.names(graph);
+        }
         let serves = |chain: &&Positions| chain.iter().any(|&node| graph.nodes[node].name == step.node);
         names_of(graph, self.chains.iter().filter(serves).flatten())
     }
@@ -129,10 +157,14 @@ impl Stage {
         self.chains.iter().filter(|chain| chain.len() > 1).map(|chain| names_of(graph, chain))
     }
 
-    /// The names of its scatters, if it has joined some.
-    pub fn joined(&self, graph: &Graph) -> Option<Vec<String>> {
-        let scatters = &self.nodes[self.nodes.len() - self.chains.len()..];
-        (scatters.len() > 1).then(|| names_of(graph, scatters))
+    /// How it has merged its chains, if it has several.
+    pub fn rewrite(&self, graph: &Graph) -> Option<Rewrite> {
+        let merged = &self.nodes[self.nodes.len() - self.chains.len()..];
+        let rule = match self.merging {
+            Merging::Join => "join-scatters",
+            Merging::Group => "group-scatters",
+        };
+        (merged.len() > 1).then(|| Rewrite { rule: rule.to_owned(), nodes: names_of(graph, merged) })
     }
 
     /// The values that it reads or writes. A list of sizes that is only read as such need never be a tensor.
@@ -160,10 +192,6 @@ fn in_order(chains: &Chains) -> Positions {
     nodes.dedup();
     nodes.extend(chains.iter().map(|chain| chain[chain.len() - 1]));
     nodes
-}
-
-fn unit_of<'g>(graph: &'g Graph, nodes: &[usize], chains: &Chains) -> Unit<'g> {
-    Unit { graph, nodes: nodes.iter().map(|&node| &graph.nodes[node]).collect(), storing: chains.len() }
 }
 
 fn names_of<'n>(graph: &Graph, nodes: impl IntoIterator<Item = &'n usize>) -> Vec<String> {

@@ -23,6 +23,16 @@ pub(crate) struct Unit<'g> {
     pub nodes: Vec<&'g Node>,
     /// How many of the nodes, from the last, store their outputs. Those are the unit's.
     pub storing: usize,
+    pub merging: Merging,
+}
+
+/// What becomes of the steps of several nodes that store their outputs.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Merging {
+    /// Their scatters share one walk over the indices.
+    Join,
+    /// Their scatters, or their gathers, become the groups of one step.
+    Group,
 }
 
 /// The addresses of a unit's ops and facts, and how its nodes are wired.
@@ -114,8 +124,14 @@ impl Unit<'_> {
         let outputs =
             self.outputs().map(|output| scope.lowering.store(&scope.values[&output].source)).collect();
         step_nodes.resize(scope.lowering.step_count(), self.nodes.len() - 1);
-        if self.storing > 1 {
-            scope.lowering.join_scatters();
+        match self.merging {
+            Merging::Join if self.storing > 1 => scope.lowering.join_scatters(),
+            Merging::Join => {}
+            Merging::Group => {
+                scope.lowering.group_indexed_steps();
+                let position = |name: &Arc<str>| self.nodes.iter().position(|node| node.name == *name);
+                step_nodes = scope.lowering.step_nodes().filter_map(position).collect();
+            }
         }
         Ok(Some(LoweredUnit::new(scope.lowering.finish(), step_nodes, outputs, scope.found_sizes)))
     }

@@ -92,6 +92,9 @@ impl Checks {
         let graph = self.model.graph("`grad`")?;
         let wrt: Vec<&str> = gradient.expected.iter().map(|(name, _)| name.as_str()).collect();
         let derived = graph.grad(&wrt)?;
+        if self.strict {
+            derived.check_strict()?;
+        }
         let Some(forward) = self.trials.first() else { return Ok(Vec::new()) };
         let outputs = graph.compile(options)?.run(borrowed(&forward.given))?;
         let mut given_seeds = HashMap::new();

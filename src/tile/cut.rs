@@ -16,11 +16,11 @@ const AXES: [&str; 4] = ["group", "slot", "column", "update"];
 pub struct TileRanges {
     /// The groups that it owns.
     pub groups: Range<usize>,
-    /// The slots that it owns, or in a gather sees: there, all of them.
+    /// The slots that it holds.
     pub slots: Range<usize>,
     /// The columns that it owns.
     pub columns: Range<usize>,
-    /// The updates that it sees, or in a gather owns.
+    /// The updates whose indices it sees.
     pub updates: Range<usize>,
 }
 

@@ -1,6 +1,9 @@
 //! Tiles that a program file gives, where a planner would have chosen them.
 
-use super::cost::TileModel;
+use std::collections::HashSet;
+use std::ops::Range;
+
+use super::cost::{Sharing, TileModel, share};
 use super::{Ipu, Order, Planner, Request, Target, Tile, Tiling, Work, ipu};
 use crate::error::{Error, Result, ensure, fault};
 use crate::program::{Record, Reduction, StepKind};
@@ -12,17 +15,32 @@ pub(crate) struct GivenTile {
     pub tile: Tile,
 }
 
-/// Into how many runs the tiles cut the updates.
-pub(super) fn count_runs(tiles: &[GivenTile]) -> usize {
-    let ranges = tiles.iter().map(|given| &given.tile.updates).filter(|updates| !updates.is_empty());
-    let starts: std::collections::HashSet<usize> = ranges.map(|updates| updates.start).collect();
-    starts.len().max(1)
+impl Sharing {
+    /// Where the tiles form no grid, each distinct start counts as a part.
+    pub fn of<'t>(tiles: impl Iterator<Item = &'t Tile> + Clone) -> Sharing {
+        let parts = |range_of: fn(&Tile) -> &Range<usize>| {
+            let ranges = tiles.clone().map(range_of).filter(|range| !range.is_empty());
+            ranges.map(|range| range.start).collect::<HashSet<usize>>().len().max(1)
+        };
+        Sharing { slots: parts(|tile| &tile.slots), updates: parts(|tile| &tile.updates) }
+    }
 }
 
 impl Planner {
     /// With the number of tiles that it plans for.
     pub fn target(&self) -> Result<Target> {
         self.ipu.clone().map_or(Ok(Target::host()), Target::custom)
+    }
+
+    /// On an IPU, a gather must be a step of its own.
+    pub fn check_unfused(&self, request: &Request) -> Result<()> {
+        let Some(Ipu { name, .. }) = &self.ipu else { return Ok(()) };
+        ensure!(
+            !request.step.kind.fuses_a_gather(),
+            Program,
+            "it reads `rows` by an index, which no tile of {name} can do; give those rows a `gather` step of their own"
+        );
+        Ok(())
     }
 
     /// Checks tiles that lie within their step against the order and the target. Gives the fewest passes
@@ -32,6 +50,17 @@ impl Planner {
         let splits = check_splits(request, &work, tiles, self.order);
         let passes = self.ipu.as_ref().map_or(Ok(1), |ipu| fewest_passes(ipu, &work, tiles));
         Error::both(splits, passes).map(|((), passes)| passes)
+    }
+
+    /// Whether the IPU has these tiles, and each has room for its outputs and its share of the inputs. Version 1
+    /// of the program format asked little more.
+    pub fn has_room_for_outputs(&self, request: &Request, tiles: &[GivenTile]) -> bool {
+        let Some(ipu) = &self.ipu else { return true };
+        let Some(work) = Work::of(request, self.order) else {
+            return ipu::check_spread(ipu, request).is_ok();
+        };
+        let bytes = |tile: &Tile| work.bytes_of_output(tile.size()) as f64 + share(ipu, work.input_bytes);
+        tiles.iter().all(|given| given.number < ipu.tiles && bytes(&given.tile) <= ipu.tile_bytes as f64)
     }
 }
 
@@ -46,14 +75,6 @@ fn check_splits(request: &Request, work: &Work, tiles: &[GivenTile], order: Orde
             || tile.updates.is_empty()
         {
             continue;
-        }
-        if work.gathers && tile.slots.len() < extent.slots {
-            let error = fault!(
-                Program,
-                "tile {number} splits the slots, but each tile of a gather must see all {}",
-                extent.slots
-            );
-            return Err(error.under("slots").under(position));
         }
         let is_section = sections.windows(2).any(|ends| tile.updates == (ends[0]..ends[1]));
         if !work.may_split_updates && tile.updates.len() < extent.updates && !is_section {
@@ -86,24 +107,22 @@ fn why_not(request: &Request, order: Order) -> &'static str {
 
 /// As the planner does, it keeps to the proportion of memory if it can.
 fn fewest_passes(ipu: &Ipu, work: &Work, tiles: &[GivenTile]) -> Result<usize> {
-    let runs = count_runs(tiles);
-    let within = |allowed: u128| {
+    let sharing = Sharing::of(tiles.iter().map(|given| &given.tile));
+    let within = |allowed: f64| {
         let passes = tiles.iter().enumerate().map(|(position, given)| {
-            let model = TileModel { work, size: given.tile.size(), runs };
+            let model = TileModel::new(ipu, work, &given.tile, sharing);
             passes_of(ipu, &model, given.number, allowed).map_err(|error| error.under(position))
         });
         Error::collect(passes).map(|passes| passes.into_iter().max().unwrap_or(1))
     };
-    within(ipu::temporaries_allowed(ipu, work)).or_else(|_| within(ipu.tile_bytes as u128))
+    within(ipu::temporaries_allowed(ipu, work)).or_else(|_| within(ipu.tile_bytes as f64))
 }
 
-fn passes_of(ipu: &Ipu, tile: &TileModel, number: usize, allowed: u128) -> Result<usize> {
+fn passes_of(ipu: &Ipu, tile: &TileModel, number: usize, allowed: f64) -> Result<usize> {
     let Ipu { name, tiles, tile_bytes, .. } = ipu;
     ensure!(number < *tiles, Program, "there is no tile {number}: {name} has {tiles}");
-    let resident = ipu::resident_bytes(ipu, tile);
-    let free = (*tile_bytes as u128).checked_sub(resident);
-    free.and_then(|free| tile.passes_within(allowed.min(free))).ok_or_else(|| {
-        let needed = resident + tile.temporary_bytes(tile.size.updates.max(1));
+    tile.passes_within(allowed).ok_or_else(|| {
+        let needed = tile.bytes(tile.most_passes());
         fault!(
             TileMemory,
             "tile {number} needs {needed} bytes, even with one update at a time, and {name} has {tile_bytes}"

@@ -54,7 +54,7 @@ pub(crate) fn plan(
         Strategy::Whole
     } else if left == 1 {
         Strategy::Groups
-    } else if work.gathers {
+    } else if work.gathers() {
         parts.updates = most.updates.min(left * PARTS_PER_THREAD).min(worthwhile);
         parts.columns = most.columns.min(left.div_ceil(parts.updates));
         Strategy::Updates
@@ -150,7 +150,7 @@ pub(super) fn force(work: &Work, tiles: usize) -> Tiling {
     let score = |parts: &Extent| {
         let counts = [parts.groups, parts.slots, parts.columns, parts.updates];
         let cut_dimensions = counts.iter().filter(|&&count| count > 1).count();
-        let is_thrifty = parts.updates == 1 || work.gathers || work.extent.slots <= work.extent.updates;
+        let is_thrifty = parts.updates == 1 || work.gathers() || work.extent.slots <= work.extent.updates;
         (counts.iter().product::<usize>(), cut_dimensions, is_thrifty)
     };
     let parts = work.splits(grain, (tiles / work.sections).max(1)).max_by_key(score).unwrap_or(ONE);
@@ -164,7 +164,7 @@ fn cost(work: &Work) -> usize {
     let per_update =
         columns.saturating_mul(work.element_bytes).saturating_add(indices.saturating_mul(INDEX_COST));
     let table =
-        if work.gathers { 0 } else { slots.saturating_mul(columns).saturating_mul(work.output_bytes) };
+        if work.gathers() { 0 } else { slots.saturating_mul(columns).saturating_mul(work.output_bytes) };
     groups.saturating_mul(updates.saturating_mul(per_update).saturating_add(table))
 }
 
@@ -211,7 +211,7 @@ pub(super) fn seems_sorted(probe: Probe) -> bool {
 /// With few updates in a large table, the passes over a tile's counts and accumulators are most of the work.
 fn parts_for_cache(work: &Work) -> usize {
     let Extent { slots, columns, updates, .. } = work.extent;
-    if work.gathers || !work.has_state() || slots <= 2 * updates {
+    if work.gathers() || !work.has_state() || slots <= 2 * updates {
         return 1;
     }
     let state_bytes =

@@ -2,27 +2,23 @@
 
 use indexmap::IndexSet;
 
-use super::cost::{TileModel, WORD_BYTES};
-use super::{Ipu, Request, Tiling, Work};
+use super::cost::{Sharing, TileModel, grain, share};
+use super::{Ipu, Request, Tile, Tiling, Work};
 use crate::error::{Error, Result, fault};
 use crate::program::Extent;
 
-/// A tensor is not spread thinner than this.
-const LEAST_SHARE: u128 = 128;
-
 pub(super) fn plan(ipu: &Ipu, work: &Work) -> Result<Tiling> {
-    let allowed = temporaries_allowed(ipu, work);
-    let within_proportion = search(ipu, work, allowed);
-    let best = within_proportion.or_else(|| search(ipu, work, ipu.tile_bytes as u128));
+    let within_proportion = search(ipu, work, temporaries_allowed(ipu, work));
+    let best = within_proportion.or_else(|| search(ipu, work, ipu.tile_bytes as f64));
     let best = best.ok_or_else(|| too_large(ipu, work))?;
-    let tiling = Tiling::even(work.extent, best.parts, work.grain(WORD_BYTES));
+    let tiling = Tiling::even(work.extent, best.parts, grain(work));
     Ok(Tiling { passes: best.passes, over_proportion: within_proportion.is_none(), ..tiling })
 }
 
 /// The bytes of a tile that its temporaries should keep to.
-pub(super) fn temporaries_allowed(ipu: &Ipu, work: &Work) -> u128 {
+pub(super) fn temporaries_allowed(ipu: &Ipu, work: &Work) -> f64 {
     let proportion = work.memory_proportion.map_or(ipu.available_memory_proportion, f64::from_bits);
-    (proportion * ipu.tile_bytes as f64) as u128
+    (proportion * ipu.tile_bytes as f64).floor()
 }
 
 /// A split that fits.
@@ -34,48 +30,95 @@ struct Candidate {
 }
 
 impl Candidate {
-    /// `None` if no number of passes keeps the temporaries within `allowed` and the tile's memory.
-    fn rate(ipu: &Ipu, work: &Work, parts: Extent, allowed: u128) -> Option<Candidate> {
-        let tile = worst_tile(work, parts);
-        let free = (ipu.tile_bytes as u128).checked_sub(resident_bytes(ipu, &tile))?;
-        let passes = tile.passes_within(allowed.min(free))?;
-        // Fewer parts of the same size do as well.
-        let slots = work.extent.slots.div_ceil(tile.size.slots.max(1)).max(1);
-        Some(Candidate { parts: Extent { slots, ..parts }, passes, cycles: tile.cycles(ipu, passes).total() })
-    }
-
     fn tiles(&self) -> usize {
         self.parts.groups * self.parts.slots * self.parts.columns * self.parts.updates
     }
 }
 
-/// More parts of the slots never cost a tile more cycles or memory, so only the most are tried.
-fn search(ipu: &Ipu, work: &Work, allowed: u128) -> Option<Candidate> {
-    let splits = work.splits(work.grain(WORD_BYTES), ipu.tiles);
-    let fitting = splits.filter_map(|parts| Candidate::rate(ipu, work, parts, allowed));
-    fitting.min_by_key(|candidate| (candidate.cycles, candidate.tiles()))
+fn search(ipu: &Ipu, work: &Work, allowed: f64) -> Option<Candidate> {
+    let mut best: Option<Candidate> = None;
+    Splits::new(ipu, work).for_each(|parts| {
+        let tile = largest_tile(ipu, work, parts);
+        let to_beat = best.map_or(u64::MAX, |best| best.cycles);
+        if tile.least_cycles() > to_beat {
+            return Next::OtherBlock;
+        }
+        // More passes are never faster than one, and finding how many fit costs more than this estimate.
+        if tile.cycles(1).total() <= to_beat
+            && let Some(passes) = tile.passes_within(allowed)
+        {
+            let candidate = Candidate { parts, passes, cycles: tile.cycles(passes).total() };
+            best = best.into_iter().chain([candidate]).min_by_key(|each| (each.cycles, each.tiles()));
+        }
+        Next::FewerRuns
+    });
+    best
 }
 
-fn worst_tile(work: &Work, parts: Extent) -> TileModel<'_> {
+/// The numbers of parts that are worth trying in each dimension, in rising order.
+struct Splits {
+    parts: Extent<Vec<usize>>,
+    tiles: usize,
+}
+
+/// Where a search goes on.
+#[derive(PartialEq)]
+enum Next {
+    /// With the same blocks of the table, and fewer parts of the updates.
+    FewerRuns,
+    OtherBlock,
+}
+
+impl Splits {
+    fn new(ipu: &Ipu, work: &Work) -> Splits {
+        let Extent { groups, slots, columns, updates } = work.extent;
+        // Of the numbers of parts that give the same largest part, the least does as well as any.
+        let useful = |size: usize, most: usize| -> Vec<usize> {
+            let is_useful = |&parts: &usize| parts == 1 || size.div_ceil(parts) < size.div_ceil(parts - 1);
+            (1..=most.clamp(1, ipu.tiles)).filter(is_useful).collect()
+        };
+        let grains = columns.div_ceil(grain(work));
+        let parts = Extent {
+            groups: useful(groups, groups),
+            // As in PopLibs: a tile of a single slot costs more code than it saves memory.
+            slots: useful(slots, slots.div_ceil(2)),
+            columns: useful(grains, grains),
+            updates: useful(updates, if work.may_split_updates { updates } else { 1 }),
+        };
+        Splits { parts, tiles: ipu.tiles }
+    }
+
+    fn for_each(&self, mut visit: impl FnMut(Extent) -> Next) {
+        for &groups in up_to(&self.parts.groups, self.tiles).iter().rev() {
+            for &columns in up_to(&self.parts.columns, self.tiles / groups).iter().rev() {
+                let left = self.tiles / groups / columns;
+                for &slots in up_to(&self.parts.slots, left) {
+                    for &updates in up_to(&self.parts.updates, left / slots).iter().rev() {
+                        if visit(Extent { groups, slots, columns, updates }) == Next::OtherBlock {
+                            break;
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn up_to(rising: &[usize], most: usize) -> &[usize] {
+    &rising[..rising.partition_point(|&parts| parts <= most)]
+}
+
+/// The first tile of an even grid.
+fn largest_tile<'a>(ipu: &'a Ipu, work: &'a Work, parts: Extent) -> TileModel<'a> {
     let Extent { groups, slots, columns, updates } = work.extent;
-    let grain = work.grain(WORD_BYTES);
-    let size = Extent {
-        groups: groups.div_ceil(parts.groups),
-        slots: slots.div_ceil(parts.slots),
-        columns: (columns.div_ceil(grain).div_ceil(parts.columns) * grain).min(columns),
-        updates: updates.div_ceil(parts.updates),
+    let grain = grain(work);
+    let tile = Tile {
+        groups: 0..groups.div_ceil(parts.groups),
+        slots: 0..slots.div_ceil(parts.slots),
+        columns: 0..(columns.div_ceil(grain).div_ceil(parts.columns) * grain).min(columns),
+        updates: 0..updates.div_ceil(parts.updates),
     };
-    TileModel { work, size, runs: parts.updates }
-}
-
-/// A tile's block of the output, and its share of the other tensors.
-pub(super) fn resident_bytes(ipu: &Ipu, tile: &TileModel) -> u128 {
-    tile.owned_bytes() + share(ipu, tile.work.spread_bytes)
-}
-
-/// The most that one tile holds of a tensor that is spread evenly.
-fn share(ipu: &Ipu, bytes: u128) -> u128 {
-    bytes.div_ceil(ipu.tiles as u128).max(LEAST_SHARE.min(bytes))
+    TileModel::new(ipu, work, &tile, Sharing { slots: parts.slots, updates: parts.updates })
 }
 
 /// A tensor that a step reads or writes, as an error calls it.
@@ -100,13 +143,13 @@ fn held_tensors(request: &Request) -> Vec<Held> {
 }
 
 /// What the fullest tile holds for a step that is not cut by a plan.
-pub(super) fn spread_bytes(ipu: &Ipu, request: &Request) -> u128 {
+pub(super) fn spread_bytes(ipu: &Ipu, request: &Request) -> f64 {
     held_tensors(request).iter().map(|tensor| share(ipu, tensor.bytes)).sum()
 }
 
 pub(super) fn check_spread(ipu: &Ipu, request: &Request) -> Result<()> {
     let needed = spread_bytes(ipu, request);
-    if needed <= ipu.tile_bytes as u128 {
+    if needed <= ipu.tile_bytes as f64 {
         return Ok(());
     }
     match held_tensors(request).into_iter().max_by_key(|tensor| tensor.bytes) {
@@ -116,27 +159,27 @@ pub(super) fn check_spread(ipu: &Ipu, request: &Request) -> Result<()> {
 }
 
 fn too_large(ipu: &Ipu, work: &Work) -> Error {
-    let with_most_passes = |parts: Extent| {
-        let tile = worst_tile(work, parts);
-        resident_bytes(ipu, &tile) + tile.temporary_bytes(tile.size.updates.max(1))
-    };
-    let needed =
-        work.splits(work.grain(WORD_BYTES), ipu.tiles).map(with_most_passes).min().unwrap_or_default();
-    let output_bytes = TileModel { work, size: work.extent, runs: 1 }.owned_bytes();
-    let largest = if output_bytes >= work.spread_bytes {
+    let mut needed = f64::INFINITY;
+    Splits::new(ipu, work).for_each(|parts| {
+        let tile = largest_tile(ipu, work, parts);
+        needed = needed.min(tile.bytes(tile.most_passes()));
+        Next::FewerRuns
+    });
+    let output_bytes = work.bytes_of_output(work.extent);
+    let largest = if output_bytes >= work.input_bytes {
         Held { name: "the output".into(), bytes: output_bytes }
-    } else if work.gathers {
-        Held { name: "the data and indices".into(), bytes: work.spread_bytes }
+    } else if work.gathers() {
+        Held { name: "the data and indices".into(), bytes: work.input_bytes }
     } else {
-        Held { name: "the updates and indices".into(), bytes: work.spread_bytes }
+        Held { name: "the updates and indices".into(), bytes: work.input_bytes }
     };
-    no_room(ipu, if work.gathers { "gather" } else { "scatter" }, needed, largest)
+    no_room(ipu, if work.gathers() { "gather" } else { "scatter" }, needed, largest)
 }
 
-fn no_room(ipu: &Ipu, step: &str, needed: u128, largest: Held) -> Error {
+fn no_room(ipu: &Ipu, step: &str, needed: f64, largest: Held) -> Error {
     let Ipu { name: target, tiles, tile_bytes, .. } = ipu;
     let Held { name, bytes } = largest;
-    let enough = (needed * *tiles as u128).div_ceil(*tile_bytes as u128);
+    let enough = (needed * *tiles as f64 / *tile_bytes as f64).ceil();
     let error = fault!(
         TileMemory,
         "its {step} step needs {needed} bytes on a tile, and {target} has {tile_bytes}; most is for {name}, {bytes} bytes in all"
@@ -149,61 +192,45 @@ fn no_room(ipu: &Ipu, step: &str, needed: u128, largest: Held) -> Error {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::program::IndexLayout;
+    use crate::program::{IndexLayout, Reduction};
 
     fn random_work(random: &mut fastrand::Rng) -> Work {
-        let gathers = random.u8(..4) == 0;
+        let reduction =
+            [None, Some(Reduction::Sum), Some(Reduction::Max), Some(Reduction::None)][random.usize(..4)];
         let element_bytes = 1 << random.u8(..4);
         Work {
             sections: 1,
             extent: Extent {
-                groups: random.usize(..5),
+                groups: random.usize(1..5),
                 slots: random.usize(..40),
                 columns: random.usize(..30),
                 updates: random.usize(..300),
             },
             layout: [IndexLayout::Shared, IndexLayout::PerRow, IndexLayout::PerElement][random.usize(..3)],
-            gathers,
+            reduction,
             element_bytes,
             output_bytes: element_bytes,
-            accumulator_bytes: if gathers { 0 } else { 4 * random.usize(..2) },
-            counts: !gathers && random.bool(),
+            accumulator_bytes: 0,
+            counts: reduction.is_some() && random.bool(),
             computes_updates: false,
-            may_split_updates: gathers || random.bool(),
-            spread_bytes: random.u128(..5000),
+            may_split_updates: reduction.is_none() || random.bool(),
+            input_bytes: random.u128(..5000),
             memory_proportion: Some((0.02 + 0.98 * random.f64()).to_bits()),
         }
     }
 
-    /// Tries every count of parts in every dimension, and every number of passes.
-    fn fewest_cycles(ipu: &Ipu, work: &Work, allowed: u128) -> Option<u64> {
+    /// Tries every split that PopLibs would, with every number of passes.
+    fn fewest_cycles(ipu: &Ipu, work: &Work, allowed: f64) -> Option<u64> {
         let mut cycles = Vec::new();
-        for parts in every_split(work.finest(work.grain(WORD_BYTES)), ipu.tiles) {
-            let tile = worst_tile(work, parts);
-            for passes in 1..=work.extent.updates.max(1) {
-                let temporaries = tile.temporary_bytes(passes);
-                if temporaries <= allowed
-                    && temporaries + resident_bytes(ipu, &tile) <= ipu.tile_bytes as u128
-                {
-                    cycles.push(tile.cycles(ipu, passes).total());
-                }
-            }
-        }
+        Splits::new(ipu, work).for_each(|parts| {
+            let tile = largest_tile(ipu, work, parts);
+            let fits = |&passes: &usize| {
+                tile.temporary_bytes(passes) <= allowed && tile.bytes(passes) <= ipu.tile_bytes as f64
+            };
+            cycles.extend((1..=tile.most_passes()).find(fits).map(|passes| tile.cycles(passes).total()));
+            Next::FewerRuns
+        });
         cycles.into_iter().min()
-    }
-
-    fn every_split(most: Extent, tiles: usize) -> Vec<Extent> {
-        let mut splits = Vec::new();
-        for groups in 1..=most.groups.min(tiles) {
-            for slots in 1..=most.slots.min(tiles / groups) {
-                for columns in 1..=most.columns.min(tiles / groups / slots) {
-                    for updates in 1..=most.updates.min(tiles / groups / slots / columns) {
-                        splits.push(Extent { groups, slots, columns, updates });
-                    }
-                }
-            }
-        }
-        splits
     }
 
     #[test]
@@ -212,21 +239,17 @@ mod tests {
         let mut planned = 0;
         let mut refused = 0;
         for _ in 0..400 {
-            let ipu = Ipu { tiles: random.usize(1..=12), tile_bytes: random.usize(200..8000), ..Ipu::mk2() };
+            let ipu = Ipu { tiles: random.usize(1..=24), tile_bytes: random.usize(200..8000), ..Ipu::mk2() };
             let work = random_work(&mut random);
-            let allowed = (f64::from_bits(work.memory_proportion.unwrap()) * ipu.tile_bytes as f64) as u128;
-            let within = fewest_cycles(&ipu, &work, allowed);
+            let within = fewest_cycles(&ipu, &work, temporaries_allowed(&ipu, &work));
+            let expected = within.or_else(|| fewest_cycles(&ipu, &work, ipu.tile_bytes as f64));
             let Ok(tiling) = plan(&ipu, &work) else {
-                assert_eq!(fewest_cycles(&ipu, &work, ipu.tile_bytes as u128), None, "{work:?}");
+                assert_eq!(expected, None, "{work:?}");
                 refused += 1;
                 continue;
             };
-            let runs = tiling.parts().updates;
-            let cycles = |tile: &crate::tile::Tile| {
-                TileModel { work: &work, size: tile.size(), runs }.cycles(&ipu, tiling.passes).total()
-            };
-            let expected = within.or_else(|| fewest_cycles(&ipu, &work, ipu.tile_bytes as u128));
-            assert_eq!(tiling.tiles().iter().map(cycles).max(), expected, "{work:?}");
+            let found = largest_tile(&ipu, &work, tiling.parts()).cycles(tiling.passes).total();
+            assert_eq!(Some(found), expected, "{work:?}");
             assert_eq!(tiling.over_proportion, within.is_none());
             planned += 1;
         }

@@ -8,6 +8,7 @@ mod describe;
 mod given;
 mod host;
 mod ipu;
+mod loops;
 mod real_updates;
 mod report;
 mod routing;
@@ -104,6 +105,7 @@ impl Planner {
 
     /// The tiles of a scatter or gather. Any other step is only checked to fit.
     pub fn plan(&self, request: &Request) -> Result<Option<Tiling>> {
+        self.check_unfused(request)?;
         let Some(work) = Work::of(request, self.order) else {
             return self.ipu.as_ref().map_or(Ok(None), |ipu| ipu::check_spread(ipu, request).map(|()| None));
         };

@@ -43,6 +43,28 @@ pub(super) fn real_updates(indexing: &Indexing, tiles: &[Tile], indices: &Tensor
     Ok(counts)
 }
 
+/// For each tile, the most indices that fall to one of its workers, which share its slots evenly.
+pub(super) fn busiest_workers(
+    indexing: &Indexing,
+    tiles: &[Tile],
+    indices: &Tensor,
+    workers: usize,
+) -> Result<Vec<usize>> {
+    /// A target file may claim any number of workers. The share of one of so many is a bound for the others.
+    const MOST_WORKERS: usize = 64;
+    let workers = workers.min(MOST_WORKERS);
+    let mut shares = Vec::new();
+    for tile in tiles {
+        let len = tile.slots.len().div_ceil(workers);
+        let start = |worker: usize| (tile.slots.start + worker * len).min(tile.slots.end);
+        shares.extend(
+            (0..workers).map(|worker| Tile { slots: start(worker)..start(worker + 1), ..tile.clone() }),
+        );
+    }
+    let counts = real_updates(indexing, &shares, indices)?;
+    Ok(counts.chunks(workers).map(|counts| counts.iter().copied().max().unwrap_or(0)).collect())
+}
+
 struct Histogram {
     /// The ends of the ranges of slots, in order.
     cuts: Vec<usize>,

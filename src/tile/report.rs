@@ -90,6 +90,9 @@ pub struct PlannedStep {
     /// evenly. Only a scatter on an IPU has them, and the JSON leaves them out.
     #[serde(skip)]
     pub real_cycles: Option<Cycles>,
+    /// On an IPU, what the step would take under the order `tiled`, if its own order forbids a split of its updates.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tiled_cycles: Option<u64>,
     /// Empty unless it is a scatter or gather.
     pub tiles: Vec<PlannedTile>,
 }
@@ -112,11 +115,11 @@ pub struct PlannedExtent {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Cycles {
-    /// Receiving indices and updates.
+    /// Receiving the tile's block of the table, and a scatter's updates.
     pub exchange: u64,
-    /// Folding them.
+    /// Looking at the indices, and folding or picking the rows.
     pub compute: u64,
-    /// Combining the runs of split updates.
+    /// Combining the partial results of split updates, or the second stage of a gather whose slots are split.
     pub merge: u64,
 }
 
@@ -128,15 +131,15 @@ pub struct PlannedTile {
     pub tile: usize,
     /// The groups that it owns.
     pub groups: [usize; 2],
-    /// The slots that it owns, or in a gather sees.
+    /// The slots that it holds.
     pub slots: [usize; 2],
     /// The columns that it owns.
     pub columns: [usize; 2],
-    /// The updates that it sees, or in a gather owns.
+    /// The updates whose indices it sees.
     pub updates: [usize; 2],
     /// Its share of the step's tensors, plus its temporaries.
     pub bytes: u64,
-    /// Received indices and updates, and partial results.
+    /// What it has received, and its partial results or candidates.
     pub temporary_bytes: u64,
     /// How many of the real indices fall to it, if they were given.
     #[serde(skip_serializing_if = "Option::is_none")]

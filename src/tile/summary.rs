@@ -59,6 +59,7 @@ impl Plan {
             );
         }
         let mut lines = vec![line];
+        lines.extend(self.price_of_the_order());
         let numbered = self.steps.iter().enumerate();
         if let Some((number, fullest)) = numbered.rev().max_by_key(|(_, step)| step.worst_tile_bytes) {
             let percent = 100.0 * fullest.worst_tile_bytes as f64 / self.target.tile_bytes as f64;
@@ -66,6 +67,14 @@ impl Plan {
             lines.push(format!("fullest tile: {memory}, {percent:.0}% of its memory, in step {number}"));
         }
         lines
+    }
+
+    fn price_of_the_order(&self) -> Option<String> {
+        self.steps.iter().find(|step| step.tiled_cycles.is_some())?;
+        let own: f64 = self.steps.iter().map(|step| step.estimated_cycles as f64).sum();
+        let tiled: f64 =
+            self.steps.iter().map(|step| step.tiled_cycles.unwrap_or(step.estimated_cycles) as f64).sum();
+        Some(format!("the order `exact` takes {:.1} times the cycles of `tiled`", own / tiled.max(1.0)))
     }
 
     fn nodes_by_rule(&self) -> IndexMap<&str, Vec<&str>> {
@@ -96,13 +105,30 @@ impl PlannedStep {
             let cycles = self.likeliest_cycles();
             let Cycles { exchange, compute, merge } = cycles;
             let total = timed(cycles.total(), clock_hz);
-            lines.push(format!("{total}: exchange {exchange}, compute {compute}, merge {merge}"));
+            if self.kind == "gather" {
+                lines.push(total);
+                lines.push(format!(
+                    "stage 1, each tile picks the rows that it has: exchange {exchange}, compute {compute}"
+                ));
+                lines.push(match self.has_two_stages() {
+                    true => format!("stage 2, tiles exchange their candidates and pick again: {merge}"),
+                    false => "stage 2 is not needed, since each tile has all the slots".to_owned(),
+                });
+            } else {
+                lines.push(format!("{total}: exchange {exchange}, compute {compute}, merge {merge}"));
+            }
         }
         lines.extend(self.skew());
         if self.joined {
             lines.push("joined: it shares one walk over the indices with the step before".to_owned());
         }
         lines
+    }
+
+    /// Whether it is a gather whose slots are split.
+    pub(super) fn has_two_stages(&self) -> bool {
+        let slots = self.extent.map_or(0, |extent| extent.slots);
+        self.kind == "gather" && self.tiles.iter().any(|tile| tile.slots != [0, slots])
     }
 
     fn choice(&self) -> Option<String> {

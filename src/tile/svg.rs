@@ -117,7 +117,15 @@ impl Plan {
             canvas.line(&line);
         }
         canvas.y += 2.0 * LINE;
-        draw_cut(canvas, step, extent);
+        if step.has_two_stages() {
+            let table = Matrix { x: LEFT_PANEL, title: "Stage 1: cut of the table", rows: Rows::Slots };
+            table.draw(canvas, step, extent);
+            let output = Matrix { x: RIGHT_PANEL, title: "Stage 2: cut of the output", rows: Rows::Picked };
+            output.draw(canvas, step, extent);
+        } else {
+            let rows = if step.kind == "gather" { Rows::Updates } else { Rows::Slots };
+            Matrix { x: LEFT_PANEL, title: "Cut of the output", rows }.draw(canvas, step, extent);
+        }
 
         let cells = if self.is_for_ipu() { self.target.tiles } else { step.tiles.len() };
         let memory = HeatMap {
@@ -166,53 +174,84 @@ impl BarChart {
     }
 }
 
-/// The output as a matrix: its rows down and its columns across, with a band for each part of the groups.
-fn draw_cut(canvas: &mut Canvas, step: &PlannedStep, extent: PlannedExtent) {
-    let gathers = step.kind == "gather";
-    let rows = if gathers { extent.updates } else { extent.slots };
-    let rows_of = |tile: &PlannedTile| if gathers { tile.updates } else { tile.slots };
-    let is_grid = step.split.is_some();
-    let is_shown = |tile: &&PlannedTile| {
-        let [first_update, _] = tile.updates;
-        let [first_group, _] = tile.groups;
-        (gathers || first_update == 0) && (is_grid || first_group == 0)
-    };
-    let tiles: Vec<&PlannedTile> = step.tiles.iter().filter(is_shown).collect();
-    let bands = Starts::of(tiles.iter().map(|tile| tile.groups));
-    let row_parts = Starts::of(tiles.iter().map(|tile| rows_of(tile)));
-    let column_parts = Starts::of(tiles.iter().map(|tile| tile.columns));
-    let band_height = PANEL / bands.0.len() as f64;
+/// A tensor as a matrix: its rows down and its columns across, with a band for each part of the groups.
+struct Matrix {
+    x: f64,
+    title: &'static str,
+    rows: Rows,
+}
 
-    let top = canvas.y;
-    canvas.label_from(LEFT_PANEL, top - 8.0, "Cut of the output");
-    for tile in tiles {
-        let band = bands.part(tile.groups);
-        let is_dark = (row_parts.part(rows_of(tile)) + column_parts.part(tile.columns)).is_multiple_of(2);
-        let colour = match (band.is_multiple_of(2), is_dark) {
-            (true, true) => DARK_BLUE,
-            (true, false) => LIGHT_BLUE,
-            (false, true) => DARK_GREEN,
-            (false, false) => LIGHT_GREEN,
-        };
-        let [upper, lower] = rows_of(tile).map(|row| band_height * share(row as u64, rows as u64));
-        let [left, right] = tile.columns.map(|column| PANEL * share(column as u64, extent.columns as u64));
-        let y = top + band as f64 * band_height + upper;
-        canvas
-            .fill(Rectangle { x: LEFT_PANEL + left, y, width: right - left, height: lower - upper }, colour);
+/// The rows that a tile has of a [`Matrix`].
+#[derive(Clone, Copy, PartialEq)]
+enum Rows {
+    Slots,
+    Updates,
+    /// Its share of its updates, for which it picks among the candidates in the second stage of a gather.
+    Picked,
+}
+
+impl Rows {
+    fn of(self, tile: &PlannedTile, extent: PlannedExtent) -> [usize; 2] {
+        let [first, end] = tile.updates;
+        let picked =
+            |slot: usize| first + ((end - first) as f64 * share(slot as u64, extent.slots as u64)) as usize;
+        match self {
+            Rows::Slots => tile.slots,
+            Rows::Updates => tile.updates,
+            Rows::Picked => tile.slots.map(picked),
+        }
     }
+}
 
-    let rows = counted(rows, if gathers { "update" } else { "slot" });
-    let down = match extent.groups {
-        ..=1 => format!("down: {rows}"),
-        groups if is_grid => format!("down: {groups} groups of {rows}"),
-        _ => format!("down: the first group's {rows}"),
-    };
-    canvas.label_from(LEFT_PANEL, top + PANEL + LINE, &down);
-    canvas.label_from(
-        LEFT_PANEL,
-        top + PANEL + 2.0 * LINE,
-        &format!("across: {}", counted(extent.columns, "column")),
-    );
+impl Matrix {
+    fn draw(&self, canvas: &mut Canvas, step: &PlannedStep, extent: PlannedExtent) {
+        let is_table = self.rows == Rows::Slots;
+        let rows = if is_table { extent.slots } else { extent.updates };
+        let rows_of = |tile: &PlannedTile| self.rows.of(tile, extent);
+        let is_grid = step.split.is_some();
+        let is_shown = |tile: &&PlannedTile| {
+            let [first_update, _] = tile.updates;
+            let [first_group, _] = tile.groups;
+            (!is_table || first_update == 0) && (is_grid || first_group == 0)
+        };
+        let tiles: Vec<&PlannedTile> = step.tiles.iter().filter(is_shown).collect();
+        let bands = Starts::of(tiles.iter().map(|tile| tile.groups));
+        let row_parts = Starts::of(tiles.iter().map(|tile| rows_of(tile)));
+        let column_parts = Starts::of(tiles.iter().map(|tile| tile.columns));
+        let band_height = PANEL / bands.0.len() as f64;
+
+        let top = canvas.y;
+        canvas.label_from(self.x, top - 8.0, self.title);
+        for tile in tiles {
+            let band = bands.part(tile.groups);
+            let is_dark = (row_parts.part(rows_of(tile)) + column_parts.part(tile.columns)).is_multiple_of(2);
+            let colour = match (band.is_multiple_of(2), is_dark) {
+                (true, true) => DARK_BLUE,
+                (true, false) => LIGHT_BLUE,
+                (false, true) => DARK_GREEN,
+                (false, false) => LIGHT_GREEN,
+            };
+            let [upper, lower] = rows_of(tile).map(|row| band_height * share(row as u64, rows as u64));
+            let [left, right] =
+                tile.columns.map(|column| PANEL * share(column as u64, extent.columns as u64));
+            let y = top + band as f64 * band_height + upper;
+            canvas
+                .fill(Rectangle { x: self.x + left, y, width: right - left, height: lower - upper }, colour);
+        }
+
+        let rows = counted(rows, if is_table { "slot" } else { "update" });
+        let down = match extent.groups {
+            ..=1 => format!("down: {rows}"),
+            groups if is_grid => format!("down: {groups} groups of {rows}"),
+            _ => format!("down: the first group's {rows}"),
+        };
+        canvas.label_from(self.x, top + PANEL + LINE, &down);
+        canvas.label_from(
+            self.x,
+            top + PANEL + 2.0 * LINE,
+            &format!("across: {}", counted(extent.columns, "column")),
+        );
+    }
 }
 
 /// Where the parts of one dimension begin, in order.

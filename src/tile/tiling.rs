@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::strategy::Strategy;
 use super::{Order, Request, Routing};
-use crate::program::{Extent, Folding, IndexLayout, Indexing, Record, Reduction, StepKind};
+use crate::program::{Extent, Folding, IndexLayout, Indexing, Record, Reduction, Step, StepKind};
 use crate::tensor::DType;
 
 /// All that a planner needs to know of a scatter or gather.
@@ -14,8 +14,8 @@ use crate::tensor::DType;
 pub(crate) struct Work {
     pub extent: Extent,
     pub layout: IndexLayout,
-    /// A gather's tiles own ranges of updates, and each sees all slots.
-    pub gathers: bool,
+    /// `None` for a gather.
+    pub reduction: Option<Reduction>,
     pub element_bytes: usize,
     /// For each element of the table, the bytes of a scatter's outputs.
     pub output_bytes: usize,
@@ -28,8 +28,8 @@ pub(crate) struct Work {
     pub may_split_updates: bool,
     /// The parts that the order cuts them into, whatever the plan.
     pub sections: usize,
-    /// The bytes of the tensors that are not cut along with the output.
-    pub spread_bytes: u128,
+    /// The bytes of what it reads, but for the initial values, and of a trail.
+    pub input_bytes: u128,
     /// The bits of an `f64`.
     pub memory_proportion: Option<u64>,
 }
@@ -43,7 +43,7 @@ impl Work {
             StepKind::Scatter(scatter) => {
                 let Indexing { extent, layout, .. } = scatter.indexing;
                 Work {
-                    spread_bytes: if scatter.record == Record::Trail { step.outputs[1].1.bytes() } else { 0 },
+                    input_bytes: if scatter.record == Record::Trail { step.outputs[1].1.bytes() } else { 0 },
                     memory_proportion: scatter.memory_proportion.map(f64::to_bits),
                     sections: if order.sums_accurately(step) { extent.sections() } else { 1 },
                     computes_updates: scatter.updates.as_view().is_none(),
@@ -53,15 +53,15 @@ impl Work {
             _ => return None,
         };
         let inputs = step.kind.inputs().into_iter().filter(|&input| Some(input) != step.kind.base());
-        work.spread_bytes += inputs.map(|input| registers[input.0].bytes()).sum::<u128>();
+        work.input_bytes += inputs.map(|input| registers[input.0].bytes()).sum::<u128>();
         Some(work)
     }
 
-    pub fn gather(extent: Extent, layout: IndexLayout, dtype: DType) -> Work {
+    fn gather(extent: Extent, layout: IndexLayout, dtype: DType) -> Work {
         Work {
             extent,
             layout,
-            gathers: true,
+            reduction: None,
             element_bytes: dtype.size(),
             output_bytes: dtype.size(),
             accumulator_bytes: 0,
@@ -69,12 +69,12 @@ impl Work {
             computes_updates: false,
             may_split_updates: true,
             sections: 1,
-            spread_bytes: 0,
+            input_bytes: 0,
             memory_proportion: None,
         }
     }
 
-    pub fn scatter(
+    fn scatter(
         extent: Extent,
         layout: IndexLayout,
         dtype: DType,
@@ -84,7 +84,7 @@ impl Work {
     ) -> Work {
         let is_exact = !dtype.is_float() || folding.reduction.selects();
         Work {
-            gathers: false,
+            reduction: Some(folding.reduction),
             output_bytes: dtype.size() + if record == Record::Winners { size_of::<i64>() } else { 0 },
             accumulator_bytes: folding.separate_accumulator(dtype).unwrap_or(0),
             counts: folding.counts(),
@@ -93,6 +93,29 @@ impl Work {
                 && (is_exact || order == Order::Tiled),
             ..Work::gather(extent, layout, dtype)
         }
+    }
+
+    pub fn gathers(&self) -> bool {
+        self.reduction.is_none()
+    }
+
+    /// The bytes of the outputs that a tile of this size makes.
+    pub fn bytes_of_output(&self, size: Extent) -> u128 {
+        let rows = if self.gathers() { size.updates } else { size.slots };
+        product([size.groups, rows, size.columns, self.output_bytes])
+    }
+
+    /// The bytes that a thread of the host keeps for a tile of this size: accumulators, counts and a partial result.
+    pub fn bytes_of_state(&self, size: Extent) -> u128 {
+        if self.gathers() {
+            return 0;
+        }
+        let is_partial = size.updates < self.extent.updates;
+        let element_bytes = self.accumulator_bytes.max(if is_partial { self.output_bytes } else { 0 });
+        let counts = if self.layout == IndexLayout::PerElement { size.columns } else { 1 };
+        let count_bytes = if self.counts { size_of::<u32>() } else { 0 };
+        let values = product([size.groups, size.slots, size.columns, element_bytes]);
+        values.saturating_add(product([size.groups, size.slots, counts, count_bytes]))
     }
 
     /// Whether a scatter keeps more for a slot than its output holds: counts, accumulators or winners.
@@ -105,12 +128,12 @@ impl Work {
         (bytes / self.element_bytes).max(1)
     }
 
-    /// The most parts that each dimension can be cut into.
+    /// The most parts that the host can cut each dimension into. Its threads share a gather's whole table.
     pub fn finest(&self, grain: usize) -> Extent {
         let Extent { groups, slots, columns, updates } = self.extent;
         Extent {
             groups: groups.max(1),
-            slots: if self.gathers { 1 } else { slots.max(1) },
+            slots: if self.gathers() { 1 } else { slots.max(1) },
             columns: columns.div_ceil(grain).max(1),
             updates: if self.may_split_updates { updates.max(1) } else { 1 },
         }
@@ -131,6 +154,10 @@ impl Work {
             })
         })
     }
+}
+
+fn product(factors: [usize; 4]) -> u128 {
+    factors.into_iter().fold(1, |product, factor| product.saturating_mul(factor as u128))
 }
 
 /// The boundaries of a dimension's parts, from 0 to its size.
@@ -208,6 +235,11 @@ impl Tiling {
         let is_whole =
             self.passes == 1 && self.parts() == Extent { groups: 1, slots: 1, columns: 1, updates: 1 };
         (!is_whole).then_some(self)
+    }
+
+    /// Whether it cuts the slots of a gather, whose tiles then find only candidates.
+    pub fn has_two_stages(&self, step: &Step) -> bool {
+        matches!(step.kind, StepKind::Gather(_)) && self.parts().slots > 1
     }
 
     /// The number of parts of each dimension.

@@ -16,15 +16,15 @@ use crate::plans::small_ipu;
 use crate::scatters::{Recipe, random_cut};
 use crate::support::*;
 
-fn lower(problem: &Problem, options: &Options) -> strew::Result<LoweredProgram> {
+pub fn lower(problem: &Problem, options: &Options) -> strew::Result<LoweredProgram> {
     problem.graph.compile(options)?.lower(&[])
 }
 
-fn json_of(program: &LoweredProgram) -> Value {
+pub fn json_of(program: &LoweredProgram) -> Value {
     serde_json::from_str(&program.to_json()).unwrap()
 }
 
-fn read(file: &Value) -> strew::Result<LoweredProgram> {
+pub fn read(file: &Value) -> strew::Result<LoweredProgram> {
     LoweredProgram::from_json(&file.to_string())
 }
 
@@ -135,13 +135,13 @@ fn whole(extent: PlannedExtent) -> TileRanges {
 
 type Axis = fn(&mut TileRanges) -> &mut std::ops::Range<usize>;
 
-const GROUPS: Axis = |tile| &mut tile.groups;
-const SLOTS: Axis = |tile| &mut tile.slots;
-const COLUMNS: Axis = |tile| &mut tile.columns;
-const UPDATES: Axis = |tile| &mut tile.updates;
+pub const GROUPS: Axis = |tile| &mut tile.groups;
+pub const SLOTS: Axis = |tile| &mut tile.slots;
+pub const COLUMNS: Axis = |tile| &mut tile.columns;
+pub const UPDATES: Axis = |tile| &mut tile.updates;
 
 /// Cuts tiles in two at random, which seldom gives a grid, and now and then an empty tile.
-fn random_cover(extent: PlannedExtent, axes: &[Axis], random: &mut Rng) -> Vec<TileRanges> {
+pub fn random_cover(extent: PlannedExtent, axes: &[Axis], random: &mut Rng) -> Vec<TileRanges> {
     let mut tiles = vec![whole(extent)];
     for _ in 0..random.usize(1..12) {
         let axis = pick(random, axes);
@@ -172,7 +172,7 @@ fn any_exact_cover_gives_the_same_bits() {
                 program.with_tiles(position, random_cover(extent, axes, random))
             };
             program = if step.kind == "gather" {
-                recut(&[GROUPS, COLUMNS, UPDATES], random).unwrap()
+                recut(&[GROUPS, SLOTS, COLUMNS, UPDATES], random).unwrap()
             } else {
                 match recut(&[GROUPS, SLOTS, COLUMNS, UPDATES], random) {
                     Ok(program) => program,
@@ -307,7 +307,7 @@ fn each_kind_of_fault_is_named() {
     let misspelt = json!({"shape": [3, 2], "code": [{"op": "raed", "value": "v1"}]});
     refused("/steps/0/updates", misspelt, &["unknown instruction `raed`", "did you mean `read`"]);
     assert_fails(with("/target", json!({})), Code::Parse, &["`name`"]);
-    assert_fails(with("/program_version", json!(2)), Code::Parse, &["version is 2"]);
+    assert_fails(with("/program_version", json!(3)), Code::Parse, &["version is 3"]);
 
     let program = read(&sound).unwrap();
     assert_fails(program.run(row_sum(vec![1.0; 4], &[0, 1]).inputs), Code::Input, &["[2, 2]", "f32[3, 2]"]);
@@ -381,7 +381,7 @@ fn only_the_steps_whose_sizes_the_data_decides_are_unplanned() {
     let (_, trace) = program.trace(problem(&[1, 0, 1]).inputs).unwrap();
     let parts: Vec<Vec<f64>> =
         trace.iter().filter(|(name, _)| name.ends_with("/tile0")).map(|(_, part)| values(part)).collect();
-    assert_eq!(parts, [[0.0, 5.0], [5.0, 0.0]]);
+    assert_eq!(parts, [[1.0, 4.0], [1.0, 1.0], [0.0, 5.0], [5.0, 0.0]]);
     assert!(trace.iter().any(|(_, tensor)| *tensor == Tensor::new(&[1, 2], vec![0i64, 2]).unwrap()));
 }
 

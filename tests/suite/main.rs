@@ -17,6 +17,7 @@ mod fuzz;
 mod gpu;
 mod gradients;
 mod graphs;
+mod ipu;
 mod joins;
 mod limits;
 mod lowered;

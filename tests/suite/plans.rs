@@ -183,9 +183,9 @@ fn skewed_indices_raise_the_cycles_of_the_text_and_leave_those_of_the_json() {
     let skewed = program.plan([("index", vec![7i32; 20_000].into())]).unwrap();
     let step = &skewed.steps[0];
     assert_eq!(step.cycles, even.steps[0].cycles);
-    // One tile picks out and folds every update, a word wide, into its 90 slots.
+    // One worker folds every update, and the five others wait for it.
     let cycles = step.real_cycles.unwrap();
-    assert_eq!(cycles.compute, (20_000 * (2 + 3) + 90u64).next_multiple_of(6));
+    assert_eq!(cycles.compute, 6 * (37 + 20_000 * 8));
     let text = skewed.to_string();
     assert!(
         text.contains(&format!("total: estimated cycles {} ", cycles.exchange + cycles.compute)),

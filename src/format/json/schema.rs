@@ -265,14 +265,14 @@ fn plan() -> Value {
     let step = json!({
         "kind": text, "backend": {"enum": ["cpu", "reference", "gpu"]}, "nodes": names, "output_bytes": n, "extent": extent, "split": extent, "indices": n,
         "strategy": text, "reason": text, "routing": {"enum": ["direct", "rescan", "buckets", "sorted"]}, "joined": of_type("boolean"),
-        "passes": n, "worst_tile_bytes": n, "estimated_cycles": {"description": "From a model, never measured on an IPU.", "type": "integer"},
+        "passes": n, "worst_tile_bytes": n, "tiled_cycles": n, "estimated_cycles": {"description": "From a model, never measured on an IPU.", "type": "integer"},
         "cycles": open(json!({"exchange": n, "compute": n, "merge": n}), &[]), "tiles": array(open(tile, &["real_updates"])),
     });
     open(
         json!({
             "target": open(json!({"name": text, "tiles": n, "tile_bytes": n, "clock_hz": of_type("number")}), &["clock_hz"]),
             "rewrites": array(open(json!({"rule": text, "nodes": names}), &[])),
-            "steps": array(open(step, &["extent", "split", "indices", "strategy", "reason", "routing", "joined"])),
+            "steps": array(open(step, &["extent", "split", "indices", "strategy", "reason", "routing", "joined", "tiled_cycles"])),
             "warnings": names,
         }),
         &[],

@@ -49,8 +49,8 @@ impl PopartCheck<'_> {
         let dtype = self.site.dtype(0);
         let reduction = self.reduction;
         let has_dtype = match reduction {
-            Reduction::Sum | Reduction::None => !matches!(dtype, DType::BF16 | DType::F64),
-            Reduction::Max | Reduction::Min | Reduction::Mul => {
+            Reduction::None => !matches!(dtype, DType::BF16 | DType::F64),
+            Reduction::Sum | Reduction::Max | Reduction::Min | Reduction::Mul => {
                 matches!(dtype, DType::F32 | DType::F16 | DType::I32 | DType::U32)
             }
             Reduction::Sub | Reduction::Div | Reduction::Mean | Reduction::AddMean => {

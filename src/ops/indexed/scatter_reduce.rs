@@ -268,6 +268,8 @@ impl Operator for ScatterReduce {
             include_initial: self.rule.include_initial,
             skips_out_of_range: self.rule.skips,
             ties: self.rule.ties,
+            available_memory_proportion: self.memory_proportion,
+            backward_shape: site.shape(0).to_vec(),
             init: self.fill(site.dtype(0), site.has(2)).ok()?,
         })
     }
@@ -322,6 +324,13 @@ impl Operator for ScatterReduceGrad {
         forward.fill(site.dtype(0), self.has_initial)?;
         let to_initial = self.has_initial.then(|| Fact::new(site.dtype(0), site.shape(0)));
         Ok([Fact::new(site.dtype(0), data)].into_iter().chain(to_initial).collect())
+    }
+
+    fn check_strict(&self, site: &Site) -> Result<()> {
+        let coverage = self.forward.coverage(site, &mut Checks::default(), site.output_shape(0))?;
+        let is_sliced = coverage.form == IndexForm::Sliced;
+        ensure!(!is_sliced, Unsupported, "PopART does not support the gradient of the `sliced` form");
+        Ok(())
     }
 
     fn derives_gradient(&self) -> bool {

@@ -1,6 +1,7 @@
 //! Lowered programs in JSON. `docs/compilers.md` describes the form.
 
 mod code;
+mod migrate;
 mod names;
 mod operands;
 mod read;
@@ -12,4 +13,4 @@ mod write;
 pub(crate) use read::{is_program, read_program};
 pub(in crate::format) use write::write_program;
 
-pub(super) const VERSION: usize = 1;
+pub(super) const VERSION: usize = 2;

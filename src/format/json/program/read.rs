@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::VERSION;
+use super::migrate::Migration;
 use super::names::Named;
 use super::operands::Operands;
 use super::read_step::{StepReader, read_extent};
@@ -27,7 +28,7 @@ pub(crate) fn is_program(json: Json) -> bool {
 
 pub(crate) fn read_program(json: Json, registry: &Registry) -> Result<Listing> {
     let file = json.object()?;
-    file.required("program_version", |version| read_version(version, VERSION))?;
+    let version = file.required("program_version", |version| read_version(version, VERSION))?;
     file.check_keys(&[
         "$schema",
         "description",
@@ -50,6 +51,7 @@ pub(crate) fn read_program(json: Json, registry: &Registry) -> Result<Listing> {
         planner: Planner::new(&target, None, Workers::Counted(1), order),
         registry,
         joined: Vec::new(),
+        migration: (version == 1 && target.ipu().is_some()).then(|| Migration::new(order)),
     };
     let mut faults = Faults::default();
     let mut signature = Graph::default();
@@ -74,7 +76,7 @@ pub(crate) fn read_program(json: Json, registry: &Registry) -> Result<Listing> {
     let outputs = faults
         .keep(file.required("outputs", |outputs| outputs.fields(|name, output| reader.output(name, output))));
     faults.finish()?;
-    Ok(Listing {
+    let mut listing = Listing {
         target,
         order,
         signature,
@@ -82,7 +84,27 @@ pub(crate) fn read_program(json: Json, registry: &Registry) -> Result<Listing> {
         constants,
         steps: entries.unwrap_or_default(),
         outputs: outputs.into_iter().flatten().collect(),
-    })
+        warnings: Vec::new(),
+    };
+    if let Some(migration) = reader.migration {
+        migration.finish(&mut listing);
+    }
+    Ok(listing)
+}
+
+/// Checks that the step, on these tiles if it is a scatter or gather, is legal on the planner's target.
+pub(super) fn verified_cut(
+    request: &Request,
+    tiles: Vec<GivenTile>,
+    planner: &Planner,
+) -> Result<Option<Cut>> {
+    let Some(indexing) = request.step.kind.indexing() else {
+        ensure!(tiles.is_empty(), Program, "only a scatter or a gather has tiles");
+        return planner.plan(request).map(|_| None);
+    };
+    planner.check_unfused(request)?;
+    let cut = Cut::verified(tiles, indexing.extent, request, planner);
+    cut.map(Some).map_err(|error| error.under("tiles"))
 }
 
 /// A known target by name, or the fields of a target file.
@@ -111,6 +133,7 @@ struct Reader<'a> {
     registry: &'a Registry,
     /// The latest steps, which run in one walk.
     joined: Vec<Step>,
+    migration: Option<Migration>,
 }
 
 impl Reader<'_> {
@@ -169,17 +192,9 @@ impl Reader<'_> {
         let tiles = tiles?;
         let request =
             Request { step: &step, registers: self.values.all_storage(), indices: None, earlier_scatters: 0 };
-        let cut = match step.kind.indexing() {
-            Some(indexing) => Some(
-                Cut::verified(tiles, indexing.extent, &request, &self.planner)
-                    .map_err(|error| error.under("tiles"))?,
-            ),
-            None => {
-                ensure!(tiles.is_empty(), Program, "only a scatter or a gather has tiles");
-                // This checks that it fits the target's memory.
-                self.planner.plan(&request)?;
-                None
-            }
+        let cut = match &mut self.migration {
+            Some(migration) => migration.cut(&request, tiles, &self.planner)?,
+            None => verified_cut(&request, tiles, &self.planner)?,
         };
         Ok(Action::Planned { step, cut })
     }

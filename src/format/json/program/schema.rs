@@ -35,7 +35,7 @@ pub(in crate::format::json) fn program() -> Value {
     let fields = json!({
         "$schema": name(),
         "description": name(),
-        "program_version": {"const": VERSION},
+        "program_version": {"enum": Vec::from_iter(1..=VERSION)},
         "target": {"anyOf": [known, object(json!({"name": known}), &["name"]), target()]},
         "order": one_of::<Order>(),
         "inputs": map(object(input, &["dtype", "shape"])),
