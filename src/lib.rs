@@ -59,6 +59,8 @@ mod weights;
 
 mod passes;
 
+mod canvas;
+
 mod tile;
 
 mod kernel;
@@ -69,11 +71,15 @@ mod runtime;
 
 mod lowered;
 
+mod judge;
+
 mod routine;
 
 mod function;
 
 mod eager;
+
+mod describe;
 
 mod format;
 
@@ -98,7 +104,7 @@ pub use eager::{
     PropagateGradients, gather, gather_dot, propagate, scatter, scatter_with, softmax,
 };
 pub use error::{Code, Error, Result};
-pub use exec::Backend;
+pub use exec::{Accumulation, Backend};
 #[cfg(feature = "onnx")]
 pub use format::onnx::{OnnxDialect, OnnxModel};
 pub use format::{load_tensors, save_tensors};
@@ -107,6 +113,7 @@ pub use ir::{
     Assumption, Attribute, Body, Fragment, Graph, IndexForm, MappedOp, NodeRef, Op, Operand, ScatterSetup,
     Site, Type,
 };
+pub use judge::{Finding, LegalOrder, Update, Verdict};
 pub use lowered::{LoweredProgram, Trace};
 pub use ops::{ScatterReduce, Ties};
 pub use opset::{

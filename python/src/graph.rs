@@ -5,14 +5,14 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyMapping};
-use strew::{Assumption, Code, OnnxDialect, OnnxModel, Wrt};
+use strew::{Code, OnnxDialect, OnnxModel, Wrt};
 
 use crate::array::Container;
 use crate::detached::detached;
 use crate::error::{Error, Result, warn};
 use crate::options::{TIES, choice, has_extension};
 use crate::program::Program;
-use crate::types::{Type, signature, types_by_name};
+use crate::types::{Type, assumption_fields, signature, types_by_name};
 use crate::{json, named};
 
 /// A checked graph of ops. It never changes: `grad` gives a new graph, and `compile` a program.
@@ -106,13 +106,33 @@ impl Graph {
     /// Each is a dict of its `"text"`, and of the `"node"` or the `"value"` that needs it.
     #[getter]
     fn assumptions(&self) -> Vec<BTreeMap<&'static str, String>> {
-        let describe = |assumption: Assumption| {
-            let mut fields = BTreeMap::from([("text", assumption.text)]);
-            fields.extend(assumption.node.map(|node| ("node", node)));
-            fields.extend(assumption.value.map(|value| ("value", value)));
-            fields
-        };
-        self.0.assumptions().into_iter().map(describe).collect()
+        assumption_fields(self.0.assumptions())
+    }
+
+    /// The nodes, each after those that it reads, with their setups and grad ops.
+    #[getter]
+    fn nodes<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        let class = py.import("strew._graphs")?.getattr("Node")?;
+        self.0.nodes().map(|node| class.call((), Some(json::loads(py, &node.to_json())?.cast()?))).collect()
+    }
+
+    /// What is legal in the graph, but probably not meant.
+    #[getter]
+    fn warnings(&self) -> Vec<String> {
+        self.0.warnings()
+    }
+
+    /// The graph as an SVG picture, with the mappers of its grad ops as labelled arrows. A notebook shows it.
+    fn to_svg(&self) -> String {
+        self.0.to_svg()
+    }
+
+    fn _repr_svg_(&self) -> String {
+        self.0.to_svg()
+    }
+
+    fn __str__(&self) -> String {
+        self.0.to_string().trim_end().to_owned()
     }
 
     /// The same graph with numbers in place of some named sizes.
@@ -180,11 +200,12 @@ impl Graph {
     /// Makes a program, which runs on inputs of any sizes that the graph allows.
     ///
     /// `target` is `"host"`, `"ipu-mk1"`, `"ipu-mk2"` or a `.json` file. `order` is `"accurate"` (not on an IPU), `"exact"` or `"tiled"`, and
-    /// `backend` is `"cpu"` or `"reference"`. `memory_limit` is in bytes.
+    /// `backend` is `"cpu"` or `"reference"`. `accumulate="dtype"` rounds scatters of f16 and bf16 at every update.
+    /// `memory_limit` is in bytes.
     #[pyo3(
         signature = (**options),
         text_signature = "($self, *, target='host', tiles=None, threads=None, order=None, backend='cpu', \
-            optimize=True, unique_indices=False, memory_limit=None)"
+            accumulate='wide', optimize=True, unique_indices=False, memory_limit=None)"
     )]
     fn compile(this: &Bound<Self>, options: Option<Bound<PyDict>>) -> Result<Program> {
         Program::compile(&this.get().0, this.as_any(), options.unwrap_or_else(|| PyDict::new(this.py())))
@@ -235,17 +256,22 @@ fn dialect(graphcore: bool) -> OnnxDialect {
 }
 
 #[derive(FromPyObject)]
-enum Names {
+pub enum Names {
     #[pyo3(annotation = "str")]
     One(String),
     #[pyo3(annotation = "Sequence[str]")]
     Many(Vec<String>),
 }
 
-fn names(given: &Option<Names>) -> Vec<&str> {
-    match given {
-        None => Vec::new(),
-        Some(Names::One(name)) => vec![name],
-        Some(Names::Many(names)) => names.iter().map(String::as_str).collect(),
+impl Names {
+    pub fn all(&self) -> Vec<&str> {
+        match self {
+            Names::One(name) => vec![name],
+            Names::Many(names) => names.iter().map(String::as_str).collect(),
+        }
     }
+}
+
+fn names(given: &Option<Names>) -> Vec<&str> {
+    given.as_ref().map(Names::all).unwrap_or_default()
 }

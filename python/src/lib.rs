@@ -1,6 +1,7 @@
 //! `strew._native`: the Python package's view of strew's public API.
 
 mod array;
+mod builder;
 mod command;
 mod detached;
 mod dtype;
@@ -18,6 +19,7 @@ mod program;
 mod routine;
 mod threads;
 mod types;
+mod verdict;
 
 use pyo3::prelude::*;
 
@@ -25,6 +27,8 @@ use pyo3::prelude::*;
 mod native {
     use pyo3::prelude::*;
 
+    #[pymodule_export]
+    use crate::builder::{GraphBuilder, Value};
     #[pymodule_export]
     use crate::command::command_line;
     #[pymodule_export]
@@ -49,6 +53,8 @@ mod native {
     use crate::threads::{get_num_threads, set_num_threads};
     #[pymodule_export]
     use crate::types::{Type, infer};
+    #[pymodule_export]
+    use crate::verdict::Verdict;
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -23,6 +23,7 @@ pub fn from_keywords(keywords: &Bound<PyDict>) -> Result<Options> {
             "threads" => options.threads(count(&name, &value)?),
             "order" => options.order(choice(&name, &value.to_string(), ORDERS)?),
             "backend" => options.backend(choice(&name, &value.to_string(), BACKENDS)?),
+            "accumulate" => options.accumulate(choice(&name, &value.to_string(), ACCUMULATIONS)?),
             "optimize" => options.optimize(value.is_truthy()?),
             "unique_indices" => options.unique_indices(value.is_truthy()?),
             "memory_limit" => options.memory_limit(count(&name, &value)?),
@@ -37,6 +38,8 @@ pub fn from_keywords(keywords: &Bound<PyDict>) -> Result<Options> {
 
 pub const ORDERS: &[(&str, Order)] =
     &[("accurate", Order::Accurate), ("exact", Order::Exact), ("tiled", Order::Tiled)];
+const ACCUMULATIONS: &[(&str, strew::Accumulation)] =
+    &[("wide", strew::Accumulation::Wide), ("dtype", strew::Accumulation::Dtype)];
 const BACKENDS: &[(&str, Backend)] = &[("cpu", Backend::Cpu), ("reference", Backend::Reference)];
 
 fn target(name: &Path) -> Result<Target> {

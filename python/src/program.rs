@@ -2,14 +2,16 @@
 
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyMapping, PyTuple};
+use strew::LegalOrder;
 
 use crate::detached::detached;
 use crate::error::Result;
 use crate::lowered::LoweredProgram;
-use crate::named::{export, with_call};
+use crate::named::{self, export, with_call};
 use crate::options;
 use crate::plan::Plan;
 use crate::types::signature;
+use crate::verdict::Verdict;
 
 /// A graph that is ready to run, from any number of threads at once. `Graph.compile` makes one.
 #[pyclass(frozen, module = "strew")]
@@ -41,6 +43,28 @@ impl Program {
     ) -> Result<Bound<'py, PyDict>> {
         let py = inputs.py();
         export(py, with_call(py, Some(inputs), dims, |call| self.program.run(call))?)
+    }
+
+    /// Tells whether the `outputs` that another kernel has made of the `inputs` are a legal result.
+    ///
+    /// `order="any"` allows what some order and grouping of each slot's updates could give, and takes a graph of one
+    /// scatter, gather or grad op. `order="exact"` asks for the bits of the left fold.
+    #[pyo3(signature = (inputs, outputs, dims = None, *, order = "any"))]
+    fn judge(
+        &self,
+        inputs: &Bound<PyMapping>,
+        outputs: &Bound<PyMapping>,
+        dims: Option<&Bound<PyMapping>>,
+        order: &str,
+    ) -> Result<Verdict> {
+        let order =
+            options::choice("order", order, &[("any", LegalOrder::Any), ("exact", LegalOrder::Exact)])?;
+        let arrays = named::arrays(outputs)?;
+        let outputs = named::tensors(&arrays)?;
+        let outputs = || outputs.iter().map(|(name, tensor)| (*name, tensor));
+        Ok(Verdict(with_call(inputs.py(), Some(inputs), dims, |call| {
+            self.program.judge(call, outputs(), order)
+        })?))
     }
 
     /// Plans every step. `dims` gives the named sizes that `inputs` do not.

@@ -1,9 +1,11 @@
 //! Types, and their inference for one op.
 
+use std::collections::BTreeMap;
+
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyFloat, PyList, PyString, PyTuple, PyType};
-use strew::{Attribute, Op};
+use strew::{Assumption, Attribute, Op};
 
 use crate::array::{Array, Reads};
 use crate::dtype::python_name;
@@ -80,25 +82,48 @@ pub enum TypeOrText {
     Text(String),
 }
 
-/// The types of one op's outputs, from the types of its inputs and from its attributes.
-///
-/// `infer("ScatterReduce", ["f32[E, 8]", "i64[E]"], axis=0, axis_size=4)` is `[Type("f32[4, 8]")]`.
+impl TypeOrText {
+    pub fn parse(self) -> Result<strew::Type> {
+        match self {
+            TypeOrText::Type(ty) => Ok(ty.get().0.clone()),
+            TypeOrText::Text(text) => Ok(text.parse()?),
+        }
+    }
+}
+
+/// The types of one op's outputs, its assumptions and its setup.
 #[pyfunction]
 #[pyo3(signature = (op, inputs, /, **attributes))]
-pub fn infer(op: &str, inputs: Vec<TypeOrText>, attributes: Option<&Bound<PyDict>>) -> Result<Vec<Type>> {
-    let mut op = Op::new(op);
+pub fn infer<'py>(
+    py: Python<'py>,
+    op: &str,
+    inputs: Vec<TypeOrText>,
+    attributes: Option<&Bound<PyDict>>,
+) -> Result<Bound<'py, PyTuple>> {
+    let types = inputs.into_iter().map(TypeOrText::parse).collect::<Result<Vec<_>>>()?;
+    let found = op_with(op, attributes)?.infer(&types)?;
+    let setup = found.setup.map(|setup| crate::json::loads(py, &setup.to_json())).transpose()?;
+    let outputs: Vec<Type> = found.outputs.into_iter().map(Type).collect();
+    Ok((outputs, assumption_fields(found.assumptions), setup).into_pyobject(py)?)
+}
+
+pub fn assumption_fields(assumptions: Vec<Assumption>) -> Vec<BTreeMap<&'static str, String>> {
+    let describe = |assumption: Assumption| {
+        let mut fields = BTreeMap::from([("text", assumption.text)]);
+        fields.extend(assumption.node.map(|node| ("node", node)));
+        fields.extend(assumption.value.map(|value| ("value", value)));
+        fields
+    };
+    assumptions.into_iter().map(describe).collect()
+}
+
+pub fn op_with(name: &str, attributes: Option<&Bound<PyDict>>) -> Result<Op> {
+    let mut op = Op::new(name);
     for (name, value) in attributes.into_iter().flatten() {
         let name: String = name.extract()?;
         op = op.with(&name, attribute(&name, &value)?);
     }
-    let mut types = Vec::new();
-    for input in inputs {
-        types.push(match input {
-            TypeOrText::Type(ty) => ty.get().0.clone(),
-            TypeOrText::Text(text) => text.parse()?,
-        });
-    }
-    Ok(op.infer(&types)?.outputs.into_iter().map(Type).collect())
+    Ok(op)
 }
 
 fn attribute(name: &str, value: &Bound<PyAny>) -> Result<Attribute> {

@@ -6,16 +6,19 @@ torch_scatter's.
 
 from strew._errors import Error
 from strew._functions import gather, gather_dot, propagate, scatter, segment_reduce, softmax
+from strew._graphs import Inference, Node, infer
 from strew._index import Index
 from strew._native import (
     VERSION,
     Graph,
+    GraphBuilder,
     LoweredProgram,
     Plan,
     Program,
     Type,
+    Value,
+    Verdict,
     get_num_threads,
-    infer,
     load_tensors,
     release_memory,
     save_tensors,
@@ -26,11 +29,16 @@ __version__ = VERSION
 __all__ = [
     "Error",
     "Graph",
+    "GraphBuilder",
     "Index",
+    "Inference",
     "LoweredProgram",
+    "Node",
     "Plan",
     "Program",
     "Type",
+    "Value",
+    "Verdict",
     "gather",
     "gather_dot",
     "get_num_threads",

@@ -1,8 +1,10 @@
 from collections.abc import Mapping, Sequence
 from os import PathLike
-from typing import Any, Literal, TypeAlias, final
+from typing import Any, Literal, TypeAlias, final, overload
 
 from numpy.typing import NDArray
+
+from strew._graphs import Node
 
 _Path: TypeAlias = str | PathLike[str]
 
@@ -10,6 +12,9 @@ __all__ = [
     "VERSION",
     "Function",
     "Graph",
+    "GraphBuilder",
+    "Value",
+    "Verdict",
     "Index",
     "Library",
     "Routine",
@@ -42,10 +47,48 @@ class Type:
     @property
     def shape(self) -> tuple[int | str, ...]: ...
 
-def infer(op: str, inputs: Sequence[Type | str], /, **attributes: object) -> list[Type]: ...
+def infer(
+    op: str, inputs: Sequence[Type | str], /, **attributes: object
+) -> tuple[list[Type], list[dict[str, str]], dict[str, Any] | None]: ...
+
+@final
+class Value:
+    @property
+    def name(self) -> str: ...
+    @property
+    def type(self) -> Type: ...
+
+@final
+class GraphBuilder:
+    def __new__(cls) -> GraphBuilder: ...
+    def input(self, name: str, type: Type | str, default: object = None) -> Value: ...
+    def size(self, name: str) -> str: ...
+    def constant(self, name: str, value: object) -> Value: ...
+    @overload
+    def node(self, name: str, op: str, inputs: Sequence[Value | None], /, **attributes: object) -> Value: ...
+    @overload
+    def node(self, name: list[str], op: str, inputs: Sequence[Value | None], /, **attributes: object) -> tuple[Value, ...]: ...
+    def type_of(self, value: Value) -> Type: ...
+    def assert_type(self, value: Value, type: Type | str) -> None: ...
+    def finish(self, outputs: Sequence[Value]) -> Graph: ...
+
+@final
+class Verdict:
+    @property
+    def legal(self) -> bool: ...
+    @property
+    def wrong(self) -> int: ...
+    @property
+    def findings(self) -> list[dict[str, Any]]: ...
+    def __bool__(self) -> bool: ...
 
 @final
 class Graph:
+    @property
+    def nodes(self) -> list[Node]: ...
+    @property
+    def warnings(self) -> list[str]: ...
+    def to_svg(self) -> str: ...
     @staticmethod
     def load(path: _Path) -> Graph: ...
     @staticmethod
@@ -91,6 +134,7 @@ class Graph:
         threads: int | None = None,
         order: Literal["accurate", "exact", "tiled"] | None = None,
         backend: Literal["cpu", "reference"] = "cpu",
+        accumulate: Literal["wide", "dtype"] = "wide",
         optimize: bool = True,
         unique_indices: bool = False,
         memory_limit: int | None = None,
@@ -103,6 +147,14 @@ class Program:
     def plan(self, dims: Mapping[str, int] | None = None, inputs: Mapping[str, object] | None = None) -> Plan: ...
     def lower(self, dims: Mapping[str, int] | None = None, inputs: Mapping[str, object] | None = None) -> LoweredProgram: ...
     def profile(self, inputs: Mapping[str, object], dims: Mapping[str, int] | None = None) -> list[dict[str, Any]]: ...
+    def judge(
+        self,
+        inputs: Mapping[str, object],
+        outputs: Mapping[str, object],
+        dims: Mapping[str, int] | None = None,
+        *,
+        order: Literal["any", "exact"] = "any",
+    ) -> Verdict: ...
     @property
     def graph(self) -> Graph: ...
     @property

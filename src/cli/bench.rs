@@ -39,7 +39,7 @@ pub struct BenchCommand {
 
 impl BenchCommand {
     pub fn execute(self, out: &mut dyn Write) -> Outcome {
-        let model = self.data.weights.put_into_model(self.graph.load()?)?;
+        let model = self.data.weights.put_into_model(self.graph.load(&self.dims.registry())?)?;
         let program = self.execution.compile(model)?;
         let report =
             self.data.load_inputs(program.front()).and_then(|inputs| self.measure(&program, &inputs));

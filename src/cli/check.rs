@@ -1,15 +1,18 @@
 //! `strew check`
 
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 use serde::Serialize;
 
 use super::dims::Dims;
-use super::outcome::Outcome;
+use super::outcome::{Outcome, warn};
 use super::reading::GraphFile;
+use super::writing::output_path;
 use crate::error::printable;
+use crate::format::OutputFile;
 use crate::lowered::Model;
 use crate::{Assumption, Error, Graph, NodeRef, Result, Type};
 
@@ -22,9 +25,12 @@ pub struct CheckCommand {
     /// Also refuse each ScatterReduce that PopART cannot run
     #[arg(long)]
     strict: bool,
-    /// Print the types, nodes, assumptions and errors as JSON
+    /// Print the types, assumptions and errors as JSON, and each node with its setup and its grad ops
     #[arg(long)]
     json: bool,
+    /// Also draw the graph, with the mappers of its grad ops; with -, print the picture instead of the types
+    #[arg(long, value_name = "FILE")]
+    svg: Option<PathBuf>,
 }
 
 impl CheckCommand {
@@ -36,6 +42,12 @@ impl CheckCommand {
             Err(error) => Err(error.clone()),
         };
         let mut report = loaded.as_ref().map(Report::new).unwrap_or_default();
+        warn(&report.warnings);
+        let picture = self.svg.as_deref().map(|argument| output_path(Some(argument)));
+        if let (Some(path), Ok(model), Ok(())) = (picture, &loaded, &verdict) {
+            model.graph("`--svg`")?.save_svg(path)?;
+        }
+        let has_printed_picture = picture.is_some_and(|path| OutputFile::new(path).is_standard_output());
         let printed = match &verdict {
             Err(error) if self.json => {
                 report.errors = error.faults().map(ReportedFault::new).collect();
@@ -43,6 +55,7 @@ impl CheckCommand {
             }
             Err(_) => Ok(()),
             Ok(()) if self.json => report.print_json(out),
+            Ok(()) if has_printed_picture => Ok(()),
             Ok(()) => report.print_text(out),
         };
         verdict?;
@@ -50,7 +63,7 @@ impl CheckCommand {
     }
 
     fn load(&self) -> Result<Model> {
-        match self.graph.load()? {
+        match self.graph.load(&self.dims.registry())? {
             Model::Graph(graph) => {
                 Ok(Model::Graph(Arc::new(self.dims.put_into(Arc::unwrap_or_clone(graph))?)))
             }
@@ -62,7 +75,8 @@ impl CheckCommand {
 #[derive(Default, Serialize)]
 struct Report<'a> {
     types: IndexMap<&'a str, &'a Type>,
-    nodes: Vec<ReportedNode<'a>>,
+    nodes: Vec<NodeRef<'a>>,
+    warnings: Vec<String>,
     assumptions: Vec<ReportedAssumption>,
     errors: Vec<ReportedFault<'a>>,
 }
@@ -72,13 +86,15 @@ impl<'a> Report<'a> {
         match model {
             Model::Graph(graph) => Report {
                 types: graph.types().collect(),
-                nodes: graph.nodes().map(ReportedNode::new).collect(),
+                nodes: graph.nodes().collect(),
+                warnings: graph.warnings(),
                 assumptions: graph.assumptions().into_iter().map(ReportedAssumption::new).collect(),
                 errors: Vec::new(),
             },
             Model::Lowered(listing) => {
                 let outputs = listing.outputs.iter().map(|(name, output)| (name.as_str(), &output.ty));
-                Report { types: listing.values.iter().chain(outputs).collect(), ..Report::default() }
+                let types = listing.values.iter().chain(outputs).collect();
+                Report { types, warnings: listing.warnings.clone(), ..Report::default() }
             }
         }
     }
@@ -97,8 +113,8 @@ impl<'a> Report<'a> {
             print(format!("{name:width$}  {ty}"))?;
         }
         for node in &self.nodes {
-            if let Some(form) = &node.index_form {
-                print(format!("node `{}` has the index form {form}", node.name))?;
+            if let Some(form) = node.index_form() {
+                print(format!("node `{}` has the index form {form}", node.name()))?;
             }
         }
         for ReportedAssumption { node, value, text } in &self.assumptions {
@@ -124,20 +140,6 @@ struct ReportedAssumption {
 impl ReportedAssumption {
     fn new(assumption: Assumption) -> ReportedAssumption {
         ReportedAssumption { node: assumption.node, value: assumption.value, text: assumption.text }
-    }
-}
-
-#[derive(Serialize)]
-struct ReportedNode<'a> {
-    name: &'a str,
-    op: &'a str,
-    index_form: Option<String>,
-}
-
-impl<'a> ReportedNode<'a> {
-    fn new(node: NodeRef<'a>) -> ReportedNode<'a> {
-        let index_form = node.index_form().map(|form| form.to_string());
-        ReportedNode { name: node.name(), op: node.op().name(), index_form }
     }
 }
 

@@ -4,7 +4,8 @@ use clap::Args;
 
 use crate::error::fault;
 use crate::lowered::Runnable;
-use crate::{Call, Graph, Result};
+use crate::opset::OfferedSizes;
+use crate::{Call, Graph, Registry, Result};
 
 #[derive(Args)]
 pub struct Dims {
@@ -14,6 +15,12 @@ pub struct Dims {
 }
 
 impl Dims {
+    /// One under which an attribute such as `axis_size` may use these names, though no input has them.
+    pub fn registry(&self) -> Registry {
+        Registry::new()
+            .offering(OfferedSizes::Named(self.dims.iter().map(|(name, _)| name.clone()).collect()))
+    }
+
     pub fn put_into(&self, graph: Graph) -> Result<Graph> {
         if self.dims.is_empty() { Ok(graph) } else { graph.with_sizes(&self.sizes()) }
     }

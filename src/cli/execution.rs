@@ -7,7 +7,7 @@ use clap::{Args, ValueEnum};
 use super::outcome::warn;
 use crate::format::Format;
 use crate::lowered::{Model, Runnable};
-use crate::{Backend, Options, Order, Result, Target};
+use crate::{Accumulation, Backend, Options, Order, Result, Target};
 
 #[derive(Args)]
 #[command(next_help_heading = "Execution")]
@@ -24,6 +24,9 @@ pub struct Execution {
     /// How a slot's updates are grouped [default: accurate, and on an IPU tiled]
     #[arg(long, value_enum)]
     order: Option<OrderName>,
+    /// What scatters of f16 and bf16 accumulate in
+    #[arg(long, value_enum, default_value = "wide")]
+    accumulate: AccumulationName,
     /// What runs the steps
     #[arg(long, value_enum, default_value = "cpu")]
     backend: BackendName,
@@ -49,6 +52,23 @@ enum OrderName {
     Accurate,
     Exact,
     Tiled,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum AccumulationName {
+    /// In f32, rounding once at the end
+    Wide,
+    /// In the dtype itself, rounding at every update
+    Dtype,
+}
+
+impl From<AccumulationName> for Accumulation {
+    fn from(name: AccumulationName) -> Accumulation {
+        match name {
+            AccumulationName::Wide => Accumulation::Wide,
+            AccumulationName::Dtype => Accumulation::Dtype,
+        }
+    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -84,6 +104,7 @@ impl Execution {
         let mut options = Options::default()
             .target(target)
             .backend(backend)
+            .accumulate(self.accumulate.into())
             .optimize(!self.no_optimize)
             .unique_indices(self.unique_indices);
         options.order = self.order.map(|order| match order {

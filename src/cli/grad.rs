@@ -36,7 +36,7 @@ pub struct GradCommand {
 impl GradCommand {
     pub fn execute(self) -> Outcome {
         let output = self.output.file()?;
-        let mut graph = self.weights.put_into(self.graph.load_graph()?)?;
+        let mut graph = self.weights.put_into(self.graph.load_graph(&crate::Registry::new())?)?;
         if let Some(ties) = self.ties {
             graph = graph.with_ties(ties)?;
         }

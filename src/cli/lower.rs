@@ -27,7 +27,7 @@ pub struct LowerCommand {
 impl LowerCommand {
     pub fn execute(self) -> Outcome {
         let output = output_file(self.output.as_deref(), None, &[Format::Json])?;
-        let graph = self.data.weights.put_into(self.graph.load_graph()?)?;
+        let graph = self.data.weights.put_into(self.graph.load_graph(&self.dims.registry())?)?;
         let program = graph.compile(&self.execution.options()?)?;
         let inputs = self.data.load_inputs(&program);
         let lowered =

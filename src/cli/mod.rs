@@ -5,7 +5,9 @@ mod check;
 mod convert;
 mod dims;
 mod execution;
+mod fuzz;
 mod grad;
+mod judge;
 mod lower;
 mod ops;
 mod optimize;
@@ -41,6 +43,10 @@ enum Command {
     Plan(plan::PlanCommand),
     /// Run case files and ONNX test folders
     Test(test::TestCommand),
+    /// Tell whether another kernel's outputs are a legal result
+    Judge(judge::JudgeCommand),
+    /// Draw cases for another kernel, judge its outputs, and shrink a failure
+    Fuzz(fuzz::FuzzCommand),
     /// Time runs, in all and step by step
     Bench(bench::BenchCommand),
     /// Convert a graph between JSON and ONNX, or tensors between their formats
@@ -84,6 +90,8 @@ impl Command {
             Command::Lower(command) => command.execute(),
             Command::Plan(command) => command.execute(out),
             Command::Test(command) => command.execute(out),
+            Command::Judge(command) => command.execute(out),
+            Command::Fuzz(command) => command.execute(out),
             Command::Bench(command) => command.execute(out),
             Command::Convert(command) => command.execute(),
             Command::Ops(command) => command.execute(out),

@@ -18,7 +18,7 @@ pub struct OptimizeCommand {
 impl OptimizeCommand {
     pub fn execute(self) -> Outcome {
         let output = self.output.file()?;
-        let graph = self.dims.put_into(self.graph.load_graph()?)?;
+        let graph = self.dims.put_into(self.graph.load_graph(&self.dims.registry())?)?;
         Ok(self.output.dialect.save(&graph.optimized()?, &output)?)
     }
 }

@@ -31,7 +31,7 @@ pub struct PlanCommand {
 
 impl PlanCommand {
     pub fn execute(self, out: &mut dyn Write) -> Outcome {
-        let model = self.data.weights.put_into_model(self.graph.load()?)?;
+        let model = self.data.weights.put_into_model(self.graph.load(&self.dims.registry())?)?;
         let program = self.execution.compile(model)?;
         let inputs = self.data.load_inputs(program.front())?;
         let call = self.dims.call(&program, inputs)?;

@@ -41,12 +41,12 @@ impl GraphFile {
     }
 
     /// A graph or a lowered program.
-    pub fn load(&self) -> Result<Model> {
-        Model::read(&input_file(&self.graph, self.graph_format))
+    pub fn load(&self, registry: &Registry) -> Result<Model> {
+        Model::read(&input_file(&self.graph, self.graph_format), registry)
     }
 
-    pub fn load_graph(&self) -> Result<Graph> {
-        Graph::read(&input_file(&self.graph, self.graph_format), &Registry::new())
+    pub fn load_graph(&self, registry: &Registry) -> Result<Graph> {
+        Graph::read(&input_file(&self.graph, self.graph_format), registry)
     }
 }
 

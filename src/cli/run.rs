@@ -43,7 +43,7 @@ impl RunCommand {
             self.trace.as_deref().map(|path| output_file(Some(path), None, TRACE_FORMATS)).transpose()?;
         let read = self.data.paths().chain([self.graph.path()]);
         refuse_overwriting([Some(&output), trace.as_ref()].into_iter().flatten(), &Vec::from_iter(read))?;
-        let model = self.data.weights.put_into_model(self.graph.load()?)?;
+        let model = self.data.weights.put_into_model(self.graph.load(&self.dims.registry())?)?;
         let program = self.execution.compile(model)?;
         let outputs = self.data.load_inputs(program.front()).and_then(|inputs| match &trace {
             Some(file) => self.run_traced(&program, &inputs, file),

@@ -13,7 +13,7 @@ pub(crate) use cpu::reaches_more_than;
 pub(crate) use registers::{Held, Registers};
 
 use crate::error::Result;
-use crate::program::{Encoding, Step, StepKind};
+use crate::program::{Encoding, Scatter, Step, StepKind};
 use crate::tensor::{Buffer, Memory, Tensor};
 use crate::tile::Tiling;
 
@@ -30,6 +30,18 @@ pub enum Backend {
     Gpu,
 }
 
+/// What a scatter of f16 or bf16 keeps its partial results in.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Accumulation {
+    /// In f32, which is rounded once at the end.
+    #[default]
+    Wide,
+    /// In the dtype itself, which rounds at every update, as PopART and XLA do. Such a step runs on the
+    /// [reference](Backend::Reference) back end.
+    Dtype,
+}
+
 impl fmt::Display for Backend {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(match self {
@@ -43,12 +55,13 @@ impl fmt::Display for Backend {
 /// A back end, ready to run steps.
 pub(crate) struct Engine {
     backend: Backend,
+    accumulation: Accumulation,
     #[cfg(feature = "gpu")]
     gpu: Option<&'static gpu::Gpu>,
 }
 
 impl Engine {
-    pub fn new(backend: Backend) -> Result<Engine> {
+    pub fn new(backend: Backend, accumulation: Accumulation) -> Result<Engine> {
         #[cfg(not(feature = "gpu"))]
         if backend == Backend::Gpu {
             let error = crate::error::fault!(Unsupported, "this build of strew has no GPU back end");
@@ -56,6 +69,7 @@ impl Engine {
         }
         Ok(Engine {
             backend,
+            accumulation,
             #[cfg(feature = "gpu")]
             gpu: (backend == Backend::Gpu).then(gpu::Gpu::shared).transpose()?,
         })
@@ -72,12 +86,22 @@ impl Engine {
 
     /// Where this step runs.
     pub fn backend_for(&self, step: &Step) -> Backend {
+        if self.rounds_every_update(step) {
+            return Backend::Reference;
+        }
         #[cfg(feature = "gpu")]
         if self.gpu.is_some_and(|gpu| !gpu.supports(step)) && !matches!(step.kind, StepKind::Sizes(_)) {
             return Backend::Cpu;
         }
-        let _ = step;
         self.backend
+    }
+
+    fn rounds_every_update(&self, step: &Step) -> bool {
+        let is_narrow = |scatter: &Scatter| {
+            let dtype = scatter.updates.dtype();
+            dtype != dtype.accumulator() && !scatter.reduction.selects()
+        };
+        self.accumulation == Accumulation::Dtype && step.kind.as_scatter().is_some_and(is_narrow)
     }
 
     /// The value, dense and in host memory. The time of a transfer from a GPU is added to `transfers`.
@@ -139,7 +163,9 @@ impl Engine {
             step.kind.indices().map_or(Ok(()), |indices| indices.check(&registers[indices.tensor]))?;
             step.outputs.iter().map(|(_, storage)| Tensor::from_scalars(storage.dtype, &[0], [])).collect()
         } else if backend == Backend::Reference {
-            reference::run(&cpu.memory, step, cpu.order, tiling, registers)
+            let accumulation =
+                if self.rounds_every_update(step) { Accumulation::Dtype } else { Accumulation::Wide };
+            reference::run(&cpu.memory, step, cpu.order, accumulation, tiling, registers)
         } else {
             cpu::run(cpu, step, tiling, registers, base)
         };

@@ -37,6 +37,11 @@ impl Graph {
         onnx::write_model(self, dialect)
     }
 
+    /// Writes [`Graph::to_svg`] to a file, whole or not at all.
+    pub fn save_svg(&self, path: impl AsRef<Path>) -> Result<()> {
+        OutputFile::new(path.as_ref()).write(|out| out.write_all(self.to_svg().as_bytes()))
+    }
+
     pub(crate) fn read(file: &InputFile, registry: &Registry) -> Result<Graph> {
         match file.format {
             Some(Format::Onnx) => read_onnx(file, registry).map_err(|error| error.in_file(file.path)),

@@ -60,18 +60,18 @@ impl LoweredProgram {
 }
 
 impl Model {
-    pub fn read(file: &InputFile) -> Result<Model> {
+    pub fn read(file: &InputFile, registry: &Registry) -> Result<Model> {
         match file.format {
-            Some(Format::Onnx) => Ok(Model::Graph(Arc::new(Graph::read(file, &Registry::new())?))),
-            _ => file.read_json(Model::from_json),
+            Some(Format::Onnx) => Ok(Model::Graph(Arc::new(Graph::read(file, registry)?))),
+            _ => file.read_json(|json| Model::from_json(json, registry)),
         }
     }
 
-    pub fn from_json(json: Json) -> Result<Model> {
+    pub fn from_json(json: Json, registry: &Registry) -> Result<Model> {
         if json::is_program(json) {
-            Ok(Model::Lowered(Box::new(json::read_program(json, &Registry::new())?)))
+            Ok(Model::Lowered(Box::new(json::read_program(json, registry)?)))
         } else {
-            Ok(Model::Graph(Arc::new(json::read_graph(json, &Registry::new())?)))
+            Ok(Model::Graph(Arc::new(json::read_graph(json, registry)?)))
         }
     }
 }

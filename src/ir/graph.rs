@@ -1,7 +1,6 @@
 //! Checked graphs.
 
 use std::borrow::Cow;
-use std::fmt;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
@@ -161,6 +160,13 @@ impl Graph {
         let check =
             |node: &Node| node.operator.check_strict(&self.site(node)).map_err(|e| e.in_node(&node.name));
         Error::gather(self.nodes.iter().filter_map(|node| check(node).err()).collect())
+    }
+
+    /// What is legal in the graph, but probably not meant.
+    pub fn warnings(&self) -> Vec<String> {
+        let warning =
+            |node: &Node| Some(format!("node `{}`: {}", node.name, node.operator.warning(&self.site(node))?));
+        self.nodes.iter().filter_map(warning).collect()
     }
 
     pub(crate) fn find(&self, name: &str) -> Result<ValueId> {
@@ -338,19 +344,5 @@ impl Graph {
 
     fn describe(&self, value: ValueId) -> (&str, &Type) {
         (self.name(value), self.ty(value))
-    }
-}
-
-impl fmt::Debug for Graph {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        for node in self.nodes() {
-            let inputs = node.inputs().into_iter().map(|name| name.unwrap_or("_"));
-            let outputs =
-                node.node.wanted_outputs().map(|value| format!("{}: {}", self.name(value), self.ty(value)));
-            let inputs = inputs.collect::<Vec<_>>().join(", ");
-            let outputs = outputs.collect::<Vec<_>>().join(", ");
-            writeln!(f, "{outputs} = {}({inputs})", node.op().name())?;
-        }
-        Ok(())
     }
 }

@@ -81,6 +81,11 @@ pub(crate) trait Operator: Any + Debug + SameOperator + Send + Sync {
         None
     }
 
+    /// What is legal, but probably not meant.
+    fn warning(&self, _site: &Site) -> Option<String> {
+        None
+    }
+
     /// Refuses what PopART lacks.
     fn check_strict(&self, _site: &Site) -> Result<()> {
         Ok(())

@@ -115,7 +115,10 @@ impl<'a> Site<'a> {
             _ => {
                 let mut known: Vec<&str> = self.sizes.keys().map(|name| &**name).collect();
                 known.sort_unstable();
-                Err(fault!(Attribute, "no input has a dimension called `{text}`").suggest(text, known))
+                let error =
+                    fault!(Attribute, "no input has a dimension called `{text}`").suggest(text, known);
+                let help = error.help().map_or(String::new(), |help| format!("{help}; or "));
+                Err(error.with_help(format!("{help}list it under `sizes`, or give it with `--dim {text}=N`")))
             }
         }
     }

@@ -41,6 +41,24 @@ impl Model {
         }
     }
 
+    /// A graph whose inputs are this one's inputs and outputs. By it, a bare array in a file gets its dtype.
+    pub fn signature(&self) -> Result<Graph> {
+        let types: Vec<(&str, &Type)> = match self {
+            Model::Graph(graph) => graph.inputs().chain(graph.outputs()).collect(),
+            Model::Lowered(listing) => {
+                let outputs = listing.outputs.iter().map(|(name, output)| (name.as_str(), &output.ty));
+                listing.signature.inputs().chain(outputs).collect()
+            }
+        };
+        let mut signature = Graph::default();
+        for (name, ty) in types {
+            if !signature.names.contains_key(name) {
+                signature.push_input(name, ty.clone(), None)?;
+            }
+        }
+        Ok(signature)
+    }
+
     pub fn compile(&self, options: &Options) -> Result<Runnable> {
         match self {
             Model::Graph(graph) => Ok(Runnable::Graph(Box::new(Program::new(graph.clone(), options)?))),

@@ -12,6 +12,7 @@ pub(crate) mod matmul;
 pub(crate) mod product;
 pub(crate) mod reduce;
 pub(crate) mod select;
+mod stablehlo;
 mod table;
 mod unique;
 

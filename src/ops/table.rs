@@ -16,6 +16,7 @@ use super::matmul::MatMul;
 use super::product::{OtherFactors, OtherFactorsGrad, ProductOfOthers};
 use super::reduce::{ReduceAxes, SumToShape};
 use super::select::{ArgBest, NonZero, TopK};
+use super::stablehlo::{StableHloGather, StableHloScatter};
 use super::unique::Unique;
 use crate::ir::Operator;
 use crate::opset::{BuiltIn, Constructor, Derived};
@@ -60,6 +61,8 @@ primitives! {
     ScatterND: |a| OnnxScatter::tuples(a)?,
     ScatterNDGrad: |a| OnnxScatterGrad(OnnxScatter::tuples(a)?),
     TensorScatter: |a| TensorScatter::new(a)?,
+    StableHloScatter: |a| StableHloScatter::new(a)?,
+    StableHloGather: |a| StableHloGather::new(a)?,
     Gather: |a| OnnxGather::Take(a.required("axis")?),
     GatherGrad: |a| OnnxGatherGrad(OnnxGather::Take(a.required("axis")?)),
     GatherElements: |a| OnnxGather::Elements(a.required("axis")?),

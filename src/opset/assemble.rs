@@ -122,6 +122,14 @@ impl Assembler {
             }
         }
         let op = self.registry.bind(node.op.clone());
+        for size in op.sizes_in_attributes() {
+            size.all_names(&mut |name| {
+                if self.registry.offered_sizes.has(name) {
+                    self.graph.declare_size(name.clone());
+                }
+                true
+            });
+        }
         if complete {
             return self.graph.add_node(node.name(), &op, inputs, &node.outputs).map(|_| true);
         }

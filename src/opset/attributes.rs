@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 
 use super::OpDefinition;
+use super::synonyms;
 use crate::error::{Error, Result, fault};
 use crate::ir::{Attribute, Body, Branch, Datum, Dim, Op};
 use crate::program::Reduction;
@@ -93,7 +94,7 @@ impl AttributeRule {
         let number = |value: &Attribute| value.as_scalar().map(Attribute::from);
         let size = |value: &Attribute| match value.as_str() {
             Some(name) => (!name.is_empty()).then(|| value.clone()),
-            None => integer(value).filter(|size| size.as_i64() >= Some(0)),
+            None => integer(value).filter(|size| size.as_i64() >= Some(self.min.unwrap_or(0))),
         };
         let list = |item: &dyn Fn(&Attribute) -> Option<Attribute>| {
             value.as_list()?.iter().map(item).collect::<Option<Vec<_>>>().map(Attribute::from)
@@ -157,7 +158,11 @@ impl Attributes {
         let mut faults = Vec::new();
         for name in op.attributes.keys().filter(|name| !rules.contains_key(*name)) {
             let error = fault!(Attribute, "{} has no attribute `{name}`", op.name());
-            faults.push(error.suggest(name, rules.keys().map(String::as_str)).in_attribute(name));
+            let error = match synonyms::attribute_for(name).filter(|own| rules.contains_key(*own)) {
+                Some(own) => error.with_help(format!("did you mean `{own}`?")),
+                None => error.suggest(name, rules.keys().map(String::as_str)),
+            };
+            faults.push(error.in_attribute(name));
         }
         for (name, rule) in rules {
             let value = op.attribute(name).cloned().or_else(|| from_json(rule.default.as_ref()?));

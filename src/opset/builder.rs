@@ -20,7 +20,7 @@ use crate::tensor::Tensor;
 /// assert_eq!(graph.type_of("nodes")?.to_string(), "f32[4, 2]");
 /// # Ok::<(), strew::Error>(())
 /// ```
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct GraphBuilder {
     graph: Graph,
     identity: u64,
@@ -91,12 +91,23 @@ impl GraphBuilder {
         op: impl Into<Op>,
         inputs: impl IntoIterator<Item = Option<ValueHandle>>,
     ) -> Result<[ValueHandle; N]> {
+        let outputs = self.variadic_node(&names, op, inputs)?;
+        Ok(std::array::from_fn(|position| outputs[position]))
+    }
+
+    /// As [`GraphBuilder::node_with_outputs`], for a number of outputs that is known only when your code runs.
+    pub fn variadic_node(
+        &mut self,
+        names: &[&str],
+        op: impl Into<Op>,
+        inputs: impl IntoIterator<Item = Option<ValueHandle>>,
+    ) -> Result<Vec<ValueHandle>> {
         let inputs = inputs.into_iter().map(|input| input.map(|input| self.own(input)).transpose());
         let op = op.into();
         let inputs = inputs.collect::<Result<_>>()?;
         names.iter().try_for_each(|name| self.graph.check_free(name))?;
-        let outputs = self.graph.add_node(names.first().unwrap_or(&op.name()), &op, inputs, &names)?;
-        Ok(std::array::from_fn(|position| self.handle(outputs[position])))
+        let outputs = self.graph.add_node(names.first().unwrap_or(&op.name()), &op, inputs, names)?;
+        Ok(outputs[..names.len()].iter().map(|&output| self.handle(output)).collect())
     }
 
     /// The type that inference gives a value.

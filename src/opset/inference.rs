@@ -6,6 +6,7 @@ use super::{Kind, OpDefinition};
 use crate::error::Result;
 use crate::ir::{Assumption, Attribute, Fact, Graph, Op, Origin, ScatterSetup, Type, ValueId};
 use crate::size::Dim;
+use crate::size::Sizes;
 use crate::tensor::Tensor;
 
 /// What [`Op::infer`] finds.
@@ -132,12 +133,35 @@ impl Op {
         })
     }
 
-    fn sizes_in_attributes(&self) -> Vec<Dim> {
-        let Ok(definition) = OpDefinition::find(self.name()) else { return Vec::new() };
-        let holds_sizes = |name: &str| {
-            definition.attributes.get(name).is_some_and(|rule| matches!(rule.kind, Kind::Size | Kind::Shape))
+    /// The same op, with the sizes in its attributes that are now numbers written as those.
+    pub(super) fn with_sizes(mut self, sizes: &Sizes) -> Op {
+        let evaluated = |item: &Attribute| {
+            let text = item.as_str()?;
+            let size = sizes.get(text).cloned().or_else(|| Some(Dim::expression(text)?.substitute(sizes)))?;
+            size.size().map(Attribute::from)
         };
-        let values = self.attributes().filter(|(name, _)| holds_sizes(name)).map(|(_, value)| value);
+        let evaluate = |item: &Attribute| evaluated(item).unwrap_or_else(|| item.clone());
+        let names: Vec<String> =
+            self.attributes.keys().filter(|name| self.holds_sizes(name)).cloned().collect();
+        for name in names {
+            let value = &mut self.attributes[&name];
+            *value = value
+                .as_list()
+                .map_or_else(|| evaluate(value), |items| Vec::from_iter(items.iter().map(evaluate)).into());
+        }
+        self
+    }
+
+    fn holds_sizes(&self, attribute: &str) -> bool {
+        let rule =
+            OpDefinition::find(self.name()).ok().and_then(|definition| definition.attributes.get(attribute));
+        rule.is_some_and(|rule| matches!(rule.kind, Kind::Size | Kind::Shape))
+    }
+
+    pub(super) fn sizes_in_attributes(&self) -> Vec<Dim> {
+        let may_be_named = |value: &Attribute| value.as_str().is_some() || value.as_list().is_some();
+        let values = self.attributes().filter(|(name, value)| may_be_named(value) && self.holds_sizes(name));
+        let values = values.map(|(_, value)| value);
         let items = values.flat_map(|value| value.as_list().unwrap_or(std::slice::from_ref(value)));
         items.filter_map(|item| item.as_str()?.parse().ok()).collect()
     }

@@ -29,6 +29,8 @@ pub use definition::OpDefinition;
 pub(crate) use formula::{Derived, RustFormula, infer_results};
 pub use inference::{Argument, Arguments, Inference};
 pub(crate) use registry::Constructor;
+#[cfg(feature = "cli")]
+pub(crate) use registry::OfferedSizes;
 pub use registry::{Registry, register_op};
 pub(crate) use setup::resolve;
 pub(crate) use wire::{Wire, Wires};

@@ -116,9 +116,38 @@ impl From<BuiltIn> for Op {
 #[derive(Clone, Debug, Default)]
 pub struct Registry {
     entries: BTreeMap<String, Arc<Registered>>,
+    pub(super) offered_sizes: OfferedSizes,
+}
+
+/// The names that an attribute may use for a size, though the file does not declare them.
+#[derive(Clone, Debug)]
+#[cfg_attr(not(feature = "cli"), expect(dead_code))]
+pub(crate) enum OfferedSizes {
+    Named(Vec<String>),
+    All,
+}
+
+impl Default for OfferedSizes {
+    fn default() -> OfferedSizes {
+        OfferedSizes::Named(Vec::new())
+    }
+}
+
+impl OfferedSizes {
+    pub fn has(&self, name: &str) -> bool {
+        match self {
+            OfferedSizes::Named(names) => names.iter().any(|offered| offered == name),
+            OfferedSizes::All => true,
+        }
+    }
 }
 
 impl Registry {
+    #[cfg(feature = "cli")]
+    pub(crate) fn offering(self, offered_sizes: OfferedSizes) -> Registry {
+        Registry { offered_sizes, ..self }
+    }
+
     /// A registry that adds no op yet.
     pub fn new() -> Registry {
         Registry::default()

@@ -8,7 +8,8 @@ use smallvec::SmallVec;
 use super::{Assembler, BuiltIn, registry};
 use crate::error::{Result, ensure};
 use crate::ir::{
-    CheckedOp, Checks, Fact, Graph, Node, Op, OpClass, Operator, Origin, Outcome, Signature, Site, ValueId,
+    CheckedOp, Checks, Fact, Graph, NamedNode, Node, Op, OpClass, Operator, Origin, Outcome, Signature, Site,
+    ValueId,
 };
 use crate::size::{Dim, Sizes};
 
@@ -81,7 +82,8 @@ impl Graph {
         for (value, tensor) in self.constants() {
             assembler.graph.add_constant(self.name(value), tensor.clone())?;
         }
-        assembler.add_nodes(self.nodes().map(|node| node.named()));
+        let nodes = self.nodes().map(|node| node.named());
+        assembler.add_nodes(nodes.map(|node| NamedNode { op: node.op.with_sizes(&given), ..node }));
         self.outputs().for_each(|(name, _)| assembler.add_output(name, |error| error));
         for assertion in &self.assertions {
             assembler.assert_type(self.name(assertion.value), assertion.ty.substitute(&given), |error| error);

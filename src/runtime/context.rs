@@ -23,15 +23,23 @@ impl Context {
         options.check()?;
         let order = options.chosen_order();
         let planner = Planner::new(&options.target, options.tiles, options.workers.clone(), order);
-        let engine = Engine::new(options.backend)?;
+        let engine = Engine::new(options.backend, options.accumulation)?;
         Ok(Context { options: options.clone(), engine, planner, warnings: Mutex::default() })
     }
 
     /// The same with the threads, the order, the memory limit and the interrupt of a call's `options`.
     pub fn for_call(&self, options: &Options) -> Result<Context> {
-        let Options { tiles, backend, optimize, unique_indices, .. } = self.options;
+        let Options { tiles, backend, accumulation, optimize, unique_indices, .. } = self.options;
         let target = self.options.target.clone();
-        Context::new(&Options { target, tiles, backend, optimize, unique_indices, ..options.clone() })
+        Context::new(&Options {
+            target,
+            tiles,
+            backend,
+            accumulation,
+            optimize,
+            unique_indices,
+            ..options.clone()
+        })
     }
 
     pub fn warn(&self, warning: String) {

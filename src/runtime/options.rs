@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::error::{Result, ensure};
-use crate::exec::Backend;
+use crate::exec::{Accumulation, Backend};
 use crate::passes::Fusing;
 use crate::tile::{Order, Target};
 use crate::workers::{ThreadPool, Workers};
@@ -12,8 +12,10 @@ use crate::{limits, machine};
 
 /// How a graph is compiled and run.
 ///
-/// The threads never change a result. The [order](Options::order) and the [back end](Options::backend) may change
-/// how floats are rounded, and under [`Order::Tiled`] so may the target and the tiles.
+/// The threads never change a result. The [order](Options::order), the [accumulation](Options::accumulate) and the
+/// [back end](Options::backend) may change how floats are rounded. So may [optimising](Options::optimize), unless the
+/// order is [`Order::Exact`]. The target sets the default order, and under [`Order::Tiled`] it and the tiles change
+/// the rounding too.
 ///
 /// ```
 /// let options = strew::Options::default().threads(2).target(strew::Target::ipu_mk2());
@@ -26,6 +28,7 @@ pub struct Options {
     /// `None` for the target's default.
     pub(crate) order: Option<Order>,
     pub(crate) backend: Backend,
+    pub(crate) accumulation: Accumulation,
     pub(crate) optimize: bool,
     pub(crate) unique_indices: bool,
     pub(crate) interrupt: Option<Interrupt>,
@@ -50,6 +53,7 @@ impl Default for Options {
             workers: Workers::Default,
             order,
             backend,
+            accumulation: Accumulation::Wide,
             optimize: true,
             unique_indices: false,
             interrupt: None,
@@ -88,6 +92,11 @@ impl Options {
     /// What runs the steps. The default is [`Backend::Cpu`].
     pub fn backend(self, backend: Backend) -> Options {
         Options { backend, ..self }
+    }
+
+    /// What scatters of f16 and bf16 accumulate in. The default is [`Accumulation::Wide`].
+    pub fn accumulate(self, accumulation: Accumulation) -> Options {
+        Options { accumulation, ..self }
     }
 
     /// Whether the graph is rewritten and fused, as it is by default.
@@ -133,7 +142,12 @@ impl Options {
 
     /// Whether scatters may be joined. Only the CPU has such a walk, and the model of an IPU has none.
     pub(crate) fn joins(&self) -> bool {
-        self.backend == Backend::Cpu && self.target.ipu().is_none()
+        self.runs_all_on_the_cpu() && self.target.ipu().is_none()
+    }
+
+    /// Whether the tuned kernels run every step. Only they take strided inputs, and write to a caller's memory.
+    pub(crate) fn runs_all_on_the_cpu(&self) -> bool {
+        self.backend == Backend::Cpu && self.accumulation == Accumulation::Wide
     }
 
     pub(crate) fn check(&self) -> Result<()> {

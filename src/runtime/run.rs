@@ -12,7 +12,7 @@ use super::stage::Stage;
 use super::unit::{LoweredUnit, Sequence};
 use super::{Call, Context, Outputs, Program};
 use crate::error::{Code, Error, Result, fault};
-use crate::exec::{Backend, Held};
+use crate::exec::Held;
 use crate::ir::{Fact, Graph, Node, Origin, Type, ValueId, check_assertion};
 use crate::limits;
 use crate::program::{Numbers, Reg, Step};
@@ -56,7 +56,7 @@ impl<'p, 'a> Run<'p, 'a> {
         }
         let runner = Runner::new(context);
         let is_direct = match &bound.destinations[..] {
-            [only] => context.options.backend == Backend::Cpu && is_written_last(sizing, only),
+            [only] => context.options.runs_all_on_the_cpu() && is_written_last(sizing, only),
             _ => false,
         };
         let mut direct = bound.destinations.pop_if(|_| is_direct);

@@ -56,7 +56,7 @@ impl<'p> Runner<'p> {
                 Some(cut) => cut.grid.as_ref().is_none_or(|grid| grid.has_two_stages(&steps[0])),
                 None => self.context.options.target.ipu().is_some(),
             };
-            let reads_in_place = !may_run_blockwise && self.context.options.backend == Backend::Cpu;
+            let reads_in_place = !may_run_blockwise && self.context.options.runs_all_on_the_cpu();
             let adapted =
                 strided::adapt(steps, sequence, registers, reads_in_place, self.memory()).map_err(in_node)?;
             let mut grid = match given {
@@ -134,7 +134,7 @@ impl<'p> Runner<'p> {
                 "node `{node}`: no plan fits `available_memory_proportion`, so all tile memory is used"
             ));
         }
-        if engine.backend_for(step) != options.backend {
+        if options.backend == Backend::Gpu && engine.backend_for(step) != Backend::Gpu {
             self.context.warn(
                 "some steps run on the CPU, since the GPU back end lacks them; `strew plan` lists them"
                     .into(),

@@ -180,7 +180,7 @@ impl Schedule {
     }
 }
 
-pub(super) fn specialize(
+pub(crate) fn specialize(
     source: &Graph,
     sizes: &Sizes,
     context: &Context,

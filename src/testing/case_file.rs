@@ -6,9 +6,10 @@ use super::case::Case;
 use super::checks::{Checks, Tensors, Trial};
 use super::compare::Tolerance;
 use crate::error::{Code, Result, ensure, fault};
-use crate::format::InputFile;
 use crate::format::json::{self, Json, Kind, Object};
+use crate::format::{InputFile, read_all};
 use crate::lowered::Model;
+use crate::opset::Registry;
 
 pub(super) fn load(path: &Path) -> Result<Vec<Case>> {
     let file = InputFile::new(path);
@@ -84,14 +85,16 @@ fn read_code(json: Json) -> Result<Code> {
 }
 
 fn read_checks(case: &Object, path: &Path) -> Result<Checks> {
+    let folder = path.with_file_name("");
+    let registry = Registry::new();
     let model = case.required("graph", |graph| match graph.kind() {
-        Kind::Text => Model::read(&InputFile::new(&path.with_file_name("").join(&*graph.text()?))),
-        _ => Model::from_json(graph),
+        Kind::Text => Model::read(&InputFile::new(&folder.join(&*graph.text()?)), &registry),
+        _ => Model::from_json(graph, &registry),
     })?;
-    let forward = read_trial(case, "inputs", "outputs", &model)?;
+    let forward = read_trial(case, "inputs", "outputs", &model, &folder)?;
     let gradient = case.optional("grad", |grad| {
         let grad = grad.object_with(&["seeds", "expected", "tolerance"])?;
-        read_trial(&grad, "seeds", "expected", &model)
+        read_trial(&grad, "seeds", "expected", &model, &folder)
     })?;
     // Expected values are never passed over: without inputs, the run says which are missing.
     let expects_gradients = gradient.as_ref().is_some_and(|gradient| !gradient.expected.is_empty());
@@ -107,15 +110,25 @@ fn read_checks(case: &Object, path: &Path) -> Result<Checks> {
     })
 }
 
-fn read_trial(fields: &Object, given_key: &str, expected_key: &str, model: &Model) -> Result<Trial> {
+fn read_trial(
+    fields: &Object,
+    given_key: &str,
+    expected_key: &str,
+    model: &Model,
+    folder: &Path,
+) -> Result<Trial> {
     Ok(Trial {
-        given: fields.or_default(given_key, |tensors| read_tensors(tensors, model))?,
-        expected: fields.or_default(expected_key, |tensors| read_tensors(tensors, model))?,
+        given: fields.or_default(given_key, |tensors| read_tensors(tensors, model, folder))?,
+        expected: fields.or_default(expected_key, |tensors| read_tensors(tensors, model, folder))?,
         tolerance: fields.or_default("tolerance", read_tolerance)?,
     })
 }
 
-fn read_tensors(json: Json, model: &Model) -> Result<Tensors> {
+/// The tensors themselves, or the path of a file of them.
+fn read_tensors(json: Json, model: &Model, folder: &Path) -> Result<Tensors> {
+    if json.kind() == Kind::Text {
+        return read_all(&InputFile::new(&folder.join(&*json.text()?)), &model.signature()?);
+    }
     json.fields(|name, tensor| {
         let declared = model.type_of(name);
         Ok((name.to_owned(), json::read_tensor(tensor, declared)?))

@@ -8,6 +8,8 @@ mod discover;
 mod failure;
 mod finite_differences;
 mod folder;
+#[cfg(feature = "cli")]
+pub(crate) mod fuzz;
 #[cfg(feature = "onnx")]
 mod onnx_folder;
 

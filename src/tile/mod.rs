@@ -1,6 +1,5 @@
 //! Cuts scatters and gathers into tiles, for the host's threads or for an IPU.
 
-mod canvas;
 mod cost;
 pub(crate) mod cover;
 mod cut;

@@ -1,9 +1,9 @@
 //! A plan as a picture: an overview of its steps, and for each scatter and gather the cut of its output and
 //! heat maps of its tiles.
 
-use super::canvas::{Canvas, LINE, MARGIN, Rectangle};
 use super::summary::{CYCLES_CAVEAT, abridged, bytes, counted};
 use super::{Plan, PlannedExtent, PlannedStep, PlannedTile};
+use crate::canvas::{Canvas, LINE, MARGIN, Rectangle};
 
 /// The picture has three panels side by side.
 const PANEL: f64 = 250.0;

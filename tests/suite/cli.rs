@@ -67,10 +67,10 @@ fn faults_exit_with_1_and_wrong_calls_with_2() {
 fn check_reports_json() {
     let report = strew(&["check", GRAPH, "--dim", "edges=5", "--json"]).succeeded().json();
     assert_eq!(report["types"]["messages"], json!({"dtype": "f32", "shape": [5, 2]}));
-    assert_eq!(
-        report["nodes"],
-        json!([{"name": "aggregate", "op": "ScatterReduce", "index_form": "vector"}])
-    );
+    let node = &report["nodes"][0];
+    assert_eq!([&node["name"], &node["op"], &node["index_form"]], ["aggregate", "ScatterReduce", "vector"]);
+    assert_eq!(node["setup"]["backward_shape"], json!([5, 2]));
+    assert_eq!(node["grad_ops"][0]["input_mapper"][0], json!({"kind": "output_grad", "index": 0}));
     assert_eq!(report["errors"], json!([]));
     let strict = strew(&["check", GRAPH, "--dim", "edges=1", "--strict", "--json"]).said(1, &[]).json();
     assert_eq!(strict["errors"][0]["code"], "unsupported");

@@ -19,6 +19,7 @@ mod gradients;
 mod graphs;
 mod ipu;
 mod joins;
+mod judge;
 mod limits;
 mod lowered;
 mod memory;
@@ -31,6 +32,7 @@ mod scatters;
 #[cfg(all(unix, feature = "cli"))]
 mod shell;
 mod sizes;
+mod stablehlo;
 mod sums;
 mod support;
 #[cfg(feature = "cli")]

@@ -10,6 +10,7 @@ use self::output::Output;
 use self::scatter::Grouping;
 use super::Registers;
 use crate::error::Result;
+use crate::exec::Accumulation;
 use crate::program::{
     Assemble, Binary, Gather, Indices, MatMul, Picks, Read, SKIPPED, Select, Source, Step, StepKind, View,
 };
@@ -22,6 +23,7 @@ pub(super) fn run(
     memory: &Memory,
     step: &Step,
     order: Order,
+    accumulation: Accumulation,
     tiling: Option<&Tiling>,
     registers: &Registers,
 ) -> Result<Vec<Tensor<'static>>> {
@@ -39,12 +41,14 @@ pub(super) fn run(
         StepKind::Assemble(step) => assemble(step, registers, first)?,
         StepKind::Slots(indices) => first.fill(|at| Ok(Int(slot(indices, registers, at)?.into())))?,
         StepKind::Scatter(scatter) => {
+            let is_wide = accumulation == Accumulation::Wide;
             let grouping = match tiling {
-                Some(tiling) if order.sums_accurately(step) => Grouping::Sections(&tiling.updates),
+                Some(tiling) if is_wide && order.sums_accurately(step) => Grouping::Sections(&tiling.updates),
                 Some(tiling) if order == Order::Tiled => Grouping::Parts(&tiling.updates),
                 _ => Grouping::Parts(&[0, usize::MAX]),
             };
-            scatter::scatter(memory, scatter, grouping, registers, &mut outputs)?
+            let accumulator = if is_wide { dtype.accumulator() } else { dtype };
+            scatter::scatter(memory, scatter, grouping, accumulator, registers, &mut outputs)?
         }
         StepKind::Gather(step) => first.fill(|at| gathered(step, registers, at))?,
         StepKind::TreeFold(step) => fold::fold(step, registers, &mut outputs)?,

@@ -42,14 +42,15 @@ pub(super) enum Grouping<'a> {
     Sections(&'a [usize]),
 }
 
+/// Partial results are rounded to `dtype`.
 pub(super) fn scatter(
     memory: &Memory,
     step: &Scatter,
     grouping: Grouping,
+    dtype: DType,
     registers: &Registers,
     outputs: &mut [Output],
 ) -> Result<()> {
-    let dtype = step.updates.dtype().accumulator();
     let mut room = memory.scratch::<Update>(step.updates.len())?;
     let mut waiting = sorted_updates(step, registers, room.as_mut_slice())?;
     let Some((output, side)) = outputs.split_first_mut() else { return Ok(()) };
@@ -66,7 +67,7 @@ pub(super) fn scatter(
             Some(reset) => combine(reset.by, initial, reset.value, dtype)?,
             None => initial,
         };
-        let reaching = Reaching { step, registers, updates };
+        let reaching = Reaching { step, dtype, registers, updates };
         let total = match grouping {
             Grouping::Parts(cuts) => {
                 reaching.fold(cuts, start, side.first_mut().filter(|_| step.record == Record::Trail))?
@@ -102,6 +103,7 @@ fn sorted_updates<'a>(step: &Scatter, registers: &Registers, room: &'a mut [Upda
 /// The updates of one element of the output.
 struct Reaching<'a> {
     step: &'a Scatter,
+    dtype: DType,
     registers: &'a Registers<'a>,
     updates: &'a [Update],
 }
@@ -118,7 +120,7 @@ impl Reaching<'_> {
     }
 
     fn sum_accurately(&self, cuts: &[usize], start: Scalar) -> Result<Scalar> {
-        let dtype = self.step.updates.dtype().accumulator();
+        let dtype = self.dtype;
         let nothing = Float(-0.0);
         let run_len = if has_runs(dtype) { RUN } else { usize::MAX };
         let mut run = start;
@@ -141,8 +143,7 @@ impl Reaching<'_> {
     }
 
     fn fold(&self, cuts: &[usize], start: Scalar, mut trail: Option<&mut Output>) -> Result<Scalar> {
-        let step = self.step;
-        let dtype = step.updates.dtype().accumulator();
+        let Reaching { step, dtype, .. } = *self;
         let run_of = |update: &Update| Tiling::part_of(cuts, self.number(update));
         let mut total = start;
         for run in self.updates.chunk_by(|a, b| run_of(a) == run_of(b)) {

@@ -127,7 +127,10 @@ fn read_size_name(json: Json) -> Result<String> {
 /// An object of named types.
 pub(crate) fn read_types(json: Json) -> Result<Vec<(String, Type)>> {
     json.fields(|name, json| {
-        let ty = read_type(&json.object_with(&["dtype", "shape"])?)?;
+        let ty = match json.kind() {
+            Kind::Text => read_printed_type(json)?,
+            _ => read_type(&json.object_with(&["dtype", "shape"])?)?,
+        };
         Ok((name.to_owned(), ty))
     })
 }
@@ -136,6 +139,11 @@ pub(super) fn read_type(fields: &Object) -> Result<Type> {
     let dtype = fields.required("dtype", read_dtype)?;
     let shape = fields.required("shape", |shape| shape.items(read_dim))?;
     Ok(Type::new(dtype, shape))
+}
+
+/// Such as `"f32[E, 4]"`.
+fn read_printed_type(json: Json) -> Result<Type> {
+    json.text()?.parse()
 }
 
 fn read_dim(json: Json) -> Result<Dim> {
@@ -149,6 +157,9 @@ fn read_dim(json: Json) -> Result<Dim> {
 }
 
 pub(super) fn read_input(name: &str, json: Json) -> Result<Declaration> {
+    if json.kind() == Kind::Text {
+        return Ok(Declaration { name: name.to_owned(), ty: read_printed_type(json)?, default: None });
+    }
     let input = json.object_with(&["dtype", "shape", "default"])?;
     let ty = read_type(&input)?;
     let default = input.optional("default", |default| read_default(default, &ty))?;

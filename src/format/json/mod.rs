@@ -21,4 +21,6 @@ pub(super) use target::read_target;
 pub(super) use tensor::JsonTensors;
 pub(crate) use tensor::read_tensor;
 pub(crate) use value::{Json, Kind, Object};
+#[cfg(feature = "cli")]
+pub(crate) use write::graph_to_value;
 pub(super) use write::{write_graph, write_tensors};

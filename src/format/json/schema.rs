@@ -154,7 +154,7 @@ fn definitions() -> Vec<(&'static str, Value)> {
     );
     let graph = json!({
         "$schema": text, "version": {"enum": Vec::from_iter(1..=super::graph::VERSION)}, "description": text,
-        "metadata": map(text.clone()), "inputs": map(input), "sizes": array(text.clone()), "constants": tensors,
+        "metadata": map(text.clone()), "inputs": map(json!({"anyOf": [input, text]})), "sizes": array(text.clone()), "constants": tensors,
         "nodes": array(reference("node")), "outputs": names, "types": map(reference("type")),
     });
     let body = json!({"description": text, "left": names, "right": names, "constants": tensors, "nodes": array(reference("node")), "outputs": names});
@@ -176,7 +176,7 @@ fn definitions() -> Vec<(&'static str, Value)> {
         ),
         (
             "type",
-            object(json!({"dtype": reference("dtype"), "shape": reference("shape")}), &["dtype", "shape"]),
+            json!({"anyOf": [object(json!({"dtype": reference("dtype"), "shape": reference("shape")}), &["dtype", "shape"]), text]}),
         ),
         ("body", object(body, &["left", "right", "nodes", "outputs"])),
         ("branch", object(branch, &["inputs", "nodes", "outputs"])),
@@ -187,7 +187,7 @@ fn definitions() -> Vec<(&'static str, Value)> {
 
 fn cases() -> Value {
     let text = of_type("string");
-    let values = map(reference("value"));
+    let values = json!({"description": "Tensors by name, or the path of a file of them.", "anyOf": [map(reference("value")), text]});
     let tolerance = object(
         json!({"rtol": {"type": "number", "minimum": 0}, "atol": {"type": "number", "minimum": 0}}),
         &[],

@@ -58,7 +58,7 @@ pub(in crate::format) fn write_graph(out: &mut dyn Write, graph: &Graph) -> io::
 }
 
 /// For a graph inside another document.
-pub(super) fn graph_to_value(graph: &Graph) -> serde_json::Value {
+pub(crate) fn graph_to_value(graph: &Graph) -> serde_json::Value {
     serde_json::from_str(&graph.to_json()).expect("a graph is written as strict JSON")
 }
 

@@ -4,7 +4,7 @@ use super::access::{expand_index, index_axes};
 use super::popart::PopartCheck;
 use super::rule::Forward;
 use super::{Access, Addressing, Backward, Initial, Scatter, ScatterRule};
-use crate::error::{Result, ensure, fault, list};
+use crate::error::{Code, Result, ensure, fault, list};
 use crate::ir::Operand::Input;
 use crate::ir::{
     Attribute, Checks, Fact, Fragment, IndexForm, Op, Operator, ScatterSetup, Site, normalize_axis,
@@ -14,7 +14,7 @@ use crate::program::Record;
 use crate::size::{Condition, Dim};
 use crate::tensor::{DType, Scalar};
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct ScatterReduce {
     rule: ScatterRule,
     axis: i64,
@@ -195,9 +195,16 @@ impl ScatterReduce {
     }
 }
 
-impl Operator for ScatterReduce {
-    fn infer(&self, site: &Site, checks: &mut Checks) -> Result<Vec<Fact>> {
-        checks.reads_data = true;
+impl ScatterReduce {
+    /// An axis along which the shapes would fit.
+    fn fitting_axis(&self, site: &Site) -> Option<usize> {
+        (0..site.rank(0)).find(|&axis| {
+            let along = ScatterReduce { axis: axis as i64, ..self.clone() };
+            along.outputs(site, &mut Checks::default()).is_ok()
+        })
+    }
+
+    fn outputs(&self, site: &Site, checks: &mut Checks) -> Result<Vec<Fact>> {
         let dtype = site.dtype(0);
         let reduction = self.rule.reduction;
         let coverage = self.coverage(site, checks, site.shape(0))?;
@@ -223,6 +230,28 @@ impl Operator for ScatterReduce {
         };
         let winners = reduction.selects().then(|| Fact::new(DType::I64, shape.clone()));
         Ok([Fact::new(dtype, shape)].into_iter().chain(winners).collect())
+    }
+}
+
+impl Operator for ScatterReduce {
+    fn infer(&self, site: &Site, checks: &mut Checks) -> Result<Vec<Fact>> {
+        checks.reads_data = true;
+        self.outputs(site, checks).map_err(|error| {
+            let may_follow_from_axis = error.code() == Code::Shape && site.attribute("axis").is_none();
+            match may_follow_from_axis.then(|| self.fitting_axis(site)).flatten() {
+                Some(axis) => error.with_help(format!(
+                    "`axis` is not given, and its default is -1, the last; with `axis` {axis} the shapes fit"
+                )),
+                None => error,
+            }
+        })
+    }
+
+    fn warning(&self, site: &Site) -> Option<String> {
+        let given = site.resolve(self.axis_size.as_ref().filter(|_| site.has(2))?).ok()?;
+        let size = &site.shape(2)[site.axis(self.axis, 0).ok()?];
+        let is_contradicted = Condition::equal(&given, size).decide() == Some(false);
+        is_contradicted.then(|| format!("`axis_size` is {given} and is ignored, since `initial_values` has the size {size} on the axis"))
     }
 
     fn gradient(&self, site: &Site, f: &Fragment) -> Result<()> {

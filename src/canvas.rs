@@ -1,21 +1,27 @@
 //! An SVG picture that grows downward.
 
-pub(super) const MARGIN: f64 = 24.0;
+pub(crate) const MARGIN: f64 = 24.0;
 /// The height of a line of text.
-pub(super) const LINE: f64 = 18.0;
+pub(crate) const LINE: f64 = 18.0;
 
-pub(super) struct Canvas {
+pub(crate) struct Canvas {
     body: String,
     /// How far down it is drawn.
     pub y: f64,
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Rectangle {
+pub(crate) struct Rectangle {
     pub x: f64,
     pub y: f64,
     pub width: f64,
     pub height: f64,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Point {
+    pub x: f64,
+    pub y: f64,
 }
 
 impl Canvas {
@@ -46,6 +52,17 @@ impl Canvas {
         self.body += &format!(
             r#"<rect x="{x:.2}" y="{y:.2}" width="{width:.2}" height="{height:.2}" fill="{colour}"/>"#
         );
+        self.body.push('\n');
+    }
+
+    /// It bulges to the left by so much, and arrives horizontally.
+    pub fn arrow(&mut self, from: Point, to: Point, bulge: f64) {
+        let back = if from.x - bulge < to.x { -7.0 } else { 7.0 };
+        let Point { x, y } = to;
+        let curve =
+            format!("M{} {} C{} {} {} {y} {x} {y}", from.x, from.y, from.x - bulge, from.y, x - bulge);
+        self.body += &format!(r##"<path d="{curve}" fill="none" stroke="#777"/>"##);
+        self.body += &format!(r##"<path d="M{x} {y} l{back} -3.5 v7 z" fill="#777"/>"##);
         self.body.push('\n');
     }
 
