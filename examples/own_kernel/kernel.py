@@ -61,7 +61,7 @@ def main() -> None:
     if data.dtype not in (np.float32, np.float64) or indices.ndim != 1:
         sys.exit(UNSUPPORTED)
     table = scatter(data, indices, attributes["axis_size"], reduction, arguments.fault)
-    np.savez(arguments.outputs, **{node["outputs"][0]: table})
+    np.savez(arguments.outputs, **{node["outputs"][0]: table})  # type: ignore[arg-type]
 
 
 if __name__ == "__main__":

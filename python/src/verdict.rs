@@ -22,7 +22,13 @@ impl Verdict {
         self.0.wrong
     }
 
-    /// The first few of those, as dicts: `"output"`, `"position"`, `"found"`, `"allowed"`, `"update_count"` and `"updates"`.
+    /// How many could not be judged: gradients of products that some order may overflow or underflow.
+    #[getter]
+    fn unjudged(&self) -> usize {
+        self.0.unjudged
+    }
+
+    /// The first few wrong elements, as dicts: `"output"`, `"position"`, `"found"`, `"allowed"`, `"update_count"` and `"updates"`.
     #[getter]
     fn findings<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         json::loads(py, &self.0.to_json())?.get_item("findings")

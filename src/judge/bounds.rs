@@ -47,22 +47,24 @@ impl Rounding {
         self.scaled_sum(terms, count, terms.len() + 1).widened(count * self.least())
     }
 
-    /// One more addition, to each result of a set.
-    pub fn plus(self, allowed: Allowed, term: f64) -> Allowed {
-        let mut others: Vec<f64> = allowed.others.iter().map(|other| other + term).collect();
-        let mut range = None;
-        match allowed.range {
-            Some(ends) if term.is_finite() => {
-                let [least, most] = [ends.start(), ends.end()].map(|end| end + term);
-                range = Some(
-                    least - self.unit * least.abs().min(f64::MAX)
-                        ..=most + self.unit * most.abs().min(f64::MAX),
-                );
-            }
-            Some(_) => others.push(term),
-            None => {}
+    /// A mean that is added to `start`. A kernel may add each share to it in turn.
+    pub fn mean_onto(self, start: f64, terms: &[f64]) -> Allowed {
+        let count = terms.len() as f64;
+        let mean = self.scaled_sum(terms, count, terms.len() + 2).widened(count * self.least());
+        let mut others: Vec<f64> = mean.others.iter().map(|other| other + start).collect();
+        if !start.is_finite() {
+            others.extend(mean.range.map(|_| start));
+            return Allowed { range: None, others };
         }
-        Allowed { range, others }
+        let error = count * self.unit * start.abs();
+        for infinity in [f64::INFINITY, f64::NEG_INFINITY] {
+            let toward = |value: f64| (value * infinity.signum()).max(0.0);
+            let shares: f64 = terms.iter().map(|&term| toward(term) / count).sum();
+            let may_reach = (toward(start) + shares) * (1.0 + (count + 2.0) * self.unit) > self.greatest;
+            others.extend((may_reach && mean.range.is_some()).then_some(infinity));
+        }
+        let range = mean.range.map(|ends| ends.start() + start..=ends.end() + start);
+        Allowed { range, others }.widened(error)
     }
 
     /// The product of the `factors`, divided by that of the `divisors`, with `extra` roundings besides their own.
@@ -116,10 +118,11 @@ impl Rounding {
         Allowed::between(value, value).widened(error + roundings as f64 * self.least())
     }
 
-    /// Whether no product of some of these, or of their reciprocals, can leave the normal numbers.
-    pub fn keeps_products_normal(self, factors: &[f64]) -> bool {
-        let Reach { up, down } = Reach::of(factors, &[]);
-        up - down < -self.least_normal.log2() - 1.0
+    /// Whether every product of some of the `factors`, divided by some of the `divisors`, is a normal number, and so is
+    /// its reciprocal.
+    pub fn keeps_products_normal(self, factors: &[f64], divisors: &[f64]) -> bool {
+        let Reach { up, down } = Reach::of(factors, divisors);
+        up.max(-down) < -self.least_normal.log2() - 1.0
     }
 
     fn scaled_sum(self, terms: &[f64], divisor: f64, roundings: usize) -> Allowed {
@@ -141,7 +144,10 @@ impl Rounding {
         if terms.iter().all(|term| term.is_finite()) {
             let (total, rest) = exact_sum(finite().map(|term| term / scale));
             let end = |error: f64| (total + (rest + error)) / divisor * scale;
-            allowed = Allowed::between(end(-error), end(error));
+            // Rounding keeps order, so no sum is below that of its negative terms, or above that of its positive ones.
+            let at_most =
+                |total: f64| total * (1.0 + 2.0 * (roundings as f64 + 1.0) * self.unit) / divisor * scale;
+            allowed = Allowed::between(end(-error).max(-at_most(falling)), end(error).min(at_most(rising)));
         }
         allowed.others.extend((may_rise && !terms.contains(&f64::NEG_INFINITY)).then_some(f64::INFINITY));
         allowed.others.extend((may_fall && !terms.contains(&f64::INFINITY)).then_some(f64::NEG_INFINITY));

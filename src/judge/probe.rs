@@ -30,7 +30,7 @@ pub(crate) struct Expansion(pub Graph);
 impl Expansion {
     pub fn of(graph: &Graph) -> Result<Expansion> {
         let context = Context::new(&Options::default().optimize(false))?;
-        Ok(Expansion(specialize(graph, &graph.sizes, &context, true)?.graph))
+        Ok(Expansion(specialize(graph, &graph.sizes, None, &context, true)?.graph))
     }
 
     /// How the first scatter or gather addresses its table, and the shape of that.
@@ -44,6 +44,14 @@ impl Expansion {
             };
             Some((access, self.0.ty(table).sizes()?))
         })
+    }
+
+    /// How many neighbouring elements share an index in the first gather.
+    pub(super) fn gathered_row_len(&self) -> Option<usize> {
+        let (node, gather) =
+            self.0.nodes.iter().find_map(|node| Some((node, node.operator_as::<Gather>()?)))?;
+        let sizes = |value: ValueId| self.0.ty(value).sizes();
+        Some(super::scatter::row_len(gather.0, &sizes(node.input(1)?)?, &sizes(node.outputs[0])?))
     }
 
     pub(super) fn scatter(&self) -> Option<(&Node, &Scatter)> {

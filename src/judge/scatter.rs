@@ -8,7 +8,7 @@ use super::verdict::show;
 use super::{Judged, LegalOrder, Update, Verdict, same_bits, same_value};
 use crate::error::{Result, ensure, fault, list};
 use crate::ir::Node;
-use crate::ops::indexed::{Addressing, Initial, Scatter, expand_index};
+use crate::ops::indexed::{Access, Addressing, Initial, Scatter, expand_index};
 use crate::program::Reduction;
 use crate::size::Dim;
 use crate::tensor::{DType, Scalar, Tensor, coordinates};
@@ -99,7 +99,7 @@ impl Table {
             targets,
             origins: probe.moved(graph, &moves, numbered(DType::I64, &origin_shape)?)?,
             origin_shape,
-            row_len: row_len(scatter.access.addressing, indices.shape(), shape, axes.end),
+            row_len: row_len(scatter.access, indices.shape(), shape),
             axis_step: shape[axes.end..].iter().product(),
             axis_len: shape[axes].iter().product(),
             updates,
@@ -122,7 +122,7 @@ impl Table {
             (Reduction::Sub, _) => {
                 rounding.sum(&with_initial(&Vec::from_iter(updates.iter().map(|update| -update))))
             }
-            (Reduction::AddMean, Some(initial)) => rounding.plus(rounding.mean(&updates), initial),
+            (Reduction::AddMean, Some(initial)) => rounding.mean_onto(initial, &updates),
             (Reduction::Mean | Reduction::AddMean, _) => rounding.mean(&with_initial(&updates)),
             (Reduction::Mul, _) => rounding.product(&with_initial(&updates), &[], 0),
             // A kernel may multiply by reciprocals, which are rounded too.
@@ -167,9 +167,9 @@ impl Table {
 }
 
 /// The elements of the last axes, along which the indices do not vary.
-fn row_len(addressing: Addressing, indices: &[usize], updates: &[usize], first_column_axis: usize) -> usize {
-    let columns = &updates[first_column_axis..];
-    match addressing {
+pub(super) fn row_len(access: Access, indices: &[usize], updates: &[usize]) -> usize {
+    let columns = &updates[access.update_axes(indices.len()).end..];
+    match access.addressing {
         Addressing::Elements { .. } => 1,
         Addressing::Broadcast { axis, grouped } => {
             let indices: Vec<Dim> = indices.iter().map(|&size| size.into()).collect();

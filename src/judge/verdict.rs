@@ -12,8 +12,10 @@ use crate::tensor::{DType, Scalar, coordinates};
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Verdict {
-    /// How many elements were judged.
+    /// How many elements the outputs have.
     pub elements: usize,
+    /// How many of them could not be judged: gradients of products that some order may overflow or underflow.
+    pub unjudged: usize,
     /// How many of them are wrong. An output that is missing or of another type counts as one.
     pub wrong: usize,
     /// The first few of those.
@@ -120,10 +122,15 @@ impl fmt::Display for Verdict {
                 more => writeln!(f, "  its updates: {}, and {more} more", shown.join(", "))?,
             }
         }
+        let elements = format!("{} element{}", self.elements, if self.elements == 1 { "" } else { "s" });
         match self.wrong {
-            0 => writeln!(f, "legal: all {} elements", self.elements),
+            0 if self.unjudged > 0 => {
+                writeln!(f, "legal as far as judged: {} of {elements} not judged", self.unjudged)
+            }
+            0 if self.elements == 1 => writeln!(f, "legal: {elements}"),
+            0 => writeln!(f, "legal: all {elements}"),
             _ if self.findings.iter().all(|finding| finding.position.is_empty()) => writeln!(f, "not legal"),
-            wrong => writeln!(f, "not legal: {wrong} of {} elements", self.elements),
+            wrong => writeln!(f, "not legal: {wrong} of {elements}"),
         }
     }
 }

@@ -145,7 +145,9 @@ impl Stage {
         if let StepKind::Slots(_) = step.kind {
             return vec![step.node.to_string()];
         }
-        if self.merging == Merging::Group && step.kind.indexing().is_some() {
+        if self.merging == Merging::Group
+            && (step.kind.indexing().is_some() || matches!(step.kind, StepKind::Assemble(_)))
+        {
             return self.names(graph);
         }
         let serves = |chain: &&Positions| chain.iter().any(|&node| graph.nodes[node].name == step.node);

@@ -256,6 +256,49 @@ fn the_seed_of_an_overwrite_or_a_first_tie_may_go_to_any_one_candidate() {
 }
 
 #[test]
+fn the_seeds_of_an_overwritten_row_go_to_one_writer() {
+    let op =
+        Op::new("ScatterReduceGrad").with("reduction", "none").with("axis", 0).with("backward_shape", [2, 2]);
+    let problem = Problem::of(op, [matrix(&[[1.0, 2.0]]), integers(&[0, 0])]);
+    assert!(
+        is_legal(&problem, &[matrix(&[[1.0, 2.0], [0.0, 0.0]])])
+            && is_legal(&problem, &[matrix(&[[0.0, 0.0], [1.0, 2.0]])])
+    );
+    assert!(!is_legal(&problem, &[matrix(&[[1.0, 0.0], [0.0, 2.0]])]));
+}
+
+#[test]
+fn the_gradient_of_a_product_is_judged_unless_some_order_leaves_the_normal_numbers() {
+    let verdict = |reduction: &str, data: [f32; 2], output: f32, found: [f32; 2]| {
+        let op = Op::new("ScatterReduceGrad").with("reduction", reduction).with("backward_shape", [2]);
+        let problem = Problem::of(
+            op,
+            [vec![1f32].into(), integers(&[0, 0]), data.to_vec().into(), vec![output].into()],
+        );
+        let verdict = judge(&problem, &[found.to_vec().into()], LegalOrder::Any, &Options::default());
+        (verdict.wrong, verdict.unjudged)
+    };
+    assert_eq!(verdict("mul", [1e19, 1e-19], 1.0, [f32::NAN, -5.0]), (2, 0));
+    assert_eq!(verdict("mul", [1e30, 1e30], f32::INFINITY, [f32::INFINITY; 2]), (0, 2));
+    assert_eq!(verdict("div", [1e20, 1.0], 1e-20, [-0.0, -1e-20]), (0, 2));
+}
+
+#[test]
+fn each_share_of_a_mean_may_be_added_to_the_initial_value() {
+    let op = ScatterReduce::new(Reduction::AddMean).axis_size(1);
+    let problem = Problem::of(op, [vec![1f32; 100].into(), integers(&[0; 100]), vec![1e6f32].into()]);
+    assert!(is_legal(&problem, &[vec![1e6f32].into()]) && !is_legal(&problem, &[vec![1e6f32 + 20.0].into()]));
+}
+
+#[test]
+fn no_sum_of_positive_terms_is_negative() {
+    let ones = tensor(DType::F16, &[4200], || 1.0);
+    let problem = Problem::of(ScatterReduce::new(Reduction::Sum).axis_size(1), [ones, integers(&[0; 4200])]);
+    let narrow = Options::default().accumulate(Accumulation::Dtype);
+    assert!(!judge(&problem, &[tensor(DType::F16, &[1], || -1.0)], LegalOrder::Any, &narrow).is_legal());
+}
+
+#[test]
 fn a_narrow_sum_can_round_at_every_update() {
     let ones = tensor(DType::F16, &[3000], || 1.0);
     let problem = Problem::of(ScatterReduce::new(Reduction::Sum).axis_size(1), [ones, integers(&[0; 3000])]);

@@ -1,0 +1,186 @@
+"""Whether a region pays at the sizes of a call.
+
+Both sides are estimated in nanoseconds on one core, from sizes and strides alone. So the choice, and with it the
+result, is the same on every machine and on any number of threads.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from strew._native import Routine
+from strew.torch.backend._builder import Builder, Shape, TensorSource, Type
+from strew.torch.backend._steps import Step, example, tensors_in
+from strew.torch.backend._table import Kind
+
+
+@dataclass(frozen=True)
+class Term:
+    """So many nanoseconds for each element of a shape."""
+
+    each: float
+    shape: Shape = ()
+
+
+@dataclass(frozen=True)
+class _Rate:
+    """What an ATen op takes for each element of its largest operand or result, and for each of its rows."""
+
+    forward: float
+    backward: float
+    row: float = 0.0
+
+
+_STREAMING = _Rate(0.8, 1.2)
+_ELEMENTARY = _Rate(1.0, 1.4)
+_RATES = {
+    "add": _Rate(0.8, 0.3),
+    "sub": _Rate(0.8, 0.7),
+    "mul": _Rate(0.8, 1.6),
+    "div": _Rate(0.8, 2.5),
+    "cat": _Rate(0.9, 0.3),
+    "stack": _Rate(0.9, 0.3),
+    "sum": _Rate(0.4, 0.1, row=8),
+    "mean": _Rate(0.4, 0.6, row=8),
+    "amax": _Rate(0.6, 3.0, row=10),
+    "amin": _Rate(0.6, 3.0, row=10),
+    "max": _Rate(2.0, 1.0, row=20),
+    "min": _Rate(2.0, 1.0, row=20),
+    "native_layer_norm": _Rate(1.0, 1.6, row=40),
+    "index_select": _Rate(0.6, 1.0, row=30),
+    "embedding": _Rate(0.6, 1.0, row=30),
+    "index": _Rate(1.0, 3.0, row=5),
+    "gather": _Rate(1.0, 1.5, row=10),
+    "index_add": _Rate(0.8, 0.6, row=30),
+    "scatter_add": _Rate(0.7, 1.0, row=15),
+    "index_put": _Rate(3.0, 1.0, row=5),
+    "scatter_reduce": _Rate(1.5, 6.0, row=15),
+    "index_reduce": _Rate(1.5, 6.0, row=60),
+    "_embedding_bag": _Rate(0.15, 1.5, row=8),
+    "_embedding_bag_forward_only": _Rate(0.15, 0.0, row=8),
+    "run": _Rate(0.5, 0.6, row=8),
+    **dict.fromkeys(["exp", "expm1", "log", "log1p", "sin", "cos", "erf", "tanh", "sigmoid"], _ELEMENTARY),
+    **dict.fromkeys(["silu", "gelu", "elu", "_softmax", "_log_softmax"], _Rate(1.2, 1.8)),
+    **dict.fromkeys(["softplus", "pow"], _Rate(2.5, 2.5)),
+}
+_REDUCING = ("sum", "mean", "amax", "amin", "max", "min", "linalg_vector_norm")
+_MULTIPLY_ADD = 0.025
+_COPY = 0.6
+# To start an op from Python, and a node of autograd.
+_ATEN_CALL = _Rate(2_500, 6_000)
+_REGION_CALL = _Rate(12_000, 30_000)
+# Sizes are rounded to so many binary digits, so that batches of like sizes share one estimate.
+_DIGITS = 3
+
+
+def of_steps(b: Builder, steps: Sequence[Step]) -> list[Term]:
+    """What eager mode spends on a region's nodes."""
+    terms = []
+    for step, call in {id(call): (step, call) for step in steps for call in step.calls}.values():
+        tensors = [] if call.kind == Kind.FILL else tensors_in([call.arguments, call.keywords])
+        operands = [b.type_of(tensor) for tensor in tensors]
+        terms += _of_call(call.name, call.kind, operands, step.result_types(b, call))
+        has_dense_gradient = step.result_types(b, call)[0].requires_grad and not any(
+            argument is True for argument in call.arguments[4:6]
+        )
+        if (call.kind == Kind.GATHER or "embedding" in call.name) and has_dense_gradient:
+            terms.append(Term(_COPY, operands[0].shape))
+    return terms
+
+
+def of_inputs(b: Builder) -> list[Term]:
+    """What a region spends on copies of the inputs whose rows are not contiguous."""
+    tensors = [example(source.node) for source in b.sources if isinstance(source, TensorSource) and not source.repeated_axes]
+    scattered = [tensor for tensor in tensors if tensor.dim() > 1 and not statically_known_true(tensor.stride(-1) <= 1)]
+    return [Term(_COPY, b.type_of(tensor).shape) for tensor in scattered]
+
+
+def _of_call(name: str, kind: Kind, operands: Sequence[Type], results: Sequence[Type]) -> list[Term]:
+    has_gradient = results[0].requires_grad
+    terms = [Term(_total(_ATEN_CALL, has_gradient))]
+    if kind in Kind.VIEW | Kind.PART:
+        # The gradient of a slice fills a tensor as large as the whole.
+        cuts = name in ("slice", "select", "split", "split_with_sizes", "unbind")
+        return [*terms, Term(_COPY, operands[0].shape)] if cuts and has_gradient else terms
+    if kind == Kind.FILL:
+        return [*terms, Term(_COPY / 2, results[0].shape)]
+    if kind == Kind.PRODUCT:
+        rows, weights = operands[-2:]
+        passes = 3 if has_gradient else 1
+        products = Term(passes * _MULTIPLY_ADD, (*rows.shape, weights.shape[1]))
+        return [*terms, products, Term(passes * _COPY / 2, rows.shape), Term(passes * _COPY / 2, results[0].shape)]
+
+    if name.startswith("_embedding_bag"):
+        shape = (*operands[1].shape, *operands[0].shape[1:])
+    elif kind == Kind.GATHER:
+        shape = results[0].shape
+    elif name == "run":
+        # Its edges may be given by an index alone, and its width by a table.
+        shape = (
+            (*operands[-1].shape[:1], *operands[0].shape[1:])
+            if len(operands) > 3
+            else (*operands[1].shape[:1], *operands[0].shape[1:])
+        )
+    elif kind == Kind.SCATTER:
+        shape = operands[-1].shape
+    else:
+        shape = operands[0].shape if name in _REDUCING else results[0].shape
+    rate = _RATES.get(name.rstrip("_"), _STREAMING)
+    width = max(1.0, results[0].dtype.itemsize / 4) if results[0].dtype.is_floating_point else 1.0
+    terms += [Term(width * _total(rate, has_gradient), shape), Term(rate.row * (1 + has_gradient), shape[:1])]
+    return terms
+
+
+class Choice:
+    """`eager` is what the region replaces, and `extra` what it costs besides its routine."""
+
+    def __init__(self, routine: Routine, eager: Sequence[Term], extra: Sequence[Term]) -> None:
+        self._routine = routine
+        self._eager = eager
+        self._extra = extra
+        self._made: dict[tuple[object, ...], bool] = {}
+
+    def pays(self, sizes: Sequence[int], wanted: Sequence[bool]) -> bool:
+        """`wanted` are the inputs whose gradients are."""
+        rounded = [_rounded(size) for size in sizes]
+        key = (*rounded, *wanted)
+        if key not in self._made:
+            own, eager = self.estimates(rounded, wanted)
+            self._made[key] = own < eager
+        return self._made[key]
+
+    def estimates(self, sizes: Sequence[int], wanted: Sequence[bool]) -> tuple[float, float]:
+        """For the region, and for eager mode."""
+        named = dict(zip(self._routine.sizes, sizes, strict=True))
+        routine = self._routine.with_products_moved(sizes)
+        own = _total(_REGION_CALL, any(wanted)) + _sum(self._extra, named)
+        if any(wanted):
+            split = routine.split(wanted, sizes)
+            outputs = len(routine.graph.outputs)
+            seeded = [at < outputs and at not in split.constant for at in range(len(split.forward.graph.outputs))]
+            backward, positions = split.backward(seeded, wanted)
+            if split.sparse:
+                backward = backward.with_sparse_outputs([position in split.sparse for position in positions])
+            own += split.forward.estimate(sizes) + backward.estimate(sizes)
+        else:
+            own += routine.estimate(sizes)
+        return own, _sum(self._eager, named)
+
+
+def _total(rate: _Rate, has_gradient: bool) -> float:
+    return rate.forward + rate.backward * has_gradient
+
+
+def _sum(terms: Sequence[Term], sizes: Mapping[str, int]) -> float:
+    return sum(term.each * _count(term.shape, sizes) for term in terms)
+
+
+def _count(shape: Shape, sizes: Mapping[str, int]) -> int:
+    return math.prod(size if isinstance(size, int) else sizes[size] for size in shape)
+
+
+def _rounded(size: int) -> int:
+    dropped = max(0, size.bit_length() - _DIGITS)
+    return size >> dropped << dropped
