@@ -43,6 +43,11 @@ macro_rules! vectorized {
 }
 pub(crate) use vectorized;
 
+/// For a closure with `#[inline(always)]`, which it can have only as an argument.
+pub(crate) fn inlined<F>(closure: F) -> F {
+    closure
+}
+
 /// The widest that the processor has. For benchmarks, `STREW_SIMD=avx2` or `sse2` caps it. It changes no result.
 pub(crate) fn simd_level() -> fearless_simd::Level {
     use fearless_simd::Level;
@@ -118,12 +123,6 @@ pub(crate) fn as_atomics(words: &mut [u32]) -> &[AtomicU32] {
     unsafe { std::slice::from_raw_parts(words.as_mut_ptr().cast(), words.len()) }
 }
 
-#[cfg(unix)]
-fn system_value(name: libc::c_int) -> Option<usize> {
-    // SAFETY: sysconf takes no pointer, and answers -1 to a name that it does not know.
-    usize::try_from(unsafe { libc::sysconf(name) }).ok().filter(|&value| value > 0)
-}
-
 /// The machine's memory in bytes, or the container's if that is less.
 pub(crate) fn memory() -> usize {
     static BYTES: LazyLock<usize> =
@@ -132,21 +131,15 @@ pub(crate) fn memory() -> usize {
 }
 
 fn physical_memory() -> usize {
-    #[cfg(unix)]
-    if let Some((pages, size)) = system_value(libc::_SC_PHYS_PAGES).zip(system_value(libc::_SC_PAGESIZE)) {
-        return pages.saturating_mul(size);
-    }
-    isize::MAX as usize
+    let mut system = sysinfo::System::new();
+    system.refresh_memory_specifics(sysinfo::MemoryRefreshKind::nothing().with_ram());
+    // A system that does not tell has 0.
+    usize::try_from(system.total_memory()).ok().filter(|&bytes| bytes > 0).unwrap_or(isize::MAX as usize)
 }
 
-/// The bytes of one core's own cache.
+/// The bytes of one core's own cache, which is the second level.
+#[inline(always)]
 pub(crate) fn core_cache() -> usize {
-    static BYTES: LazyLock<usize> = LazyLock::new(|| {
-        #[cfg(all(target_os = "linux", target_env = "gnu"))]
-        if let Some(bytes) = system_value(libc::_SC_LEVEL2_CACHE_SIZE) {
-            return bytes;
-        }
-        1 << 20
-    });
-    *BYTES
+    const LEAST: usize = 128 << 10;
+    gemm_common::cache::CACHE_INFO[1].cache_bytes.max(LEAST)
 }

@@ -158,7 +158,7 @@ impl Function {
                 }
             });
         }
-        Ok((Routine { routine, order: self.order }, sizes))
+        Ok((Routine::of(routine, self.order), sizes))
     }
 }
 

@@ -170,8 +170,9 @@ impl Graph {
     ///
     /// Both default to every float one. It adds an input `Y.grad` for each `Y` in `of`, and an output `X.grad` for
     /// each `X` in `wrt`. `parameters` adds the graph's parameters to `wrt`, and makes them inputs that default to
-    /// their values. `ties` is `"all"`, `"split"` or `"first"`, and overrides the rule of every node.
-    #[pyo3(signature = (wrt = None, *, of = None, parameters = false, ties = None))]
+    /// their values. `ties` is `"all"`, `"split"` or `"first"`, and overrides the rule of every node. A table in
+    /// `sparse` gets the outputs `X.grad.rows` and `X.grad.values` instead: the rows that were gathered, and their gradients.
+    #[pyo3(signature = (wrt = None, *, of = None, parameters = false, ties = None, sparse = None))]
     fn grad(
         &self,
         py: Python,
@@ -179,6 +180,7 @@ impl Graph {
         of: Option<Names>,
         parameters: bool,
         ties: Option<&str>,
+        sparse: Option<Names>,
     ) -> Result<Graph> {
         let mut graph = self.with_ties(ties)?;
         let mut wrt = names(&wrt);
@@ -186,7 +188,7 @@ impl Graph {
             wrt.extend(self.parameters_to_train(py)?);
             graph = graph.with_parameters_as_inputs()?;
         }
-        Ok(Graph(graph.grad(Wrt::new(&wrt).of(&names(&of)))?))
+        Ok(Graph(graph.grad(Wrt::new(&wrt).of(&names(&of)).sparse(&names(&sparse)))?))
     }
 
     /// The graph of the derivative in a direction: forward mode. The arguments are those of `grad`.

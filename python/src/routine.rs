@@ -21,6 +21,15 @@ pub struct Routine {
     pub routine: Arc<strew::Routine>,
     /// That of its sums, and of its derivatives' sums.
     pub order: Order,
+    /// The positions of the inputs whose gradients are to be sparse.
+    #[pyo3(get)]
+    pub sparse: Vec<usize>,
+}
+
+impl Routine {
+    pub fn of(routine: Arc<strew::Routine>, order: Order) -> Routine {
+        Routine { routine, order, sparse: Vec::new() }
+    }
 }
 
 #[pymethods]
@@ -28,7 +37,32 @@ impl Routine {
     #[new]
     fn new(py: Python, graph: &Graph, order: &str) -> Result<Routine> {
         let routine = Arc::new(detached(py, || strew::Routine::new(graph.0.clone()))?);
-        Ok(Routine { routine, order: choice("order", order, ORDERS)? })
+        Ok(Routine::of(routine, choice("order", order, ORDERS)?))
+    }
+
+    /// The same routine, whose splits say that the gradients of the inputs at these positions are to be sparse.
+    fn with_sparse_gradients(&self, sparse: Vec<usize>) -> Routine {
+        Routine { routine: self.routine.clone(), order: self.order, sparse }
+    }
+
+    /// For a backward pass. Each flagged output holds only some rows, whose numbers follow as further outputs.
+    fn with_sparse_outputs(&self, py: Python, is_sparse: Vec<bool>) -> Result<Routine> {
+        Ok(Routine::of(detached(py, || self.routine.with_sparse_outputs(&is_sparse))?, self.order))
+    }
+
+    /// The same function, with each matrix product where it has the fewest rows at these sizes.
+    fn with_products_moved(&self, py: Python, sizes: Vec<usize>) -> Result<Routine> {
+        let moved = detached(py, || self.routine.with_products_moved(&sizes))?;
+        Ok(Routine {
+            routine: moved.unwrap_or_else(|| self.routine.clone()),
+            order: self.order,
+            sparse: self.sparse.clone(),
+        })
+    }
+
+    /// About how many nanoseconds a run at these sizes takes on one core.
+    fn estimate(&self, py: Python, sizes: Vec<usize>) -> Result<f64> {
+        Ok(detached(py, || self.routine.estimate(&sizes))?.as_nanos() as f64)
     }
 
     #[getter]
@@ -71,6 +105,7 @@ impl Routine {
         Ok(Split {
             split: detached(py, || self.routine.split(&wanted, sizes.as_deref()))?,
             order: self.order,
+            sparse: self.sparse.clone(),
         })
     }
 }
@@ -80,13 +115,16 @@ impl Routine {
 pub struct Split {
     split: Arc<strew::Split>,
     order: Order,
+    /// As in its routine.
+    #[pyo3(get)]
+    sparse: Vec<usize>,
 }
 
 #[pymethods]
 impl Split {
     #[getter]
     fn forward(&self) -> Routine {
-        Routine { routine: self.split.forward().clone(), order: self.order }
+        Routine::of(self.split.forward().clone(), self.order)
     }
 
     /// Positions among the forward pass's inputs, followed by its outputs.
@@ -111,12 +149,12 @@ impl Split {
     /// A routine from the saved tensors and the seeds to some gradients, and the inputs whose gradients those are.
     fn backward(&self, py: Python, seeded: Vec<bool>, wanted: Vec<bool>) -> Result<(Routine, Vec<usize>)> {
         let derivative = detached(py, || self.split.backward(&seeded, &wanted))?;
-        Ok((Routine { routine: derivative.routine, order: self.order }, derivative.positions))
+        Ok((Routine::of(derivative.routine, self.order), derivative.positions))
     }
 
     /// A routine from the saved tensors and the inputs' tangents to some tangents, and the outputs whose those are.
     fn tangent(&self, py: Python, moved: Vec<bool>) -> Result<(Routine, Vec<usize>)> {
         let derivative = detached(py, || self.split.tangent(&moved))?;
-        Ok((Routine { routine: derivative.routine, order: self.order }, derivative.positions))
+        Ok((Routine::of(derivative.routine, self.order), derivative.positions))
     }
 }

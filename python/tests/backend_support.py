@@ -3,16 +3,21 @@
 import torch
 
 from strew.torch.backend import Explanation
+from strew.torch.backend._options import Options
 from strew.torch.backend._partition import partition
 
 
 class Compiled:
-    """A model under the back end, with an account of every graph that was compiled for it."""
+    """A model under the back end, with an account of every graph that was compiled for it.
+    No region is declined, unless `regions` is `"auto"`.
+    """
 
-    def __init__(self, model, **options):
+    def __init__(self, model, regions="always", **options):
         torch.compiler.reset()
         self.explanation = Explanation()
-        self._model = torch.compile(model, backend=lambda graph, _: partition(graph, self.explanation), **options)
+        self._model = torch.compile(
+            model, backend=lambda graph, _: partition(graph, Options(regions), self.explanation), **options
+        )
 
     def __call__(self, *inputs):
         return self._model(*inputs)
@@ -29,6 +34,7 @@ def assert_same_training(model, compiled, inputs, **tolerances):
         outputs = outputs if isinstance(outputs, tuple) else (outputs,)
         losses = [(output * torch.rand(output.shape)).sum() for output in outputs if output.requires_grad]
         gradients = torch.autograd.grad(losses, leaves, allow_unused=True) if losses else ()
+        gradients = [gradient.coalesce() if gradient is not None and gradient.is_sparse else gradient for gradient in gradients]
         return outputs, [output.requires_grad for output in outputs], gradients
 
     torch.testing.assert_close(step(compiled), step(model), equal_nan=True, **tolerances)

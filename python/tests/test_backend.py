@@ -324,7 +324,7 @@ def test_explain_tells_what_was_taken_and_left():
         assert taken.place.startswith("test_backend.py:")
         assert [str(output) for output in taken.graph.outputs.values()] == [f"f32[{NODES}, {WIDTH}]"]
         assert [left.ops for left in explanation.left] == [["scatter"], ["index"]]
-        assert "aten.scatter.value has no translation" in str(explanation)
+        assert "because strew has no translation of aten.scatter.value." in str(explanation)
 
 
 def two_layers(x, edges):
@@ -337,15 +337,15 @@ def test_all_layers_passes_and_steps_share_an_index_until_it_changes(monkeypatch
     indices_by_run = []
     call = _autograd.call
 
-    def watch(routine, sizes, inputs):
+    def watch(routine, sizes, inputs, *node):
         indices_by_run.append({item for item in inputs if isinstance(item, strew.Index)})
-        return call(routine, sizes, inputs)
+        return call(routine, sizes, inputs, *node)
 
     monkeypatch.setattr(_autograd, "call", watch)
     x, source, target = inputs()
     x = x.double()
     edges = torch.stack([source, target])
-    compiled = torch.compile(two_layers, backend="strew")
+    compiled = torch.compile(two_layers, backend="strew", options={"regions": "always"})
     for _ in range(2):
         compiled(x, edges).sum().backward()
     first = indices_by_run[0]

@@ -78,7 +78,9 @@ def test_options_force_or_leave_regions(runs):
     assert [count(large, regions="never"), count(large, leave=[place]), count(large, leave=["elsewhere.py:1"])] == [0, 0, 1]
 
 
-@pytest.mark.parametrize(("options", "words"), [({"regions": "yes"}, "'auto', 'always' or 'never'"), ({"leave": "a.py:1"}, "a list")])
+@pytest.mark.parametrize(
+    ("options", "words"), [({"regions": "yes"}, "'auto', 'always' or 'never'"), ({"leave": "a.py:1"}, "a list")]
+)
 def test_a_bad_option_is_refused(options, words):
     with pytest.raises(Exception, match=words):
         torch.compile(pool, backend="strew", options=options)(*graph(5, 7))
@@ -102,7 +104,10 @@ class Model(nn.Module):
 
 def test_explain_names_the_models_own_layer_and_line():
     first, second = explain(Model(), *graph(5, 7)).taken
-    assert (first.place, first.layer) == (f"test_backend_choices.py:{Model.forward.__code__.co_firstlineno + 1}", "table (Embedding)")
+    assert (first.place, first.layer) == (
+        f"test_backend_choices.py:{Model.forward.__code__.co_firstlineno + 1}",
+        "table (Embedding)",
+    )
     assert (second.place, second.layer) == (f"test_backend_choices.py:{pool.__code__.co_firstlineno + 1}", "pool (Pool)")
 
 

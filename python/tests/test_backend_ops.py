@@ -5,6 +5,9 @@ import torch
 import torch.nn.functional as F
 from backend_support import Compiled, assert_same_training
 
+import strew.torch
+from strew import torch_scatter
+
 NODES, EDGES, WIDTH = 5, 14, 4
 TARGETS = torch.arange(EDGES) % NODES
 
@@ -61,6 +64,12 @@ MESSAGES = {
     "heads": lambda a, b: (a.view(-1, 2, 2) * b.view(-1, 2, 2).sum(-1, keepdim=True)).flatten(1),
     "columns": lambda a, b: torch.cat([a[:, 1::2], b[:, -1].unsqueeze(-1), b[:, 0, None]], 1),
     "in place": lambda a, b: a.mul(2).add_(b).pow_(2).masked_fill_(b == 0, 1).relu_(),
+    "dropout": lambda a, b: F.dropout(a * b, 0.4) + F.dropout(b.sum(1, keepdim=True)),
+    "layer_norm": lambda a, b: F.layer_norm(a, (WIDTH,)) + F.layer_norm(b, (WIDTH,), a.new_ones(WIDTH) * 2, a.new_ones(WIDTH)),
+    "log_softmax": lambda a, b: a.log_softmax(1) * b,
+    "stack": lambda a, b: torch.stack([a, b], -1).sum(-1) * torch.stack([a[:, :2], b[:, 2:]], 1).flatten(1),
+    "chunk": lambda a, b: torch.cat([torch.mul(*a.chunk(2, 1)), b.split([1, 2, 1], -1)[1]], 1) + a.unbind(1)[2][:, None],
+    "max of a row": lambda a, b: a * b.max(1, keepdim=True).values + sum(a.min(-1))[:, None],
 }
 
 
@@ -162,6 +171,28 @@ def test_reductions(reduction, include_self, is_special):
         assert_same_training(layer, Compiled(layer), [*values, target, elements])
         values = [tensor.detach() for tensor in values]
     check_all_taken(layer, [*values, target, elements])
+
+
+OWN_FUNCTIONS = {
+    "scatter": lambda x, i, j: strew.torch.scatter(x[i].sin(), j, "max", size=NODES, ties="first") * 2,
+    "initial values": lambda x, i, j: strew.torch.scatter(x[i], j, "mean", initial=x * 2),
+    "gather": lambda x, i, j: torch.zeros_like(x).index_add(0, j, strew.torch.gather(x, i).exp()),
+    "softmax": lambda x, i, j: strew.torch.scatter(strew.torch.softmax(x[i], j, size=NODES) * x[i], j, size=NODES),
+    "dots": lambda x, i, j: strew.torch.propagate(x, i, j, strew.torch.gather_dot(x, x, i, j).sigmoid()),
+    "segments": lambda x, i, j: strew.torch.segment_reduce(x[i] * x[j], j.sort().values[::4]),
+    "the drop-in's sum": lambda x, i, j: torch_scatter.scatter_add(2 * x[i], j, 0, dim_size=NODES),
+    "the drop-in's maximum": lambda x, i, j: torch_scatter.scatter_max(x[i] * x[j], j, 0, dim_size=NODES),
+    "the drop-in's softmax": lambda x, i, j: torch_scatter.scatter_softmax(x[i] * x[j], j, 0, dim_size=NODES),
+}
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("name", OWN_FUNCTIONS)
+def test_strews_own_functions_join_a_region(name, dynamic):
+    source, target = graph()
+    compiled = Compiled(OWN_FUNCTIONS[name], fullgraph=True, dynamic=dynamic)
+    assert_same_training(OWN_FUNCTIONS[name], compiled, [small_integers(NODES, WIDTH), source, target])
+    assert (len(compiled.explanation.taken), compiled.explanation.left) == (1, [])
 
 
 INDEXING = {

@@ -28,7 +28,8 @@ def operands(sources, targets, edges):
     shapes = [(sources, WIDTH), (targets, WIDTH), (edges, WIDTH), (WIDTH, 3 * WIDTH), (WIDTH,)]
     x, y, e, w, b = (torch.randn(shape, dtype=torch.float64) for shape in shapes)
     x[-1] = torch.nan
-    x, y, e, w, b = (tensor.requires_grad_() for tensor in (x, y, e, w, b))
+    x, y, e = (tensor.requires_grad_() for tensor in (x, y, e))
+    w, b = torch.nn.Parameter(w), torch.nn.Parameter(b)
     return [x, y, e, torch.randint(sources - 1, (edges,)), torch.randint(targets - 1, (edges,)), w, b]
 
 
@@ -37,8 +38,8 @@ def test_as_in_eager_mode_at_sizes_where_products_move_and_where_they_stay(name)
     compiled = Compiled(LAYERS[name], dynamic=True, fullgraph=True)
     for sizes in [(5, 7, 40), (50, 7, 20), (50, 70, 20)]:
         assert_same_training(LAYERS[name], compiled, operands(*sizes))
-    (taken,) = compiled.explanation.taken
-    assert {"mm", "addmm"} & set(taken.ops)
+    assert all({"mm", "addmm"} & set(taken.ops) for taken in compiled.explanation.taken)
+    assert compiled.explanation.taken
 
 
 def test_second_derivatives():

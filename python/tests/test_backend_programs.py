@@ -7,6 +7,8 @@ import pytest
 import torch
 from backend_support import Compiled
 
+from strew.torch.backend._costs import Choice
+
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "20"))
 
 # {n} and {m} are tensors with a row for each node, {e} and {f} have one for each edge, and {i} is an index.
@@ -85,8 +87,12 @@ def observe(model, inputs, overwrites=False, everything=False):
     return outputs, [output.requires_grad for output in outputs], plain, batched
 
 
+@pytest.mark.parametrize("declines", [False, True])
 @pytest.mark.parametrize("seed", range(ROUNDS))
-def test_a_random_program_runs_as_in_eager_mode(seed):
+def test_a_random_program_runs_as_in_eager_mode(seed, declines, monkeypatch):
+    """With `declines`, regions are declined at random, so that eager mode and strew meet in every way."""
+    toss = random.Random(seed)
+    monkeypatch.setattr(Choice, "pays", lambda *_: toss.random() < 0.4)
     generator = random.Random(seed)
     torch.manual_seed(seed)
     x, extra = (torch.randn(rows, 9, dtype=torch.float64) for rows in (5, 12))
@@ -104,5 +110,5 @@ def test_a_random_program_runs_as_in_eager_mode(seed):
             # It overwrites what PyTorch's own backward pass needs.
             continue
     print(text)
-    found = observe(Compiled(scope["model"], dynamic=seed % 2 == 0), inputs, overwrites=True)
+    found = observe(Compiled(scope["model"], "auto" if declines else "always", dynamic=seed % 2 == 0), inputs, overwrites=True)
     torch.testing.assert_close(found, observe(scope["model"], inputs), equal_nan=True)

@@ -35,7 +35,7 @@ def test_an_embedding(padding, sparse):
         rows = F.embedding(ids, weight, padding_idx=padding, sparse=sparse)
         return (rows.sum(1, keepdim=True) * F.embedding(ids.flip(0), weight, padding_idx=padding, sparse=sparse)).sum(-1)
 
-    check(model, [table(), torch.randint(ROWS, (6, 4))])
+    check(model, [table(), torch.randint(ROWS, (6, 4))], dynamic=sparse)
 
 
 @pytest.mark.parametrize("layout", ["offsets", "last offset", "matrix"])
@@ -59,7 +59,10 @@ def test_a_bag(layout, padding, mode, sparse, is_weighed):
 
 
 def test_a_bag_without_a_gradient():
-    check(lambda weight, ids: F.embedding_bag(ids, weight), [table().detach().bfloat16(), torch.randint(ROWS, (6, 4), dtype=torch.int32)])
+    check(
+        lambda weight, ids: F.embedding_bag(ids, weight),
+        [table().detach().bfloat16(), torch.randint(ROWS, (6, 4), dtype=torch.int32)],
+    )
 
 
 @pytest.mark.parametrize(("ids", "offsets"), [([0, ROWS], [0]), ([0, -1], [0]), ([0, 1], [1]), ([0, 1], [0, 3])])
@@ -110,7 +113,9 @@ def test_an_optimiser_takes_a_sparse_gradient_and_the_back_end_keeps_it():
 def test_a_sparse_gradient_can_be_differentiated():
     def curvature(**sparse):
         x = table()
-        (gradient,) = torch.autograd.grad(strew.torch.gather(x, torch.tensor([2, 5, 2]), **sparse).exp().sum(), x, create_graph=True)
+        (gradient,) = torch.autograd.grad(
+            strew.torch.gather(x, torch.tensor([2, 5, 2]), **sparse).exp().sum(), x, create_graph=True
+        )
         return torch.autograd.grad(gradient.to_dense().square().sum(), x)[0].to_dense()
 
     torch.testing.assert_close(curvature(sparse_grad=True), curvature())

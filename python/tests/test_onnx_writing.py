@@ -20,7 +20,7 @@ TOLERANCES = {"f16": 4e-3, "bf16": 3e-2, "f64": 1e-12}
 REDUCTIONS = ["sum", "sub", "mul", "div", "max", "min", "none", "mean", "add_mean"]
 
 # The opset has no running product, and no sort by slot.
-UNWRITABLE = {"CumProd", "SortIndices"}
+UNWRITABLE = {"CumProd", "DistinctSlots", "SortIndices"}
 WITHOUT_KERNEL = {(op, "f64") for op in ["Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Erf", "Gelu"]}
 WITHOUT_KERNEL |= {("ReduceProd", "u64"), ("Reduce", "u64")}
 # These are derivatives of products already, and the third has a body.

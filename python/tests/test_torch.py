@@ -365,3 +365,10 @@ def test_a_seed_that_is_nan_reaches_the_data(reduction):
     data = torch.zeros(2, requires_grad=True)
     (gradient,) = torch.autograd.grad(strew.torch.scatter(data, [0, 0], reduction), data, torch.tensor([torch.nan]))
     assert gradient[1].isnan()
+
+
+def test_an_edge_outside_all_segments_gets_and_gives_no_gradient():
+    x = torch.tensor([[1.0, 2.0], [torch.nan, torch.inf]], requires_grad=True)
+    weight = torch.tensor([torch.nan, 3.0, 1.0], requires_grad=True)
+    strew.torch.propagate(x, torch.tensor([0, 0, 1]), weight=weight, offsets=torch.tensor([1, 2])).sum().backward()
+    assert (x.grad.tolist(), weight.grad.tolist()) == ([[3, 3], [0, 0]], [0, 3, 0])

@@ -3,6 +3,7 @@
 
 mod branches;
 mod forward;
+mod sparse;
 mod sweep;
 
 use indexmap::IndexSet;
@@ -19,12 +20,20 @@ use crate::tensor::{Scalar, Tensor};
 pub struct Wrt<'a> {
     values: &'a [&'a str],
     outputs: &'a [&'a str],
+    sparse: &'a [&'a str],
 }
 
 impl<'a> Wrt<'a> {
     /// The values of these names, or if there are none every float input.
     pub fn new(values: &'a [&'a str]) -> Wrt<'a> {
-        Wrt { values, outputs: &[] }
+        Wrt { values, outputs: &[], sparse: &[] }
+    }
+
+    /// Tables among the values whose gradients stay sparse. In place of `X.grad`, each gets the outputs `X.grad.rows`,
+    /// the distinct rows that were gathered from it in rising order, and `X.grad.values`, which are those rows of the
+    /// dense gradient, bit for bit. The graph may only gather whole rows of such a table, along axis 0.
+    pub fn sparse(self, sparse: &'a [&'a str]) -> Wrt<'a> {
+        Wrt { sparse, ..self }
     }
 
     /// Takes the gradient of these outputs alone, and not of every float output.
@@ -61,8 +70,11 @@ impl Graph {
     /// The result can be differentiated again, to any order. A name that is taken gets the lowest free
     /// number from 2, as in `X.grad2`.
     pub fn grad<'a>(&self, wrt: impl Into<Wrt<'a>>) -> Result<Graph> {
-        let Wrt { values, outputs: of } = wrt.into();
-        let targets = self.targets(values)?;
+        let Wrt { values, outputs: of, sparse } = wrt.into();
+        let sparse: IndexSet<ValueId> =
+            sparse.iter().map(|name| self.find_float(name)).collect::<Result<_>>()?;
+        let mut targets = self.targets(values)?;
+        targets.extend(&sparse);
         let outputs = self.differentiated_outputs(of)?;
         let mut graph = self.clone();
         graph.assert_guessed_ranks();
@@ -79,7 +91,15 @@ impl Graph {
         let gradients = targets.iter().map(|&target| sweep.total_or_zeros(target));
         let gradients: Vec<ValueId> = gradients.collect::<Result<_>>()?;
         for (&target, gradient) in targets.iter().zip(gradients) {
-            graph.add_output_named_after(target, "grad", gradient)?;
+            if !sparse.contains(&target) {
+                graph.add_output_named_after(target, "grad", gradient)?;
+                continue;
+            }
+            let name = self.name(target);
+            let parts =
+                graph.add_sparse(gradient, name).map_err(|error| error.context(format_args!("`{name}`")))?;
+            graph.add_output_named_after(target, "grad.rows", parts.rows)?;
+            graph.add_output_named_after(target, "grad.values", parts.sums)?;
         }
         Ok(graph)
     }

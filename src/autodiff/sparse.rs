@@ -58,7 +58,10 @@ impl Graph {
             let index_shape = b.add(BuiltIn::Shape, &[term.indices])?;
             let own = b.add(BuiltIn::Reshape.with("allowzero", true), &[own, index_shape])?;
             let access = Access::plain(term.access.addressing, term.access.range.skips);
-            compact.insert(value, b.add(Scatter::new(access, Reduction::Sum, Initial::Absent).op(), &[term.seeds, own, shape])?);
+            compact.insert(
+                value,
+                b.add(Scatter::new(access, Reduction::Sum, Initial::Absent).op(), &[term.seeds, own, shape])?,
+            );
             start = end;
         }
         for sum in sums {
@@ -76,14 +79,19 @@ impl Graph {
         let mut is_part = vec![false; self.values.len()];
         is_part[dense.0] = true;
         let refusal = || {
-            let error = fault!(Unsupported, "a sparse gradient needs a table of which only whole rows are gathered, along axis 0");
+            let error = fault!(
+                Unsupported,
+                "a sparse gradient needs a table of which only whole rows are gathered, along axis 0"
+            );
             error.with_help("ask for its dense gradient")
         };
         for node in self.nodes.iter().rev() {
             if !node.outputs.iter().any(|output| std::mem::take(&mut is_part[output.0])) {
                 continue;
             }
-            if let Some(Elementwise(Function::Sum | Function::Identity | Function::Cast(_))) = node.operator_as() {
+            if let Some(Elementwise(Function::Sum | Function::Identity | Function::Cast(_))) =
+                node.operator_as()
+            {
                 node.present_inputs().for_each(|input| is_part[input.0] = true);
                 sums.push(node.clone());
             } else {
@@ -98,11 +106,18 @@ impl Graph {
         let (seeds, indices, shape) = (node.input(0)?, node.input(1)?, node.input(2)?);
         let rank = self.ty(node.outputs[0]).shape.len() as i64;
         let access = match (node.operator_as::<Scatter>(), node.operator_as::<OnnxGatherGrad>()) {
-            (Some(scatter), _) if *scatter == Scatter::new(scatter.access, Reduction::Sum, Initial::Absent) => scatter.access,
-            (_, Some(OnnxGatherGrad(OnnxGather::Take(axis)))) if axis % rank == 0 => Access::onnx(Addressing::Take { axis: 0 }),
+            (Some(scatter), _)
+                if *scatter == Scatter::new(scatter.access, Reduction::Sum, Initial::Absent) =>
+            {
+                scatter.access
+            }
+            (_, Some(OnnxGatherGrad(OnnxGather::Take(axis)))) if axis % rank == 0 => {
+                Access::onnx(Addressing::Take { axis: 0 })
+            }
             _ => return None,
         };
-        let takes_rows = access.addressing == Addressing::Take { axis: 0 } || access.has_one_index_a_row(&self.ty(indices).shape);
+        let takes_rows = access.addressing == Addressing::Take { axis: 0 }
+            || access.has_one_index_a_row(&self.ty(indices).shape);
         takes_rows.then_some(Term { access, seeds, indices, shape })
     }
 }
@@ -130,7 +145,11 @@ impl Adder<'_> {
         self.add(BuiltIn::Constant.with("value", Tensor::from(vec![value])), &[])
     }
 
-    fn distinct<'t>(&mut self, terms: impl Iterator<Item = &'t Term> + Clone, size: ValueId) -> Result<Distinct> {
+    fn distinct<'t>(
+        &mut self,
+        terms: impl Iterator<Item = &'t Term> + Clone,
+        size: ValueId,
+    ) -> Result<Distinct> {
         let range = IndexRange {
             wraps: terms.clone().any(|term| term.access.range.wraps),
             skips: terms.clone().any(|term| term.access.range.skips),
@@ -155,7 +174,8 @@ impl Adder<'_> {
         let op = BuiltIn::DistinctSlots
             .with("negative_indices", if range.wraps { "wrap" } else { "error" })
             .with("out_of_range", if range.skips { "skip" } else { "error" });
-        let names = ["slots", "places", "count"].map(|part| self.graph.fresh_name(&format!("{}/{part}", self.stem)).into_owned());
+        let names = ["slots", "places", "count"]
+            .map(|part| self.graph.fresh_name(&format!("{}/{part}", self.stem)).into_owned());
         let outputs = self.graph.add_node(&names[0], &op, vec![Some(indices), Some(size)], &names)?;
         Ok(Distinct { slots: outputs[0], places: outputs[1], count: outputs[2], lens })
     }

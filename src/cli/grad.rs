@@ -18,6 +18,9 @@ pub struct GradCommand {
     /// An output to differentiate [default: every float output]
     #[arg(long, value_name = "NAME")]
     of: Vec<String>,
+    /// A table whose gradient stays sparse: NAME.grad.rows and NAME.grad.values in place of NAME.grad
+    #[arg(long, value_name = "NAME", conflicts_with = "forward")]
+    sparse: Vec<String>,
     /// Forward mode: take X.tangent for each X of --wrt, and give Y.tangent for each Y of --of
     #[arg(long)]
     forward: bool,
@@ -51,7 +54,8 @@ impl GradCommand {
         let derived = if self.forward {
             graph.tangent(&of, &wrt)?
         } else {
-            graph.grad(crate::Wrt::new(&wrt).of(&of))?
+            let sparse: Vec<&str> = self.sparse.iter().map(String::as_str).collect();
+            graph.grad(crate::Wrt::new(&wrt).of(&of).sparse(&sparse))?
         };
         Ok(self.output.dialect.save(&derived, &output)?)
     }

@@ -7,7 +7,7 @@ use crate::ir::{Dim, Graph, Op, Type, ValueId};
 use crate::ops::indexed::{Access, Addressing, Gather, Initial, Scatter, ScatterRule};
 use crate::opset::BuiltIn;
 use crate::program::Record;
-use crate::tensor::DType;
+use crate::tensor::{DType, Scalar, Tensor};
 
 /// The name of the number of slots. With tuples, a number follows it for each coordinate but the first.
 const SLOTS: &str = "slots";
@@ -124,9 +124,27 @@ impl Writer<'_> {
             shape.resize(rank, Dim::ONE);
             let shape = self.sizes(&shape)?;
             let weight = self.add(BuiltIn::Reshape.with("allowzero", true), &[weight, shape])?;
-            messages = self.add(BuiltIn::Mul.into(), &[weight, messages])?;
+            let rows = messages;
+            messages = self.add(BuiltIn::Mul.into(), &[weight, rows])?;
+            if self.function.indexed == Indexed::Segments && self.graph.ty(weight).dtype.is_float() {
+                let counted = self.within_segments(weight, target, &shapes)?;
+                let surrogate = self.add(BuiltIn::Mul.into(), &[counted, rows])?;
+                messages = self.add(BuiltIn::WithGradient.into(), &[messages, surrogate])?;
+            }
         }
         self.reduce(messages, target, None, &shapes)
+    }
+
+    /// The weights, with 0 for each edge outside all segments. Its seed is 0, but that would not stop a NaN.
+    fn within_segments(&mut self, weight: ValueId, offsets: ValueId, shapes: &Shapes) -> Result<ValueId> {
+        let column = |rows: &[Dim]| [&rows[..1], &vec![Dim::ONE; rows.len() - 1]].concat();
+        let (slots, edges) = (self.sizes(&column(&shapes.table))?, self.sizes(&column(&shapes.updates))?);
+        let yes = self.graph.add_constant("yes", vec![true].into())?;
+        let all = self.add(BuiltIn::Expand.into(), &[yes, slots])?;
+        let is_within = self.add(Gather(shapes.access).op(), &[all, offsets, edges])?;
+        let dtype = self.graph.ty(weight).dtype;
+        let zero = self.graph.add_constant("zero", Tensor::from_scalar(dtype, Scalar::zero(dtype)))?;
+        self.add(BuiltIn::Where.into(), &[is_within, weight, zero])
     }
 
     fn dot(&mut self) -> Result<ValueId> {

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use bytemuck::{Pod, cast_slice_mut};
 
+use super::ahead::Ahead;
 use super::{Operands, piece};
 use crate::machine::{CACHE_LINE, Span, is_far, rows_ahead, vectorized};
 use crate::program::{Picks, Read, SKIPPED};
@@ -85,6 +86,18 @@ impl Rows<'_> {
         }
     }
 
+    /// Where these rows begin among `whole`, if they were taken from it by [`Rows::part`].
+    pub fn start_in(&self, whole: &Rows) -> Option<usize> {
+        let start = match (self, whole) {
+            (Rows::Range(own), Rows::Range(all)) => own.start.checked_sub(all.start)?,
+            (Rows::List { base, rows: own }, Rows::List { base: first, rows: all }) if base == first => {
+                own.as_ptr().addr().checked_sub(all.as_ptr().addr())? / size_of::<u32>()
+            }
+            _ => return None,
+        };
+        (start + self.len() <= whole.len()).then_some(start)
+    }
+
     #[inline(always)]
     pub fn map_into<T>(&self, out: &mut Vec<T>, f: impl Fn(usize) -> T) {
         out.clear();
@@ -143,13 +156,6 @@ impl<'a> Loader<'a> {
         }
     }
 
-    /// As [`Loader::in_place`]. The next batch is most likely what follows, and can load while this one is computed.
-    pub fn borrow(&self, rows: &Rows, columns: &Range<usize>) -> Option<&'a [u8]> {
-        let bytes = self.in_place(rows, columns)?;
-        (bytes.len()..2 * bytes.len()).step_by(CACHE_LINE).for_each(|at| Span::from(bytes).prefetch(at));
-        Some(bytes)
-    }
-
     /// The elements where they lie, if they are one after another.
     pub fn in_place(&self, rows: &Rows, columns: &Range<usize>) -> Option<&'a [u8]> {
         let Rows::Range(rows) = rows else { return None };
@@ -173,12 +179,37 @@ impl<'a> Loader<'a> {
 
     /// Copies as many of `rows` as fill `out`, and starts fetching the next ones.
     pub fn load(&mut self, rows: &Rows, columns: &Range<usize>, out: &mut [u8]) {
-        let row_bytes = columns.len() * self.dtype.size();
-        let count = out.len() / row_bytes;
-        let fetches = row_bytes >= CACHE_LINE || is_far(self.data.len());
-        let ahead = if fetches { rows_ahead(row_bytes).min(count) } else { 0 };
-        self.find_rows(&rows.part(0..rows.len().min(count + ahead)));
+        self.find(rows, out.len() / (columns.len() * self.dtype.size()), columns, None);
+        self.copy_found(out);
+    }
+
+    /// Prepares to copy the first `count` of `rows`. The next ones are fetched by `ahead` if they are wide, and else
+    /// by the copy.
+    pub fn find(&mut self, rows: &Rows, count: usize, columns: &Range<usize>, ahead: Option<&mut Ahead>) {
+        let size = self.dtype.size();
+        let row_bytes = columns.len() * size;
         self.find_runs(columns);
+        let is_one_row = self.slots.is_none() && self.row_axes.iter().all(|&(_, stride)| stride == 0);
+        if is_one_row {
+            self.starts.clear();
+            return self.starts.resize(count, self.offset);
+        }
+        let is_wide = row_bytes >= CACHE_LINE && self.has_dense_columns();
+        if let Some(ahead) = ahead.filter(|_| is_wide) {
+            let later = if is_far(self.data.len()) { count } else { 0 };
+            self.find_rows(&rows.part(0..rows.len().min(count + later)));
+            for start in self.starts.drain(count..).filter(|&start| start != ZEROS) {
+                ahead.add(self.data, (start + columns.start) * size, row_bytes);
+            }
+            return;
+        }
+        let fetches = row_bytes >= CACHE_LINE || is_far(self.data.len());
+        let later = if fetches { rows_ahead(row_bytes).min(count) } else { 0 };
+        self.find_rows(&rows.part(0..rows.len().min(count + later)));
+    }
+
+    /// Copies the rows that were last [found](Loader::find).
+    pub fn copy_found(&self, out: &mut [u8]) {
         let stride = self.column_axes.last().map_or(1, |axis| axis.1);
         with_word!(self.dtype, W => copy::<W>(self.data.cast(), &self.starts, &self.runs, stride, cast_slice_mut(out)));
     }
@@ -292,6 +323,12 @@ fn copy<W: Pod>(data: Span<W>, starts: &[usize], runs: &[(isize, usize)], stride
         (&[(offset, 8)], 1) => return copy_short_rows::<W, 8>(data, starts, offset, out),
         _ => {}
     }
+    if let (&[(offset, len)], 1) = (runs, stride)
+        && len.is_multiple_of(16)
+        && starts.len() * len == out.len()
+    {
+        return copy_whole_vectors(data, starts, offset, len, out);
+    }
     match runs.first().map(|run| run.1).filter(|&len| runs.iter().all(|run| run.1 == len)) {
         Some(1) => copy_runs::<W, 1>(data, starts, runs, stride, out),
         Some(2) => copy_runs::<W, 2>(data, starts, runs, stride, out),
@@ -321,6 +358,26 @@ fn copy_short_rows<W: Pod, const LEN: usize>(data: Span<W>, starts: &[usize], of
     for (out, &start) in rest.iter_mut().zip(&starts[fetching.len()..]) {
         *out = row(start);
     }
+}
+
+/// For rows of a multiple of 16 elements, when no later ones are to be fetched.
+#[inline(never)]
+fn copy_whole_vectors<W: Pod>(data: Span<W>, starts: &[usize], offset: isize, len: usize, out: &mut [W]) {
+    let mut out = out.as_chunks_mut::<16>().0;
+    vectorized!(for &start in starts {
+        let own = out.split_off_mut(..len / 16).unwrap_or_default();
+        if start == ZEROS {
+            own.fill([W::zeroed(); 16]);
+            continue;
+        }
+        // SAFETY: a run with a stride of 1 has no gaps.
+        let row = unsafe { data.row(start.wrapping_add_signed(offset), len) };
+        for (to, from) in own.iter_mut().zip(row.as_chunks().0) {
+            *to = *from;
+            // Or the compiler would turn the loop into a call of `memcpy`.
+            std::hint::black_box(());
+        }
+    });
 }
 
 /// `LEN` is the length of every run, or 0.

@@ -1,11 +1,13 @@
 //! One vectorised loop for each instruction of an expression.
 
 use bytemuck::{Pod, bytes_of, bytes_of_mut, cast_slice, cast_slice_mut};
-use fearless_simd::{SimdFrom, f32x16};
+use fearless_simd::f32x16;
+use fearless_simd::prelude::*;
 use half::{bf16, f16};
 
 use super::arithmetic::{Arithmetic, Widen, with_arithmetic};
 use super::elementary::{self, LANES};
+use super::turns::{Curve, Shape};
 use crate::error::Result;
 use crate::machine::vectorized;
 use crate::program::{Binary, Instruction, Unary, division_by_zero};
@@ -13,7 +15,13 @@ use crate::tensor::{DType, Number, Scalar, with_number, with_word};
 
 /// `from` is the dtype of the first operand, and `to` that of the result.
 #[inline(always)]
-pub(super) fn compute(instruction: Instruction, from: DType, to: DType, [a, b, c]: [&[u8]; 3], out: &mut [u8]) -> Result<()> {
+pub(super) fn compute(
+    instruction: Instruction,
+    from: DType,
+    to: DType,
+    [a, b, c]: [&[u8]; 3],
+    out: &mut [u8],
+) -> Result<()> {
     match instruction {
         Instruction::Input(_) | Instruction::Constant(_) => {}
         Instruction::Cast(_) => cast(a, from, out, to),
@@ -94,11 +102,11 @@ fn cast(a: &[u8], from: DType, out: &mut [u8], to: DType) {
 
 /// Applies a function of vectors of `f32` to some operands. A last vector that is not full is padded.
 macro_rules! in_vectors {
-    ($function:path, [$($operand:ident),+], $out:expr) => {{
+    ($function:path, [$($operand:ident),+], $out:expr $(, $setting:expr)?) => {{
         $(let $operand = cast_slice::<_, f32>($operand);)+
         let out = cast_slice_mut::<_, f32>($out);
         vectorized!(simd => for (first, out) in (0..).step_by(LANES).zip(out.chunks_mut(LANES)) {
-            let results: [f32; LANES] = $function($(f32x16::simd_from(simd, padded(&$operand[first..]))),+).into();
+            let results: [f32; LANES] = $function($(f32x16::simd_from(simd, padded(&$operand[first..]))),+ $(, $setting)?).into();
             match out.first_chunk_mut() {
                 Some(whole) => *whole = results,
                 None => out.copy_from_slice(&results[..out.len()]),
@@ -149,6 +157,36 @@ fn unary(op: Unary, a: &[u8], out: &mut [u8], dtype: DType) {
     } else {
         each(a, out, function)
     }
+}
+
+/// With `factors`, each result is multiplied by one.
+pub(super) fn curve(curve: Curve, x: &[u8], factors: Option<&[u8]>, out: &mut [u8]) {
+    match (curve.shape, factors) {
+        (Shape::Logistic, None) => in_vectors!(logistic, [x], out, curve),
+        (Shape::Normal, None) => in_vectors!(normal, [x], out, curve),
+        (Shape::Logistic, Some(factors)) => in_vectors!(scaled_logistic, [x, factors], out, curve),
+        (Shape::Normal, Some(factors)) => in_vectors!(scaled_normal, [x, factors], out, curve),
+    }
+}
+
+#[inline(always)]
+fn logistic<S: Simd>(x: f32x16<S>, curve: Curve) -> f32x16<S> {
+    f32x16::splat(x.simd, curve.height) / (elementary::exp(x * curve.slope) + curve.offset)
+}
+
+#[inline(always)]
+fn normal<S: Simd>(x: f32x16<S>, curve: Curve) -> f32x16<S> {
+    (elementary::erf(x * curve.slope) + curve.offset) * curve.height
+}
+
+#[inline(always)]
+fn scaled_logistic<S: Simd>(x: f32x16<S>, factor: f32x16<S>, curve: Curve) -> f32x16<S> {
+    logistic(x, curve) * factor
+}
+
+#[inline(always)]
+fn scaled_normal<S: Simd>(x: f32x16<S>, factor: f32x16<S>, curve: Curve) -> f32x16<S> {
+    normal(x, curve) * factor
 }
 
 /// The few angles that are too large for the vectors are done again, one at a time.

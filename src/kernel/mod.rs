@@ -1,6 +1,7 @@
 //! The kernels: plain functions on strided views of any dtype, a tiling and some threads. They see no graph
 //! and no op.
 
+mod ahead;
 pub(crate) mod arithmetic;
 mod blocks;
 mod divisor;
@@ -9,9 +10,11 @@ pub(crate) mod evaluate;
 mod gather;
 pub(crate) mod lanes;
 pub(crate) mod load;
+pub(crate) mod loops;
 mod pairs;
 mod scatter;
 mod slots;
+mod turns;
 mod walk;
 
 use std::ops::Range;
@@ -82,11 +85,11 @@ pub(crate) use in_pieces;
 
 /// The `N` elements from `at` on.
 #[inline(always)]
-fn piece<T, const N: usize>(row: &[T], at: usize) -> &[T; N] {
+pub(crate) fn piece<T, const N: usize>(row: &[T], at: usize) -> &[T; N] {
     &row[at..][..N].as_chunks().0[0]
 }
 
 #[inline(always)]
-fn piece_mut<T, const N: usize>(row: &mut [T], at: usize) -> &mut [T; N] {
+pub(crate) fn piece_mut<T, const N: usize>(row: &mut [T], at: usize) -> &mut [T; N] {
     &mut row[at..][..N].as_chunks_mut().0[0]
 }

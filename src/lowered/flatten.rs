@@ -31,7 +31,7 @@ pub(super) fn flatten(program: &Program, sizes: &Sizes, context: &Context) -> Re
         signature.add_input(name, ty.clone(), default)?;
         inputs.push(flattener.values.define(name, ty)?);
     }
-    let results = match flattener.add_planned(program, sizes, &inputs)? {
+    let results = match flattener.add_planned(program, sizes, &inputs, context)? {
         Some(results) => results,
         None => flattener.add_segments(program, sizes, &inputs)?,
     };
@@ -91,8 +91,9 @@ impl Flattener {
         program: &Program,
         sizes: &Sizes,
         inputs: &[Reg],
+        context: &Context,
     ) -> Result<Option<Vec<Typed>>> {
-        let schedule = program.schedule(sizes)?;
+        let schedule = program.schedule(sizes, context)?;
         let Some(stages) = fixed_stages(&schedule, sizes) else { return Ok(None) };
         let graph = &schedule.graph;
         let names = program.graph().outputs().map(|(name, _)| name);
@@ -207,7 +208,9 @@ impl Flattener {
     ) -> Result<Vec<Reg>> {
         if segment.has_fixed_sizes {
             let program = segment.graph.compile(&whole.context.options)?;
-            if let Some(results) = self.add_planned(&program, &Sizes::default(), &operands)? {
+            if let Some(results) =
+                self.add_planned(&program, &Sizes::default(), &operands, &program.context)?
+            {
                 return Ok(results.into_iter().map(|result| result.value).collect());
             }
         }

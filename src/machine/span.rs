@@ -84,6 +84,12 @@ impl<'a, T: Copy> Span<'a, T> {
         Span { start: self.start.wrapping_add(first), len: self.len - first, memory: PhantomData }
     }
 
+    /// An empty span at a position that need not exist. It is good only for prefetching.
+    #[inline(always)]
+    pub fn address_of(self, position: usize) -> Span<'static, T> {
+        Span { start: self.start.wrapping_add(position), len: 0, memory: PhantomData }
+    }
+
     /// Starts loading the cache line of an element, which need not exist, into the second-level cache. That
     /// one can wait for several times as many lines at once as the first.
     #[inline(always)]

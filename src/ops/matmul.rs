@@ -64,7 +64,7 @@ impl Operator for MatMul {
         Ok(vec![lowering.step(StepKind::MatMul(step), dtype.accumulator(), shape).cast(dtype)])
     }
 
-    fn absorbs(&self, _: &Site, _: usize) -> bool {
+    fn reads_in_place(&self, _: usize) -> bool {
         true
     }
 }

@@ -203,8 +203,9 @@ impl Operator for ReduceAxes {
         Ok(vec![result.cast(dtype)])
     }
 
-    fn absorbs(&self, _: &Site, input: usize) -> bool {
-        input == 0
+    fn absorbs(&self, site: &Site, input: usize) -> bool {
+        let axes = self.axes(site, &mut Checks::default()).ok().flatten();
+        input == 0 && axes.is_none_or(|axes| ends_rows(site.shape(0), &axes))
     }
 }
 
@@ -244,18 +245,29 @@ impl Operator for SumToShape {
     }
 
     fn lower(&self, site: &Site, lowering: &mut Lowering, inputs: &Inputs) -> Result<Vec<Symbolic>> {
-        let from = site.shape(0);
         let to = site.output_shape(0);
-        let added = from.len() - to.len();
-        let is_summed = |&axis: &usize| !from[axis].is(1) && (axis < added || to[axis - added].is(1));
-        let axes: Vec<usize> = (0..from.len()).filter(is_summed).collect();
+        let axes = summed_axes(site);
         if axes.is_empty() {
             return Ok(vec![lowering.reshape(&inputs[0], to)]);
         }
         Ok(vec![fold_named(lowering, &inputs[0], &axes, Reduction::Sum, None, to).cast(site.dtype(0))])
     }
 
-    fn absorbs(&self, _: &Site, input: usize) -> bool {
-        input == 0
+    fn absorbs(&self, site: &Site, input: usize) -> bool {
+        input == 0 && ends_rows(site.shape(0), &summed_axes(site))
     }
+}
+
+fn summed_axes(site: &Site) -> Vec<usize> {
+    let from = site.shape(0);
+    let to = site.output_shape(0);
+    let added = from.len() - to.len();
+    let is_summed = |&axis: &usize| !from[axis].is(1) && (axis < added || to[axis - added].is(1));
+    (0..from.len()).filter(is_summed).collect()
+}
+
+/// Whether no axis of several elements follows the `axes`. Any other reduction stores its input, and so its other
+/// readers should not compute that again.
+fn ends_rows(shape: &[Dim], axes: &[usize]) -> bool {
+    axes.iter().max().is_none_or(|last| shape[last + 1..].iter().all(|size| size.is(1)))
 }

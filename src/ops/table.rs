@@ -68,6 +68,7 @@ primitives! {
     GatherElements: |a| OnnxGather::Elements(a.required("axis")?),
     GatherND: |a| OnnxGather::Tuples(a.required("batch_dims")?),
     GatherNDGrad: |a| OnnxGatherGrad(OnnxGather::Tuples(a.required("batch_dims")?)),
+    DistinctSlots: |a| super::indexed::DistinctSlots::new(a),
     SortIndices: |a| SortIndices { skips: a.is("out_of_range", "skip") },
 
     Reduce: |a| Lifted::if_asked(BuiltIn::Reduce, a, Reduce::new(a)?)?,

@@ -46,7 +46,11 @@ impl<T> Default for Variants<T> {
 impl<T: Clone> Variants<T> {
     const MOST: usize = 32;
 
-    pub fn get_or(&self, situation: Situation, make: impl FnOnce() -> crate::Result<Variant<T>>) -> crate::Result<T> {
+    pub fn get_or(
+        &self,
+        situation: Situation,
+        make: impl FnOnce() -> crate::Result<Variant<T>>,
+    ) -> crate::Result<T> {
         let variants = || self.0.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
         if let Some(known) = variants().iter().find(|variant| situation.agrees_with(&variant.choices)) {
             return Ok(known.compiled.clone());

@@ -48,11 +48,16 @@ fn effort_of(graph: &Graph, node: &Node, to_get: &[f64]) -> f64 {
         (None, _) if is_free(node) => 0.0,
         (None, _) => USUAL_FORMULA * inputs().map(share).fold(1.0, f64::max),
     };
-    own + node.inputs_but(crate::ir::Role::GradientOnly).filter(has_rows).map(|input| to_get[input.0] * share(input)).sum::<f64>()
+    own + node
+        .inputs_but(crate::ir::Role::GradientOnly)
+        .filter(has_rows)
+        .map(|input| to_get[input.0] * share(input))
+        .sum::<f64>()
 }
 
 fn is_free(node: &Node) -> bool {
-    node.operator_as::<crate::ops::layout::Reshape>().is_some() || node.operator_as::<crate::ops::control::WithGradient>().is_some()
+    node.operator_as::<crate::ops::layout::Reshape>().is_some()
+        || node.operator_as::<crate::ops::control::WithGradient>().is_some()
 }
 
 fn row_len(shape: &[Dim]) -> f64 {

@@ -2,6 +2,7 @@
 
 use smallvec::{SmallVec, smallvec};
 
+use super::effort::{WORTH_STORING, efforts};
 use crate::ir::{Graph, Node, Streams};
 use crate::ops::layout::Expand;
 use crate::tensor::DType;
@@ -9,6 +10,8 @@ use crate::tensor::DType;
 /// Bounds the size of a fused expression, and how often one value is recomputed.
 const MOST_NODES: usize = 48;
 const MOST_COPIES: usize = 6;
+/// A value of up to this effort is computed again by each reader. Storing it would take a little less time, but much memory.
+const MOST_REPEATED: f64 = 1.5 * WORTH_STORING;
 
 /// Positions of nodes.
 pub(crate) type Positions = SmallVec<[usize; 2]>;
@@ -45,7 +48,7 @@ struct Fusion<'g> {
     kinds: Vec<Streams>,
     /// For each value. A result of the graph has none, since it must be stored anyway.
     uses: Vec<SmallVec<[Use; 2]>>,
-    /// For each value, whether it is wide gathered rows, or follows elementwise from such rows.
+    /// For each value, whether it is wide gathered rows, or follows elementwise from such rows with little work.
     is_cheap: Vec<bool>,
     /// For each node that stores its outputs, it and the nodes fused into it, from the last.
     units: Vec<Positions>,
@@ -74,6 +77,10 @@ impl<'g> Fusion<'g> {
                 Streams::Elementwise | Streams::View => node.present_inputs().any(|input| is_cheap[input.0]),
                 Streams::Never => false,
             };
+        }
+        let is_stored = |node: &Node, _, effort: f64| kind(node) == Streams::Never || effort > MOST_REPEATED;
+        for (is_cheap, effort) in is_cheap.iter_mut().zip(efforts(graph, is_stored)) {
+            *is_cheap &= effort <= MOST_REPEATED;
         }
         graph.results().for_each(|result| uses[result.0].clear());
         let units: Vec<Positions> = (0..graph.nodes.len()).map(|node| smallvec![node]).collect();

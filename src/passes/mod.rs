@@ -1,26 +1,32 @@
 //! Turns a graph into the one that runs: of ops that lower to steps, and simplified.
 //!
-//! A rewrite keeps the result for every input, and the errors of every node that an output needs. So a
+//! A rewrite keeps the result for every input, except that those in [`products`] may round differently. It also keeps
+//! the errors of every node that an output needs. So a
 //! node that may still fail is never dropped, unless what replaces it makes the same checks.
 
+mod choices;
 mod constants;
 mod dead_code;
 mod duplicates;
+pub(crate) mod effort;
 mod fuse;
+mod hoist;
 mod join;
 mod no_ops;
+mod products;
 mod readers;
 mod rewriter;
 mod scatter_idioms;
 mod slice_assignment;
 mod uniform_columns;
 
+pub(crate) use choices::{Choice, Situation, Variant, Variants};
 pub(crate) use fuse::{Fusing, Positions, fuse};
 pub(crate) use join::{Chains, join};
 pub(crate) use rewriter::{LateCheck, Log, Settings, Specialized};
 use rewriter::{Rewriter, Rule};
 
-use crate::error::Result;
+use crate::error::{Result, fault};
 use crate::ir::Graph;
 use crate::size::Sizes;
 
@@ -38,7 +44,32 @@ const RULES: &[Rule] = &[
     Rule::new("uniform-columns", uniform_columns::scatter_once),
     Rule::new("transposes-around-scatter", scatter_idioms::transposes_around_scatter),
     Rule::new("common-subexpression", duplicates::computed_before),
+    Rule::new("hoist", hoist::onto_the_table),
+    PRODUCT_RULES[0],
+    PRODUCT_RULES[1],
 ];
+
+const PRODUCT_RULES: &[Rule] = &[
+    Rule::new("product-before-gather", products::before_gather),
+    Rule::new("product-after-scatter", products::after_scatter),
+];
+
+/// Moves the products that pay at these sizes, and changes nothing else. No op is expanded, so each keeps its own
+/// rule for its gradient.
+pub(crate) fn move_products(source: &Graph, sizes: &Sizes) -> Result<Specialized> {
+    let settings = Settings {
+        optimize: true,
+        expands: false,
+        unique_indices: false,
+        may_guard: false,
+        situation: Situation { sizes: Some(sizes), may_round: true },
+        evaluate: &|_, _, _| Err(fault!(Unsupported, "no constant is folded here")),
+    };
+    let rewriter = Rewriter::new(source.sizes.clone(), &settings, PRODUCT_RULES);
+    let mut moved = rewriter.copy(source, &source.needed_nodes(source.results()))?;
+    dead_code::remove(&mut moved.graph);
+    Ok(moved)
+}
 
 /// `sizes` says what each name in the inputs' types stands for. The inputs and outputs keep their positions.
 pub(crate) fn specialize(source: &Graph, sizes: Sizes, settings: &Settings) -> Result<Specialized> {

@@ -74,9 +74,11 @@ pub(super) fn before_gather(rewriter: &mut Rewriter, candidate: &Candidate) -> R
 
 fn worth_moving(rewriter: &mut Rewriter, rows: ValueId) -> Option<Gathered> {
     let (node, &Gather(access)) = rewriter.producer(rows)?;
-    let gathered = Gathered { name: node.name.clone(), access, table: node.input(0)?, indices: node.input(1)? };
+    let gathered =
+        Gathered { name: node.name.clone(), access, table: node.input(0)?, indices: node.input(1)? };
     let graph = &rewriter.graph;
-    let takes_rows = access.addressing == Addressing::Take { axis: 0 } && graph.ty(gathered.indices).shape.len() == 1;
+    let takes_rows =
+        access.addressing == Addressing::Take { axis: 0 } && graph.ty(gathered.indices).shape.len() == 1;
     let is_plain = takes_rows && !access.range.skips && node.checks.assumed.is_empty();
     let fewer = has_few_nodes(&graph.ty(gathered.table).shape, &graph.ty(rows).shape);
     (is_plain && rewriter.may_move_product(fewer)).then_some(gathered)
@@ -90,11 +92,16 @@ pub(super) fn after_scatter(rewriter: &mut Rewriter, candidate: &Candidate) -> R
     let forgets = scatter.reset.is_some_and(|reset| reset.forgets(scatter.reduction, table.dtype));
     let starts_from_zero = match scatter.initial {
         Initial::Absent => true,
-        Initial::Fill(value) => value == Scalar::zero(table.dtype) && (forgets || scatter.reduction == Reduction::Sum),
+        Initial::Fill(value) => {
+            value == Scalar::zero(table.dtype) && (forgets || scatter.reduction == Reduction::Sum)
+        }
         Initial::Tensor => false,
     };
     let is_linear = match scatter.reduction {
-        Reduction::Sum => (starts_from_zero && forgets) || (scatter.reset.is_none() && (starts_from_zero || scatter.initial == Initial::Tensor)),
+        Reduction::Sum => {
+            (starts_from_zero && forgets)
+                || (scatter.reset.is_none() && (starts_from_zero || scatter.initial == Initial::Tensor))
+        }
         Reduction::Mean => starts_from_zero && (forgets || scatter.reset.is_none()),
         _ => false,
     };
@@ -112,7 +119,10 @@ pub(super) fn after_scatter(rewriter: &mut Rewriter, candidate: &Candidate) -> R
     let mut b = Builder { rewriter, name: candidate.node.name.clone() };
     let (slots, [edges, width]) = (table.shape[0].clone(), b.shape(layer.rows));
     let shape = b.sizes([slots.clone(), width])?;
-    let reduce = Scatter { memory_proportion: scatter.memory_proportion, ..Scatter::new(scatter.access, scatter.reduction, Initial::Absent) };
+    let reduce = Scatter {
+        memory_proportion: scatter.memory_proportion,
+        ..Scatter::new(scatter.access, scatter.reduction, Initial::Absent)
+    };
     let reduced = b.add(reduce.op(), [layer.rows, indices, shape])?;
     let mut result = b.product(reduced, layer.weights)?;
     let counts = b.counts(scatter.access, indices, edges, slots)?;
@@ -143,9 +153,15 @@ impl Linear {
         let unbiased = |value: ValueId| {
             let (node, MatMul) = rewriter.producer(value).filter(|_| !rewriter.is_shared(value))?;
             let (rows, weights) = (node.input(0)?, node.input(1)?);
-            (are_float_matrices(rewriter, rows, weights) && !node.checks.may_fail()).then_some(Linear { rows, weights, bias: None })
+            (are_float_matrices(rewriter, rows, weights) && !node.checks.may_fail()).then_some(Linear {
+                rows,
+                weights,
+                bias: None,
+            })
         };
-        let Some((node, Elementwise(Function::Add))) = rewriter.producer(value) else { return unbiased(value) };
+        let Some((node, Elementwise(Function::Add))) = rewriter.producer(value) else {
+            return unbiased(value);
+        };
         let graph = &rewriter.graph;
         let biased = |(product, bias): (ValueId, ValueId)| {
             let is_one_row = graph.ty(bias).shape.iter().rev().skip(1).all(|dim| dim.is(1));
@@ -153,7 +169,10 @@ impl Linear {
             Some(Linear { bias: Some(bias), ..layer })
         };
         let (left, right) = (node.input(0)?, node.input(1)?);
-        [(left, right), (right, left)].into_iter().find_map(biased).filter(|_| !rewriter.is_shared(value) && !node.checks.may_fail())
+        [(left, right), (right, left)]
+            .into_iter()
+            .find_map(biased)
+            .filter(|_| !rewriter.is_shared(value) && !node.checks.may_fail())
     }
 }
 
@@ -217,13 +236,20 @@ impl Builder<'_, '_> {
 
     /// The table with zeros in the rows that no index names. The gradient of the weights multiplies every row by its
     /// seed, and a seed of 0 would not stop a NaN there. A graph that is only to be run needs none of that.
-    fn named_rows(&mut self, gather: &Arc<str>, access: Access, table: ValueId, indices: ValueId) -> Result<ValueId> {
+    fn named_rows(
+        &mut self,
+        gather: &Arc<str>,
+        access: Access,
+        table: ValueId,
+        indices: ValueId,
+    ) -> Result<ValueId> {
         if self.rewriter.settings.may_guard {
             return Ok(table);
         }
         let edges = self.rewriter.graph.ty(indices).shape[0].clone();
         let [slots, _] = self.shape(table);
-        let counts = Builder { rewriter: self.rewriter, name: gather.clone() }.counts(access, indices, edges, slots)?;
+        let counts = Builder { rewriter: self.rewriter, name: gather.clone() }
+            .counts(access, indices, edges, slots)?;
         self.where_counted(counts, table)
     }
 }

@@ -5,6 +5,9 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 use rustc_hash::FxHashMap;
 
+use smallvec::SmallVec;
+
+use super::choices::{Choice, Situation};
 use super::readers::Readers;
 use crate::error::{Result, ensure, fault};
 use crate::ir::{
@@ -12,6 +15,7 @@ use crate::ir::{
     check_assertion,
 };
 use crate::limits;
+use crate::ops::generate::{Shape, Size};
 use crate::ops::layout::Expand;
 use crate::size::{Condition, Dim, Sizes};
 use crate::tensor::{Scalar, Tensor};
@@ -21,6 +25,9 @@ pub(crate) type Evaluate<'a> = &'a dyn Fn(&Graph, &Node, &[Arc<Fact>]) -> Result
 
 pub(crate) struct Settings<'a> {
     pub optimize: bool,
+    /// Whether ops are replaced by those that they expand into.
+    pub expands: bool,
+    pub situation: Situation<'a>,
     pub unique_indices: bool,
     /// Whether the result may be right for some sizes of the inputs only, which its guards then tell.
     pub may_guard: bool,
@@ -36,6 +43,7 @@ pub(crate) struct Specialized {
     /// What the sizes of the inputs must satisfy.
     pub guards: IndexSet<Condition>,
     pub late_checks: Vec<LateCheck>,
+    pub choices: Vec<Choice>,
 }
 
 /// A shape rule of a node that was expanded, on sizes that data decides.
@@ -44,6 +52,7 @@ pub(crate) struct LateCheck {
     pub condition: Condition,
 }
 
+#[derive(Clone, Copy)]
 pub(super) struct Rule {
     name: &'static str,
     apply: fn(&mut Rewriter, &Candidate) -> Replacement,
@@ -102,6 +111,9 @@ pub(super) struct Rewriter<'a> {
     guards: IndexSet<Condition>,
     late_checks: Vec<LateCheck>,
     small_constants: FxHashMap<(Type, Vec<u8>), ValueId>,
+    choices: IndexSet<Choice>,
+    /// For each value that stands for one of the source's, how many nodes and outputs read its elements there.
+    reader_counts: FxHashMap<ValueId, usize>,
     depth: usize,
 }
 
@@ -118,6 +130,8 @@ impl<'a> Rewriter<'a> {
             guards: IndexSet::new(),
             late_checks: Vec::new(),
             small_constants: FxHashMap::default(),
+            choices: IndexSet::new(),
+            reader_counts: FxHashMap::default(),
             depth: 0,
         }
     }
@@ -131,11 +145,16 @@ impl<'a> Rewriter<'a> {
         for (value, tensor) in source.constants() {
             copies[value.0] = Some(self.constant(source.name(value), tensor.clone())?);
         }
+        let reader_counts = count_readers(source, needed);
         for (node, _) in source.nodes.iter().zip(needed).filter(|(_, needed)| **needed) {
             let inputs = node.inputs.iter().map(|input| input.and_then(|input| copies[input.0])).collect();
             let outputs =
                 self.emit(&node.name, &node.op, Some(node.operator.clone()), inputs, node.wanted.clone())?;
             for (output, copy) in node.outputs.iter().zip(outputs) {
+                // A node that turns out to be its own input hands its readers on to that.
+                let is_input = node.present_inputs().any(|input| copies[input.0] == Some(copy));
+                let count = self.reader_counts.entry(copy).or_default();
+                *count = count.saturating_sub(is_input.into()) + reader_counts[output.0];
                 copies[output.0] = Some(copy);
             }
         }
@@ -153,6 +172,7 @@ impl<'a> Rewriter<'a> {
             log: self.log,
             guards: self.guards,
             late_checks: self.late_checks,
+            choices: self.choices.into_iter().collect(),
         })
     }
 
@@ -215,6 +235,30 @@ impl<'a> Rewriter<'a> {
         tensor.scalars().all(|element| element == first).then_some(first)
     }
 
+    /// Whether more than one node or output of the source reads its elements.
+    pub fn is_shared(&self, value: ValueId) -> bool {
+        self.reader_counts.get(&value).is_some_and(|&count| count > 1)
+    }
+
+    /// Whether to make a rewrite that keeps every bit, and saves work where the condition holds.
+    pub fn is_worthwhile(&mut self, pays: Condition) -> bool {
+        self.choose(pays, false)
+    }
+
+    /// The same for one that changes how floats are rounded.
+    pub fn may_move_product(&mut self, pays: Condition) -> bool {
+        self.choose(pays, true)
+    }
+
+    fn choose(&mut self, pays: Condition, changes_rounding: bool) -> bool {
+        if !pays.is_within(&self.graph.sizes) {
+            return false;
+        }
+        let is_taken = self.settings.situation.takes(&pays, changes_rounding);
+        self.choices.insert(Choice { pays, changes_rounding, is_taken });
+        is_taken
+    }
+
     /// Lets dead code take the producer of `value`, whose checks another node now makes.
     pub fn release(&mut self, value: ValueId) {
         if let Origin::Node(node) = self.graph.values[value.0].origin {
@@ -274,7 +318,7 @@ impl<'a> Rewriter<'a> {
 
     fn expand(&mut self, candidate: &Candidate) -> Result<Option<Vec<ValueId>>> {
         let node = &candidate.node;
-        if node.checks.awaits_condition {
+        if node.checks.awaits_condition || !self.settings.expands {
             return Ok(None);
         }
         let fragment = Fragment::default();
@@ -343,6 +387,22 @@ impl<'a> Rewriter<'a> {
         }
         Ok(values)
     }
+}
+
+/// For each value, how many of the `needed` nodes and of the outputs read more than its shape.
+fn count_readers(graph: &Graph, needed: &[bool]) -> Vec<usize> {
+    let reads_elements =
+        |node: &Node| node.operator_as::<Shape>().is_none() && node.operator_as::<Size>().is_none();
+    let mut counts = vec![0; graph.values.len()];
+    graph.results().for_each(|result| counts[result.0] += 1);
+    for (node, _) in graph.nodes.iter().zip(needed).filter(|(node, needed)| **needed && reads_elements(node))
+    {
+        let mut inputs: SmallVec<[usize; 4]> = node.present_inputs().map(|input| input.0).collect();
+        inputs.sort_unstable();
+        inputs.dedup();
+        inputs.into_iter().for_each(|input| counts[input] += 1);
+    }
+    counts
 }
 
 struct Expansion<'a, 'b> {

@@ -24,9 +24,13 @@ const MULTIPLY_ADD: f64 = 0.5;
 impl Unary {
     pub fn effort(self, dtype: DType) -> f64 {
         match (self, dtype.accumulator()) {
-            (Unary::Neg | Unary::Abs, _) | (Unary::Floor | Unary::Ceil | Unary::Round, DType::F32) => simple(dtype),
+            (Unary::Neg | Unary::Abs, _) | (Unary::Floor | Unary::Ceil | Unary::Round, DType::F32) => {
+                simple(dtype)
+            }
             (Unary::Sqrt, _) => 4.0 * simple(dtype),
-            (Unary::Exp | Unary::Expm1 | Unary::Log | Unary::Log1p | Unary::Sin | Unary::Cos, DType::F32) => 7.0,
+            (Unary::Exp | Unary::Expm1 | Unary::Log | Unary::Log1p | Unary::Sin | Unary::Cos, DType::F32) => {
+                7.0
+            }
             (Unary::Tanh | Unary::Erf, DType::F32) => 11.0,
             _ => CALL,
         }
@@ -81,9 +85,15 @@ impl Step<Dim> {
                 add(FETCH_ROW / 2.0, &scatter.indexing.indices.count);
             }
             StepKind::Gather(gather) => add(FETCH_ROW / 2.0, &gather.indexing.indices.count),
-            StepKind::TreeFold(fold) => fold.inputs.iter().for_each(|input| input.add_efforts(3.0 * fold.body.effort(), &mut add)),
-            StepKind::MatMul(product) => product.left.1.shape.last().into_iter().for_each(|depth| add(MULTIPLY_ADD, &(len * depth))),
-            StepKind::Select(select) => add(CALL / 4.0, &Dim::product([&select.outer, &select.len, &select.inner])),
+            StepKind::TreeFold(fold) => {
+                fold.inputs.iter().for_each(|input| input.add_efforts(3.0 * fold.body.effort(), &mut add))
+            }
+            StepKind::MatMul(product) => {
+                product.left.1.shape.last().into_iter().for_each(|depth| add(MULTIPLY_ADD, &(len * depth)))
+            }
+            StepKind::Select(select) => {
+                add(CALL / 4.0, &Dim::product([&select.outer, &select.len, &select.inner]))
+            }
             _ => add(LOAD, len),
         }
         efforts
@@ -95,8 +105,16 @@ impl Source<Dim> {
     fn add_efforts(&self, further: f64, add: &mut impl FnMut(f64, &Dim)) {
         add(self.expr.effort() + further, &self.len());
         for read in &self.reads {
-            let is_repeated = read.view.strides.iter().zip(&read.view.shape).any(|(stride, size)| stride.is(0) && !size.is(1));
-            add(if is_repeated || read.rows.is_some() { 2.0 * SIMPLE } else { LOAD * simple(read.dtype) }, &self.len());
+            let is_repeated = read
+                .view
+                .strides
+                .iter()
+                .zip(&read.view.shape)
+                .any(|(stride, size)| stride.is(0) && !size.is(1));
+            add(
+                if is_repeated || read.rows.is_some() { 2.0 * SIMPLE } else { LOAD * simple(read.dtype) },
+                &self.len(),
+            );
             read.rows.into_iter().for_each(|picks| add(FETCH_ROW / 2.0, &read.view.shape[picks.axis]));
         }
     }

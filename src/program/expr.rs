@@ -185,6 +185,15 @@ impl ExprBuilder {
         self.0[term].1
     }
 
+    /// The number that a term is, if it is a constant or a cast of one.
+    pub fn as_constant(&self, term: Term) -> Option<Scalar> {
+        match self.0[term] {
+            (Instruction::Constant(value), _) => Some(value),
+            (Instruction::Cast(operand), dtype) => self.as_constant(operand).map(|value| value.cast(dtype)),
+            _ => None,
+        }
+    }
+
     pub fn input(&mut self, position: usize, dtype: DType) -> Term {
         self.push(Instruction::Input(position), dtype)
     }

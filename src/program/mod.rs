@@ -2,6 +2,7 @@
 //!
 //! A step is generic over its sizes: [`Dim`]s when it is lowered, once, and numbers in each run.
 
+pub(crate) mod effort;
 mod expr;
 mod grouping;
 mod indexed;

@@ -51,6 +51,19 @@ impl<S: Size> Source<S> {
         operands: &[Source<S>],
         formula: impl FnOnce(&mut ExprBuilder, &[Term]) -> Term,
     ) -> Source<S> {
+        Source::combine_into_many(shape, operands, |builder, terms| vec![formula(builder, terms)])
+    }
+
+    /// One whose expression has a result for each of the `operands`, and computes their common terms once.
+    pub fn side_by_side(operands: &[Source<S>]) -> Source<S> {
+        Source::combine_into_many(&operands[0].shape, operands, |_, terms| terms.to_vec())
+    }
+
+    fn combine_into_many(
+        shape: &[S],
+        operands: &[Source<S>],
+        formula: impl FnOnce(&mut ExprBuilder, &[Term]) -> Vec<Term>,
+    ) -> Source<S> {
         let mut reads = indexmap::IndexSet::new();
         let mut builder = ExprBuilder::default();
         let mut terms = Vec::new();
@@ -59,11 +72,11 @@ impl<S: Size> Source<S> {
             let inputs: Vec<Term> = operand.reads.iter().map(input).collect();
             terms.push(builder.inline(&operand.expr, &inputs)[0]);
         }
-        let result = formula(&mut builder, &terms);
+        let results = formula(&mut builder, &terms);
         Source {
             shape: shape.to_vec(),
             reads: reads.into_iter().collect(),
-            expr: Arc::new(builder.finish(vec![result])),
+            expr: Arc::new(builder.finish(results)),
         }
     }
 

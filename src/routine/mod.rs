@@ -9,6 +9,7 @@ mod extract;
 mod split;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use smallvec::SmallVec;
 pub use split::{Derivative, Split};
@@ -16,6 +17,8 @@ pub use split::{Derivative, Split};
 use crate::cache::Cache;
 use crate::error::{Code, Error, Result, ensure, fault};
 use crate::ir::Graph;
+use crate::passes::{self, Situation, Specialized, Variant, Variants};
+use crate::program::effort;
 use crate::runtime::{Call, Options, Program, Purpose};
 use crate::tensor::{Buffer, Tensor, TensorView};
 
@@ -49,6 +52,10 @@ pub struct Routine {
     /// By the inputs that differ from member to member. `None` if an op has no rule for batches.
     batched: Cache<Flags, Option<Arc<Routine>>, 16>,
     splits: split::Splits,
+    /// `None` if no product moves.
+    moved: Variants<Option<Arc<Routine>>>,
+    /// By the outputs that are sparse.
+    sparse: Cache<Flags, Arc<Routine>, 16>,
 }
 
 /// A named size of a [`Routine`].
@@ -87,7 +94,8 @@ impl Routine {
             .map(|name| NamedSize { name: name.to_owned(), source: source_of(name) })
             .collect();
         let program = Program::new(Arc::new(graph), &Options::default())?;
-        Ok(Routine { program, sizes, batched: Cache::default(), splits: Default::default() })
+        let (batched, splits, moved, sparse) = Default::default();
+        Ok(Routine { program, sizes, batched, splits, moved, sparse })
     }
 
     /// Its graph.
@@ -137,6 +145,45 @@ impl Routine {
             .zip(differs)
             .map(|(view, differs)| if differs { view.clone() } else { view.at(axis, 0) });
         batched.run(&Vec::from_iter(shared_once), sizes, options)
+    }
+
+    /// A routine of the same function, in which each matrix product stands where it has the fewest rows at these sizes:
+    /// before a gather, or after a sum. A run does that by itself, but only a split of this routine also saves the
+    /// work in its backward pass. `None` if no product moves.
+    pub fn with_products_moved(&self, sizes: &[usize]) -> Result<Option<Arc<Routine>>> {
+        let sizes = self.graph().named_sizes(&self.named(sizes))?;
+        self.moved.get_or(Situation { sizes: Some(&sizes), may_round: true }, || {
+            let Specialized { graph, choices, .. } = passes::move_products(self.graph(), &sizes)?;
+            let has_moved = choices.iter().any(|choice| choice.is_taken);
+            Ok(Variant {
+                compiled: has_moved.then(|| self.with_graph(graph).map(Arc::new)).transpose()?,
+                choices,
+            })
+        })
+    }
+
+    /// For a backward pass: the routine in which the gradients that are flagged stay [sparse](crate::Wrt::sparse). Each
+    /// such output then holds only the rows that were gathered. The numbers of those rows follow as further outputs.
+    pub fn with_sparse_outputs(&self, is_sparse: &[bool]) -> Result<Arc<Routine>> {
+        self.sparse.get_or(is_sparse.into(), |_| {
+            let mut graph = self.graph().clone();
+            split::check_flags(is_sparse, graph.outputs.len(), "outputs")?;
+            for position in (0..is_sparse.len()).filter(|&position| is_sparse[position]) {
+                let dense = graph.outputs[position];
+                let sparse = graph.add_sparse(dense, self.graph().name(dense))?;
+                graph.outputs[position] = sparse.sums;
+                graph.add_output(sparse.rows);
+            }
+            self.with_graph(graph).map(Arc::new)
+        })
+    }
+
+    /// About how long a run at these sizes takes on one core. It follows from the steps and the sizes alone, and is
+    /// meant for choosing between two ways to compute the same.
+    pub fn estimate(&self, sizes: &[usize]) -> Result<Duration> {
+        let sizes = self.graph().named_sizes(&self.named(sizes))?;
+        let effort = self.program.schedule(&sizes, &self.program.context)?.effort(&sizes);
+        Ok(Duration::from_nanos((effort * effort::NANOSECONDS) as u64))
     }
 
     pub(crate) fn call<'a>(

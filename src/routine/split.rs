@@ -19,10 +19,8 @@ use crate::ops::control::WithGradient;
 use crate::ops::elementwise::{Elementwise, Function};
 use crate::ops::indexed::{Gather, OnnxGather};
 use crate::ops::layout::Reshape;
+use crate::passes::effort::{WORTH_STORING, efforts};
 use crate::size::Dim;
-
-/// A value that takes some work is kept if its rows are this short, as attention weights are and features are not.
-const LONGEST_KEPT_ROW: usize = 8;
 
 /// A forward pass that also gives what is worth keeping, and the derivatives that go on from there.
 pub struct Split {
@@ -125,13 +123,20 @@ impl Needs {
             .zip(is_computed)
             .filter(|(node, is_computed)| *is_computed && has_plain_shapes(graph, node));
         let mut is_worth_keeping = vec![false; linear.graph.values.len()];
-        let mut gathers = Vec::new();
+        let efforts = efforts(graph, |node, output, effort| costs_more_to_make(graph, node, output, effort));
+        let mut gathers: Vec<(ValueId, ValueId)> = Vec::new();
         for (node, _) in storable {
-            node.wanted_outputs()
-                .for_each(|output| is_worth_keeping[output.0] = costs_more_to_make(graph, node, output));
-            let table = node
-                .input(0)
-                .filter(|table| is_gather(node) && graph.values[table.0].origin == Origin::Input);
+            for output in node.wanted_outputs() {
+                is_worth_keeping[output.0] = costs_more_to_make(graph, node, output, efforts[output.0]);
+            }
+            let table = match node.operator_as::<WithGradient>() {
+                Some(_) => {
+                    gathers.iter().find(|&&(_, rows)| Some(rows) == node.input(0)).map(|&(table, _)| table)
+                }
+                None => node
+                    .input(0)
+                    .filter(|table| is_gather(node) && graph.values[table.0].origin == Origin::Input),
+            };
             gathers.extend(table.map(|table| (table, node.outputs[0])));
         }
         let is_gathered = |value: ValueId| gathers.iter().any(|&(_, rows)| rows == value);
@@ -276,7 +281,7 @@ impl Linear {
     }
 }
 
-fn check_flags(flags: &[bool], count: usize, what: &str) -> Result<()> {
+pub(super) fn check_flags(flags: &[bool], count: usize, what: &str) -> Result<()> {
     ensure!(flags.len() == count, Input, "{} flags are given, but the graph has {count} {what}", flags.len());
     Ok(())
 }
@@ -296,7 +301,7 @@ fn is_gather(node: &Node) -> bool {
 }
 
 /// Whether making one of the node's outputs again would cost more than keeping it.
-fn costs_more_to_make(graph: &Graph, node: &Node, output: ValueId) -> bool {
+fn costs_more_to_make(graph: &Graph, node: &Node, output: ValueId, effort: f64) -> bool {
     let only_copies = is_gather(node)
         || node.operator.streams(&graph.site(node)) == Streams::View
         || node.operator_as::<Reshape>().is_some()
@@ -306,13 +311,9 @@ fn costs_more_to_make(graph: &Graph, node: &Node, output: ValueId) -> bool {
         return false;
     }
     let scatters = node.checks.reads_data && node.operator_as::<Elementwise>().is_none();
-    let ty = graph.ty(output);
-    let row_len = Dim::product(ty.shape.iter().skip(1)).size();
     // An output is the caller's to overwrite, so it is saved only where that spares a scatter.
     scatters
-        || (ty.dtype.is_float()
-            && row_len.is_some_and(|len| len <= LONGEST_KEPT_ROW)
-            && !graph.outputs.contains(&output))
+        || (graph.ty(output).dtype.is_float() && effort > WORTH_STORING && !graph.outputs.contains(&output))
 }
 
 impl std::fmt::Debug for Split {

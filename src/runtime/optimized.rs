@@ -20,7 +20,7 @@ impl Graph {
     }
 
     pub(crate) fn optimized_in(&self, context: &Context) -> Result<Graph> {
-        let Specialized { mut graph, late_checks, .. } = specialize(self, &self.sizes, context, false)?;
+        let Specialized { mut graph, late_checks, .. } = specialize(self, &self.sizes, None, context, false)?;
         graph.tie_checks_to_output(&late_checks)?;
         graph.about = self.about.clone();
         for (input, original) in graph.inputs.iter_mut().zip(&self.inputs) {

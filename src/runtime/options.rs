@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use crate::error::{Result, ensure};
 use crate::exec::{Accumulation, Backend};
-use crate::passes::Fusing;
+use crate::passes::{Fusing, Situation};
+use crate::size::Sizes;
 use crate::tile::{Order, Target};
 use crate::workers::{ThreadPool, Workers};
 use crate::{limits, machine};
@@ -125,6 +126,10 @@ impl Options {
 
     pub(crate) fn allowed_memory(&self) -> usize {
         self.memory_limit.unwrap_or(usize::MAX).min(machine::memory())
+    }
+
+    pub(crate) fn situation<'a>(&self, sizes: Option<&'a Sizes>) -> Situation<'a> {
+        Situation { sizes, may_round: self.chosen_order() != Order::Exact }
     }
 
     pub(crate) fn fusing(&self) -> Fusing {

@@ -1,6 +1,6 @@
 //! A graph that is ready to run.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use super::inputs::{self, Bound, Fingerprint, Purpose};
 use super::observer::{Observer, Unobserved};
@@ -11,6 +11,7 @@ use super::{Call, Context, Options, Outputs};
 use crate::cache::Cache;
 use crate::error::Result;
 use crate::ir::Graph;
+use crate::passes::{Variant, Variants};
 use crate::size::Sizes;
 use crate::tensor::{DType, Tensor};
 
@@ -18,12 +19,13 @@ use crate::tensor::{DType, Tensor};
 ///
 /// It is optimised and lowered once, for all sizes: a run only evaluates them, checks a few guards and cuts
 /// tiles. Sizes that fail a guard, such as a 0 or a 1 that is broadcast, get a compilation of their own.
+/// A rewrite that pays at some sizes only adds one more, for all the sizes on its other side.
 pub struct Program {
     pub(crate) graph: Arc<Graph>,
     pub(crate) context: Context,
     pub(crate) output_names: Arc<OutputNames>,
     /// `None` if the graph cannot be compiled without numbers for its sizes.
-    general: OnceLock<Option<Arc<Schedule>>>,
+    general: Variants<Option<Arc<Schedule>>>,
     /// By the fingerprint of a call.
     sizings: Cache<Fingerprint, Arc<Sizing>, 16>,
 }
@@ -39,10 +41,12 @@ impl Graph {
 impl Program {
     pub(crate) fn new(graph: Arc<Graph>, options: &Options) -> Result<Program> {
         let context = Context::new(options)?;
-        let general = OnceLock::new();
+        let general = Variants::default();
         if graph.sizes.is_empty() {
-            let schedule = Schedule::special(&graph, &Sizes::default(), &context)?;
-            general.get_or_init(|| Some(Arc::new(schedule)));
+            let no_names = Sizes::default();
+            let make =
+                || Schedule::special(&graph, &no_names, &context).map(|schedule| variant(Some(schedule)));
+            general.get_or(context.options.situation(None), make)?;
         }
         let names = graph.outputs().enumerate().map(|(position, (name, _))| (name.to_owned(), position));
         let output_names = Arc::new(names.collect());
@@ -92,15 +96,19 @@ impl Program {
     }
 
     /// The schedule that a run at these sizes follows.
-    pub(crate) fn schedule(&self, sizes: &Sizes) -> Result<Arc<Schedule>> {
+    pub(crate) fn schedule(&self, sizes: &Sizes, context: &Context) -> Result<Arc<Schedule>> {
         // A fault of the graph is reported by the special schedule, in the run's own sizes.
-        let general = self.general.get_or_init(|| match self.context.options.groups() {
-            true => None,
-            false => Schedule::general(&self.graph, &self.context).ok().map(Arc::new),
-        });
-        match general.as_ref().filter(|general| general.admits(sizes)) {
-            Some(general) => Ok(general.clone()),
-            None => Schedule::special(&self.graph, sizes, &self.context).map(Arc::new),
+        let general = self.general.get_or(context.options.situation(Some(sizes)), || {
+            let needs_numbers = context.options.groups();
+            Ok(variant(if needs_numbers {
+                None
+            } else {
+                Schedule::general(&self.graph, sizes, context).ok()
+            }))
+        })?;
+        match general.filter(|general| general.admits(sizes)) {
+            Some(general) => Ok(general),
+            None => Schedule::special(&self.graph, sizes, context).map(Arc::new),
         }
     }
 
@@ -122,15 +130,23 @@ impl Program {
         if purpose == Purpose::Run {
             bound.check_complete()?;
         }
-        let sizing = self.sizings.get_or(bound.fingerprint(), |_| {
+        let context = own_context.as_ref().unwrap_or(&self.context);
+        let mut fingerprint = bound.fingerprint();
+        fingerprint.push(context.options.situation(None).may_round.into());
+        let sizing = self.sizings.get_or(fingerprint, |_| {
             let sizes = bound.sizes(purpose)?;
-            Ok(Arc::new(Sizing::new(self.schedule(&sizes)?, sizes)))
+            Ok(Arc::new(Sizing::new(self.schedule(&sizes, context)?, sizes)))
         })?;
         bound.convert(&sizing.sizes, &self.context)?;
-        let result = work(bound, &sizing, own_context.as_ref().unwrap_or(&self.context));
+        let result = work(bound, &sizing, context);
         own_context.iter().flat_map(Context::warnings).for_each(|warning| self.warn(warning));
         result
     }
+}
+
+fn variant(schedule: Option<Schedule>) -> Variant<Option<Arc<Schedule>>> {
+    let choices = schedule.as_ref().map(|schedule| schedule.choices.clone()).unwrap_or_default();
+    Variant { choices, compiled: schedule.map(Arc::new) }
 }
 
 impl std::fmt::Debug for Program {

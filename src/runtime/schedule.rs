@@ -1,6 +1,6 @@
 //! A graph after the passes, lowered to stages: for all sizes that pass some guards, or for one set of sizes.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use indexmap::{IndexMap, IndexSet};
 
@@ -13,7 +13,7 @@ use crate::cache::Cache;
 use crate::error::{Result, fault};
 use crate::exec::Held;
 use crate::ir::{Fact, Graph, Node, Origin, Type, ValueId};
-use crate::passes::{self, LateCheck, Log, Settings, Specialized};
+use crate::passes::{self, Choice, LateCheck, Log, Settings, Specialized};
 use crate::program::{Reg, Step};
 use crate::size::{Condition, Dim, Sizes};
 use crate::tensor::Tensor;
@@ -28,6 +28,9 @@ pub(crate) struct Schedule {
     pub step_bytes: IndexMap<Dim, Arc<str>>,
     /// What the sizes of the inputs must satisfy.
     guards: Vec<Condition>,
+    pub choices: Vec<Choice>,
+    /// The effort of all its steps, as so much for each unit of some sizes.
+    efforts: OnceLock<IndexMap<Dim, f64>>,
     constants: Vec<(ValueId, Held<'static>)>,
     branches: Cache<BranchKey, Arc<Program>, 256>,
 }
@@ -70,17 +73,19 @@ impl Schedule {
     const MOST_ROUNDS: usize = 4;
 
     /// One schedule for all sizes above 0. Where the graph leaves open whether two sizes are equal, it takes
-    /// them to be, since they all but always are.
-    pub fn general(source: &Graph, context: &Context) -> Result<Schedule> {
+    /// them to be, since they all but always are. A rewrite that pays at some sizes only is made if it does at those
+    /// of the `run`.
+    pub fn general(source: &Graph, run: &Sizes, context: &Context) -> Result<Schedule> {
+        let specialize = |sizes: &Sizes| specialize(source, sizes, Some(run), context, true);
         let positive: Sizes =
             source.sizes.keys().map(|name| (name.clone(), Dim::named(name.clone(), 1))).collect();
         let mut sizes = substituted(&source.sizes, &positive);
-        let mut specialized = specialize(source, &sizes, context, true)?;
+        let mut specialized = specialize(&sizes)?;
         for _ in 1..Self::MOST_ROUNDS {
             if !merge_equal_sizes(&mut sizes, &specialized.guards) {
                 break;
             }
-            specialized = specialize(source, &sizes, context, true)?;
+            specialized = specialize(&sizes)?;
         }
         for (name, meaning) in &sizes {
             let own = &source.sizes[name];
@@ -96,11 +101,25 @@ impl Schedule {
 
     /// A schedule for exactly these sizes.
     pub fn special(source: &Graph, sizes: &Sizes, context: &Context) -> Result<Schedule> {
-        Schedule::new(specialize(source, &substituted(&source.sizes, sizes), context, true)?, context)
+        Schedule::new(specialize(source, &substituted(&source.sizes, sizes), None, context, true)?, context)
     }
 
     pub fn admits(&self, sizes: &Sizes) -> bool {
         self.guards.iter().all(|guard| guard.holds(sizes) == Some(true))
+    }
+
+    /// Of a run at these sizes. A step whose sizes the data decides is not counted.
+    pub fn effort(&self, sizes: &Sizes) -> f64 {
+        let efforts = self.efforts.get_or_init(|| {
+            let steps =
+                self.stages.iter().filter_map(|stage| stage.lowered.as_ref()).flat_map(|unit| &unit.steps);
+            let mut efforts = IndexMap::new();
+            for effort in steps.flat_map(Step::efforts) {
+                *efforts.entry(effort.count).or_default() += effort.each;
+            }
+            efforts
+        });
+        efforts.iter().filter_map(|(count, each)| Some(count.evaluate(sizes)? as f64 * each)).sum()
     }
 
     /// What the passes and fusion have done.
@@ -161,7 +180,7 @@ impl Schedule {
     }
 
     fn new(specialized: Specialized, context: &Context) -> Result<Schedule> {
-        let Specialized { mut graph, log, mut guards, late_checks } = specialized;
+        let Specialized { mut graph, log, mut guards, late_checks, choices } = specialized;
         // From here on, values go by their positions alone.
         graph.names = Default::default();
         let stages = Stages::lower(&graph, context)?;
@@ -174,6 +193,8 @@ impl Schedule {
             late_checks,
             step_bytes: stages.step_bytes,
             guards: guards.into_iter().collect(),
+            choices,
+            efforts: OnceLock::new(),
             constants,
             branches: Cache::default(),
         })
@@ -183,12 +204,15 @@ impl Schedule {
 pub(crate) fn specialize(
     source: &Graph,
     sizes: &Sizes,
+    run: Option<&Sizes>,
     context: &Context,
     may_guard: bool,
 ) -> Result<Specialized> {
     let settings = Settings {
         optimize: context.options.optimize,
         unique_indices: context.options.unique_indices,
+        expands: true,
+        situation: context.options.situation(run),
         may_guard,
         evaluate: &|graph, node, facts| evaluate(graph, node, facts, context),
     };

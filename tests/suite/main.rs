@@ -26,12 +26,14 @@ mod memory;
 #[cfg(feature = "onnx")]
 mod onnx;
 mod plans;
+mod products;
 mod rewrites;
 mod routines;
 mod scatters;
 #[cfg(all(unix, feature = "cli"))]
 mod shell;
 mod sizes;
+mod sparse;
 mod stablehlo;
 mod sums;
 mod support;

@@ -20,10 +20,18 @@ fn layer(random: &mut Rng, Sizes { sources, targets, edges }: Sizes, reduction: 
         position += 1;
         if position > (sources - 1) * x_width { f64::NAN } else { random.f64() }
     }));
-    let shapes = [&[targets, y_width][..], &[edges, e_width], &[x_width + y_width + e_width, hidden], &[hidden, 2], &[2]];
+    let shapes = [
+        &[targets, y_width][..],
+        &[edges, e_width],
+        &[x_width + y_width + e_width, hidden],
+        &[hidden, 2],
+        &[2],
+    ];
     let [y, e, first, last, bias] = shapes.map(|shape| sketch.input(smooth(random, shape)));
-    let [source, target] = [sources, targets].map(|size| sketch.input(indices(random, DType::I64, &[edges], 0, size - 1)));
-    let parts = [sketch.node(Op::new("Gather"), &[x, source]), sketch.node(Op::new("Gather"), &[y, target]), e];
+    let [source, target] =
+        [sources, targets].map(|size| sketch.input(indices(random, DType::I64, &[edges], 0, size - 1)));
+    let parts =
+        [sketch.node(Op::new("Gather"), &[x, source]), sketch.node(Op::new("Gather"), &[y, target]), e];
     let joined = sketch.node(Op::new("Concat").with("axis", 1), &parts);
     let product = sketch.node(Op::new("MatMul"), &[joined, first]);
     let activation = sketch.node(Op::new("Tanh"), &[product]);
@@ -35,13 +43,21 @@ fn layer(random: &mut Rng, Sizes { sources, targets, edges }: Sizes, reduction: 
 
 fn passes(problem: &Problem, options: &Options) -> Vec<String> {
     let plan = problem.graph.compile(options).unwrap().plan(&[]).unwrap();
-    plan.rewrites.iter().map(|rewrite| rewrite.pass.to_string()).filter(|pass| pass.starts_with("product")).collect()
+    plan.rewrites
+        .iter()
+        .map(|rewrite| rewrite.rule.clone())
+        .filter(|pass| pass.starts_with("product"))
+        .collect()
 }
 
 #[test]
 fn a_rewritten_layer_and_its_derivatives_equal_the_original() {
     for_seeds(60, |random| {
-        let sizes = Sizes { sources: random.usize(2..9), targets: random.usize(2..9), edges: pick(random, &[0, 5, 12, 40]) };
+        let sizes = Sizes {
+            sources: random.usize(2..9),
+            targets: random.usize(2..9),
+            edges: pick(random, &[0, 5, 12, 40]),
+        };
         let reduction = pick(random, &[Reduction::Sum, Reduction::Mean, Reduction::Max]);
         let mut problem = layer(random, sizes, reduction);
         for _ in 0..3 {
@@ -65,7 +81,8 @@ fn products_move_only_where_there_are_more_edges_than_nodes_and_rounding_may_cha
 
 #[test]
 fn a_bad_index_is_still_an_error() {
-    let mut problem = layer(&mut Rng::with_seed(0), Sizes { sources: 5, targets: 6, edges: 40 }, Reduction::Sum);
+    let mut problem =
+        layer(&mut Rng::with_seed(0), Sizes { sources: 5, targets: 6, edges: 40 }, Reduction::Sum);
     problem.inputs[6].1 = integers(&[5; 40]);
     assert_fails(problem.run(&Options::default()), Code::IndexOutOfRange, &["index 5"]);
 }
@@ -80,5 +97,14 @@ fn what_depends_on_the_slot_alone_is_computed_once_for_each() {
     let curved = sketch.node(Op::new("Exp"), &[rows]);
     let problem = sketch.finish(&[curved]);
     problem.assert_same(&Options::default(), &reference());
-    assert!(problem.graph.compile(&Options::default()).unwrap().plan(&[]).unwrap().to_string().contains("rewrite hoist"));
+    assert!(
+        problem
+            .graph
+            .compile(&Options::default())
+            .unwrap()
+            .plan(&[])
+            .unwrap()
+            .to_string()
+            .contains("rewrite hoist")
+    );
 }

@@ -30,7 +30,8 @@ fn a_sparse_gradient_has_the_gathered_rows_of_the_dense_one() {
         let graph = problem.graph.grad(Wrt::new(&[name]).sparse(&[name])).unwrap();
         let sparse = Problem { graph, inputs: dense.inputs.clone() };
         let whole = values(dense.run(&Options::default()).unwrap().get(&format!("{name}.grad")).unwrap());
-        let expected: Vec<f64> = named.iter().flat_map(|&row| &whole[2 * row as usize..][..2]).copied().collect();
+        let expected: Vec<f64> =
+            named.iter().flat_map(|&row| &whole[2 * row as usize..][..2]).copied().collect();
         let found = sparse.run(&Options::default()).unwrap();
         assert_eq!(values(found.get(&format!("{name}.grad.rows")).unwrap()), named);
         assert_eq!(values(found.get(&format!("{name}.grad.values")).unwrap()), expected);

@@ -66,7 +66,11 @@ def winners(output: Tensor, data: Tensor, indices: Tensor, initial: Tensor | Non
     return first.masked_fill(has_no_update, -1)
 
 
-def gather(data: Tensor, indices: Tensor, axis: int) -> Tensor:
+def gather(data: Tensor, indices: Tensor, axis: int, sparse_grad: bool = False) -> Tensor:
+    if sparse_grad:
+        if data.dim() != 2:
+            raise error("unsupported", f"the table has rank {data.dim()}, but `sparse_grad` on {data.device} needs a matrix")
+        return torch.nn.functional.embedding(indices.long(), data, sparse=True)
     indices = _indices.laid_out(indices, data.dim(), axis)
     shape = list(data.shape)
     shape[axis] = indices.shape[axis]
@@ -80,10 +84,22 @@ def softmax(data: Tensor, indices: Tensor, axis: int, size: int) -> Tensor:
     return weights / gather(totals.masked_fill(totals == 0, 1), indices, axis)
 
 
-def propagate(x: Tensor, source: Tensor, target: Tensor, weight: Tensor | None, size: int, rule: Rule) -> Tensor:
-    messages = gather(x, source, 0)
+def dot(a: Tensor, b: Tensor) -> Tensor:
+    """A product of two f16 may overflow where their dot product does not."""
+    wide = torch.promote_types(a.dtype, torch.float32) if a.is_floating_point() else a.dtype
+    return (a.to(wide) * b.to(wide)).sum(-1).to(a.dtype)
+
+
+def propagate(
+    x: Tensor, source: Tensor, target: Tensor, weight: Tensor | None, size: int, rule: Rule, sparse_grad: bool
+) -> Tensor:
+    messages = gather(x, source, 0, sparse_grad)
     if weight is not None:
-        messages = _indices.laid_out(weight, x.dim(), 0) * messages
+        weight = _indices.laid_out(weight, x.dim(), 0)
+        if rule.out_of_range == "skip":
+            # A gradient of 0 would not stop a NaN of an edge that is skipped.
+            weight = weight.where(_indices.laid_out((target >= 0) & (target < size), x.dim(), 0), 0)
+        messages = weight * messages
     return scatter(messages, target, None, 0, size, rule)
 
 

@@ -26,10 +26,13 @@ def routine_of(text: str, order: str = "accurate") -> Routine:
     return Routine(Graph.from_json(text), order)
 
 
-def call(routine: Routine, sizes: Sequence[int], inputs: tuple[Any, ...]) -> tuple[Tensor, ...]:
-    """The outputs, which the values that are kept for the backward pass may follow. An input is a tensor or an `Index`."""
+def call(routine: Routine, sizes: Sequence[int], inputs: tuple[Any, ...], node: "type[Node] | None" = None) -> tuple[Tensor, ...]:
+    """The outputs, which the values that are kept for the backward pass may follow. An input is a tensor or an `Index`.
+
+    `node` is from `node_named`.
+    """
     if _modes.is_unobserved(inputs):
-        return record(routine, sizes, inputs) if _modes.is_recorded(inputs) else routine.run(TORCH, sizes, inputs)
+        return record(routine, sizes, inputs, node) if _modes.is_recorded(inputs) else routine.run(TORCH, sizes, inputs)
     tensors = tuple(as_tensor(item) for item in inputs)
     if any(map(_modes.is_legacy_batch, tensors)):
         return _modes.through_legacy_batches(lambda batches: call(routine, sizes, batches), tensors)
@@ -41,10 +44,12 @@ def call(routine: Routine, sizes: Sequence[int], inputs: tuple[Any, ...]) -> tup
     return outputs
 
 
-def record(routine: Routine, sizes: Sequence[int], inputs: tuple[Any, ...]) -> tuple[Tensor, ...]:
+def record(
+    routine: Routine, sizes: Sequence[int], inputs: tuple[Any, ...], node: "type[Node] | None" = None
+) -> tuple[Tensor, ...]:
     """A call that only ordinary autograd sees."""
     wanted = [getattr(item, "requires_grad", False) for item in inputs]
-    outputs: tuple[Tensor, ...] = _UnobservedNode.apply(routine.split(wanted, sizes), sizes, *inputs)
+    outputs: tuple[Tensor, ...] = (node or _PLAIN_NODE).apply(routine.split(wanted, sizes), sizes, *inputs)
     return outputs
 
 
@@ -78,7 +83,8 @@ class Node(torch.autograd.Function):
     def backward(ctx: Any, *seeds: Tensor | None) -> tuple[Tensor | None, ...]:
         wanted = ctx.needs_input_grad[2:]
         routine, positions = ctx.split.backward([seed is not None for seed in seeds], wanted)
-        return None, None, *_derive(ctx, routine, seeds, positions, len(wanted))
+        derive = _derive_sparsely if ctx.table_shapes else _derive
+        return None, None, *derive(ctx, routine, seeds, positions, len(wanted))
 
     @staticmethod
     def jvp(ctx: Any, _split: None, _sizes: None, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
@@ -105,6 +111,15 @@ class _UnobservedNode(Node):
         return outputs
 
 
+@lru_cache(maxsize=1024)
+def node_named(name: str) -> type[Node]:
+    """The profiler and anomaly detection call a node by the name of its class."""
+    return type(name, (_UnobservedNode,), {})
+
+
+_PLAIN_NODE = node_named("Strew")
+
+
 def _remember(ctx: Any, split: Split, sizes: Sequence[int], inputs: Sequence[Any], outputs: Sequence[Tensor]) -> list[Any]:
     """Gives the tensors that it has saved, with `None` for each `Index`, which autograd cannot save."""
     values = (*inputs, *outputs)
@@ -114,6 +129,7 @@ def _remember(ctx: Any, split: Split, sizes: Sequence[int], inputs: Sequence[Any
         tensors.append(None if is_index else values[position])
         indices.append(values[position] if is_index else None)
     ctx.split, ctx.sizes, ctx.indices = split, sizes, indices
+    ctx.table_shapes = {position: inputs[position].shape for position in split.sparse}
     ctx.save_for_backward(*tensors)
     if constant := split.constant:
         ctx.mark_non_differentiable(*[outputs[position] for position in constant])
@@ -123,13 +139,41 @@ def _remember(ctx: Any, split: Split, sizes: Sequence[int], inputs: Sequence[Any
 
 def _derive(ctx: Any, routine: Routine, arguments: Sequence[Tensor | None], positions: list[int], count: int) -> list[Any]:
     """Runs a derivative on the arguments that are there, and puts its results at their positions among `count`."""
-    results: list[Tensor | None] = [None] * count
-    if positions:
-        saved = [index or tensor for index, tensor in zip(ctx.indices, ctx.saved_tensors, strict=True)]
-        given = [argument for argument in arguments if argument is not None]
-        for position, result in zip(positions, call(routine, ctx.sizes, (*saved, *given)), strict=False):
-            results[position] = result
-    return results
+    results = call(routine, ctx.sizes, _inputs_of_derivative(ctx, arguments)) if positions else ()
+    return _placed(results, positions, count)
+
+
+def _derive_sparsely(ctx: Any, routine: Routine, seeds: Sequence[Tensor | None], positions: list[int], count: int) -> list[Any]:
+    """As `_derive`, for a backward pass in which some tables get sparse gradients."""
+    inputs = _inputs_of_derivative(ctx, seeds)
+    tables = [position for position in positions if position in ctx.table_shapes]
+    if not tables or not _modes.is_unobserved(inputs):
+        # Tracers and `torch.func` have no sparse tensors.
+        return _placed(call(routine, ctx.sizes, inputs) if positions else (), positions, count)
+    if _modes.is_recorded(inputs):
+        # Only the dense gradient can be differentiated again.
+        dense = _placed(call(routine, ctx.sizes, inputs), positions, count)
+        return [gradient.to_sparse(1) if position in tables else gradient for position, gradient in enumerate(dense)]
+    outputs = routine.with_sparse_outputs([position in tables for position in positions]).run(TORCH, ctx.sizes, inputs)
+    gradients = _placed(outputs, positions, count)
+    for position, rows in zip(tables, outputs[len(positions) :], strict=True):
+        shape = ctx.table_shapes[position]
+        gradients[position] = torch.sparse_coo_tensor(
+            rows[None], gradients[position], shape, device="cpu", check_invariants=False, is_coalesced=True
+        )
+    return gradients
+
+
+def _inputs_of_derivative(ctx: Any, arguments: Sequence[Tensor | None]) -> tuple[Any, ...]:
+    saved = [index or tensor for index, tensor in zip(ctx.indices, ctx.saved_tensors, strict=True)]
+    return *saved, *[argument for argument in arguments if argument is not None]
+
+
+def _placed(results: Sequence[Tensor], positions: Sequence[int], count: int) -> list[Any]:
+    placed: list[Tensor | None] = [None] * count
+    for position, result in zip(positions, results, strict=False):
+        placed[position] = result
+    return placed
 
 
 def _run_kernel(graph: str, inputs: list[Tensor], sizes: list[int], order: str) -> list[Tensor]:

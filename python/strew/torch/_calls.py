@@ -12,6 +12,7 @@ import torch
 from torch import SymInt, Tensor
 
 from strew import _operands
+from strew._errors import error
 from strew._index import Index
 from strew._native import Function
 from strew.torch import _as_torch_ops, _indices, _modes
@@ -57,10 +58,15 @@ def scatter(
     return _apply(function, operands, size, axis, needs_size=initial is None)[: 1 + winners]
 
 
-def gather(data: Tensor, indices: Indices, axis: int, order: str = "accurate") -> tuple[Tensor, ...]:
+def gather(data: Tensor, indices: Indices, axis: int, order: str = "accurate", sparse_grad: bool = False) -> tuple[Tensor, ...]:
+    if sparse_grad:
+        _check_sparse(data, indices, axis)
     if not _has_kernels(data):
-        return (_as_torch_ops.gather(data, _on_device(indices, data), axis),)
-    return _apply(Function.gather(axis, order), (data, indices), None, axis, needs_size=False)
+        return (_as_torch_ops.gather(data, _on_device(indices, data), axis, sparse_grad),)
+    function = Function.gather(axis, order)
+    if sparse_grad:
+        return _apply_sparsely(function, (data, indices), None)
+    return _apply(function, (data, indices), None, axis, needs_size=False)
 
 
 def segment_reduce(
@@ -89,6 +95,7 @@ def propagate(
     ties: str,
     order: str = "accurate",
     has_offsets: bool = False,
+    sparse_grad: bool = False,
 ) -> tuple[Tensor, ...]:
     """With `has_offsets`, those stand in the place of `target`."""
     if size is None:
@@ -98,14 +105,15 @@ def propagate(
         if has_offsets:
             target = _indices.from_offsets(target, len(source))
         rule = Rule(reduction, out_of_range="skip" if has_offsets else "error", ties=ties)
-        return (_as_torch_ops.propagate(x, source, target, weight, size, rule),)
+        return (_as_torch_ops.propagate(x, source, target, weight, size, rule, sparse_grad),)
     operands = (x, source, target) if weight is None else (x, source, target, weight)
-    return _apply(Function.propagate(reduction, ties, order, has_offsets), operands, size, 0, needs_size=False)
+    function = Function.propagate(reduction, ties, order, has_offsets)
+    return _apply_sparsely(function, operands, size) if sparse_grad else _apply(function, operands, size, 0, needs_size=False)
 
 
 def gather_dot(a: Tensor, b: Tensor, a_indices: Indices, b_indices: Indices, order: str = "accurate") -> tuple[Tensor, ...]:
     if not _has_kernels(a):
-        return ((gather(a, a_indices, 0)[0] * gather(b, b_indices, 0)[0]).sum(-1),)
+        return (_as_torch_ops.dot(gather(a, a_indices, 0)[0], gather(b, b_indices, 0)[0]),)
     return _apply(Function.gather_dot(order), (a, b, a_indices, b_indices), None, 0, needs_size=False)
 
 
@@ -117,6 +125,18 @@ def _apply(function: Function, operands: tuple[Any, ...], size: int | None, axis
     if is_unobserved:
         return apply_unobserved(function, operands, size, axis)
     return call(*function.bind(size, operands), operands)
+
+
+def _apply_sparsely(function: Function, operands: tuple[Any, ...], size: int | None) -> tuple[Tensor, ...]:
+    """The first operand gets a sparse gradient."""
+    routine, sizes = function.bind(size, operands)
+    return call(routine.with_sparse_gradients([0]), sizes, operands)
+
+
+def _check_sparse(data: Tensor, indices: Indices, axis: int) -> None:
+    if _operands.checked_axis(axis, data.dim()) != 0 or len(indices.shape) != 1:
+        given = f"`axis` is {axis} and `indices` has shape {tuple(indices.shape)}"
+        raise error("unsupported", f"{given}, but `sparse_grad` needs a vector of indices along axis 0")
 
 
 def apply_unobserved(function: Function, operands: tuple[Any, ...], size: int | None, axis: int) -> tuple[Tensor, ...]:
@@ -199,13 +219,13 @@ _SCATTER = (
 )
 _define("scatter", _SCATTER, scatter)
 _define("scatter_winners", _SCATTER, partial(scatter, winners=True), results=2)
-_define("gather", "Tensor data, Tensor indices, int axis, str order='accurate'", gather)
+_define("gather", "Tensor data, Tensor indices, int axis, str order='accurate', bool sparse_grad=False", gather)
 _define("gather_dot", "Tensor a, Tensor b, Tensor a_indices, Tensor b_indices, str order='accurate'", gather_dot)
 _define("segment_reduce", "Tensor data, Tensor offsets, str reduction, int axis, str ties, str order='accurate'", segment_reduce)
 _define("softmax", "Tensor data, Tensor indices, int axis, SymInt? size, str order='accurate'", softmax)
 _define(
     "propagate",
     "Tensor x, Tensor source, Tensor target, Tensor? weight, str reduction, SymInt? size, str ties, "
-    "str order='accurate', bool has_offsets=False",
+    "str order='accurate', bool has_offsets=False, bool sparse_grad=False",
     propagate,
 )

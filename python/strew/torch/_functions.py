@@ -115,15 +115,18 @@ def scatter(
     return (_store(results[0], out), results[1]) if winners else _store(results, out)
 
 
-def gather(data: Tensor, indices: Tensor | Index, *, axis: int = 0, order: str = "accurate") -> Tensor:
-    """Takes from `data` what `indices` name along an axis. See `strew.gather`. `order` is that of the gradient's sums."""
+def gather(data: Tensor, indices: Tensor | Index, *, axis: int = 0, order: str = "accurate", sparse_grad: bool = False) -> Tensor:
+    """Takes from `data` what `indices` name along an axis. See `strew.gather`. `order` is that of the gradient's sums.
+
+    With `sparse_grad`, the gradient of `data` is a coalesced sparse tensor of the rows that a vector of `indices` names.
+    """
     data = _values("data", data)
     indices = _indices("indices", indices, data)
     if type(indices) is Index:
         check_size(indices, data.shape[_operands.checked_axis(axis, data.dim())])
     if _modes.is_unobserved((data, indices)):
-        return _calls.gather(data, indices, axis, order)[0]
-    output: Tensor = torch.ops.strew.gather(data, as_tensor(indices), axis, order)
+        return _calls.gather(data, indices, axis, order, sparse_grad)[0]
+    output: Tensor = torch.ops.strew.gather(data, as_tensor(indices), axis, order, bool(sparse_grad))
     return output
 
 
@@ -162,8 +165,12 @@ def propagate(
     offsets: Tensor | None = None,
     ties: str = "split",
     order: str = "accurate",
+    sparse_grad: bool = False,
 ) -> Tensor:
-    """`scatter(weight * x[source], target, reduction, size=size)`, without storing the messages. See `strew.propagate`."""
+    """`scatter(weight * x[source], target, reduction, size=size)`, without storing the messages. See `strew.propagate`.
+
+    With `sparse_grad`, the gradient of `x` is a coalesced sparse tensor of the rows that `source` names.
+    """
     x = _values("x", x)
     if weight is not None:
         x, weight = _promoted(x, _values_like("weight", weight, x))
@@ -172,7 +179,7 @@ def propagate(
     check_targets(target, offsets)
     ends = _indices("target", target, x) if offsets is None else _indices("offsets", offsets, x)
     size = _size(target, size)
-    settings = (reduction, size, ties, order, offsets is not None)
+    settings = (reduction, size, ties, order, offsets is not None, bool(sparse_grad))
     if _modes.is_unobserved((x, source, ends, weight)):
         return _calls.propagate(x, source, ends, weight, *settings)[0]
     output: Tensor = _overload(torch.ops.strew.propagate, size)(x, as_tensor(source), as_tensor(ends), weight, *settings)

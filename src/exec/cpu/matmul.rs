@@ -1,10 +1,10 @@
 //! Matrix products, in blocks whose size does not depend on the threads.
+#![allow(unsafe_code)]
 
 use std::ops::Range;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
-use ndarray::linalg::general_mat_mul;
-use ndarray::{ArrayView2, ArrayViewMut2, LinalgScalar, ShapeBuilder};
+use ndarray::{ArrayView2, LinalgScalar, ShapeBuilder};
 
 use crate::error::{Result, fault};
 use crate::exec::Registers;
@@ -80,10 +80,9 @@ fn multiply<T: LinalgScalar + Pod + Send + Sync>(
     cpu.workers.for_each(tasks, |blocks| {
         for block in blocks {
             let rows = block.first_row..block.first_row + block.out.len() / n;
-            let mut product = ArrayViewMut2::from_shape((rows.len(), n), block.out).map_err(invalid)?;
             let left = matrix(&step.left, block.batch, rows, block.inner.clone())?;
             let right = matrix(&step.right, block.batch, block.inner.clone(), 0..n)?;
-            general_mat_mul(T::one(), &left, &right, T::zero(), &mut product);
+            write_product(left, right, block.out);
         }
         Ok(())
     })?;
@@ -93,4 +92,23 @@ fn multiply<T: LinalgScalar + Pod + Send + Sync>(
         }
     }
     Ok(())
+}
+
+/// `T` is `f32` or `f64`, and `out` is row-major.
+fn write_product<T: LinalgScalar>(left: ArrayView2<T>, right: ArrayView2<T>, out: &mut [T]) {
+    let ((m, k), n) = (left.dim(), right.ncols());
+    assert!(right.nrows() == k && out.len() == m * n);
+    let [left_row, left_column] = [left.strides()[0], left.strides()[1]];
+    let [right_row, right_column] = [right.strides()[0], right.strides()[1]];
+    #[rustfmt::skip]
+    // SAFETY: each matrix is given with its own sizes and strides, and `out` is borrowed alone.
+    unsafe {
+        gemm::gemm(
+            m, n, k,
+            out.as_mut_ptr(), 1, n as isize, false,
+            left.as_ptr(), left_column, left_row,
+            right.as_ptr(), right_column, right_row,
+            T::zero(), T::one(), false, false, false, gemm::Parallelism::None,
+        );
+    };
 }

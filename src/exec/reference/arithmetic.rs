@@ -2,6 +2,7 @@
 //! sum, product, quotient or root gives what a single one would.
 
 use crate::error::Result;
+use crate::kernel::loops::compute_one;
 use crate::program::division_by_zero;
 use crate::program::{Binary, Expr, Instruction, Unary};
 use crate::tensor::Scalar::{Float, Int};
@@ -10,7 +11,16 @@ use crate::tensor::{DType, Scalar};
 pub(super) fn evaluate(expr: &Expr, inputs: &[Scalar]) -> Result<Vec<Scalar>> {
     let mut terms: Vec<Scalar> = Vec::with_capacity(expr.instructions.len());
     for &(instruction, dtype) in &expr.instructions {
+        let approximated = |a: Scalar, b: Scalar| {
+            compute_one(instruction, a.to_f64() as f32, b.to_f64() as f32).map(|result| Float(result.into()))
+        };
         terms.push(match instruction {
+            Instruction::Unary(op, a) if dtype == DType::F32 && is_approximated(op) => {
+                approximated(terms[a], terms[a])?
+            }
+            Instruction::Binary(Binary::Pow, a, b) if dtype == DType::F32 => {
+                approximated(terms[a], terms[b])?
+            }
             Instruction::Input(position) => inputs[position],
             Instruction::Constant(value) => value,
             Instruction::Cast(a) => terms[a].cast(dtype),
@@ -20,6 +30,12 @@ pub(super) fn evaluate(expr: &Expr, inputs: &[Scalar]) -> Result<Vec<Scalar>> {
         });
     }
     Ok(expr.results.iter().map(|&result| terms[result]).collect())
+}
+
+/// Whether its `f32` may be off by a unit or two. The kernels' own test holds that to `f64`.
+fn is_approximated(op: Unary) -> bool {
+    use Unary::*;
+    matches!(op, Exp | Expm1 | Log | Log1p | Sin | Cos | Tanh | Erf)
 }
 
 fn unary(op: Unary, a: Scalar) -> Scalar {

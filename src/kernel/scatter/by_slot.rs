@@ -11,7 +11,7 @@ use super::batch::{BySlot, Feed};
 use super::state::FoldRule;
 use crate::kernel::arithmetic::{Arithmetic, Widen};
 use crate::kernel::{piece, piece_mut};
-use crate::machine::{CACHE_LINE, ROWS_AHEAD_NEAREST, Span, vectorized};
+use crate::machine::{CACHE_LINE, ROWS_AHEAD_NEAREST, Span, inlined, vectorized};
 use crate::program::Reduction;
 
 /// A row with several scales is folded in pieces of this many elements, each of which has one scale.
@@ -36,12 +36,12 @@ pub(super) fn fold<T: Widen<A>, A: Arithmetic>(
     }
     match rule.reduction {
         Reduction::Sum | Reduction::Mean | Reduction::AddMean => {
-            walk.fold(values, |_, sum: A, term| sum.add(term))
+            walk.fold(values, |_, _, _| {}, |sum: A, term, _| sum.add(term))
         }
-        Reduction::Max => walk.fold(values, |_, best: A, rival| best.greatest_unordered(rival)),
-        Reduction::Min => walk.fold(values, |_, best: A, rival| best.least_unordered(rival)),
-        Reduction::Sub => walk.fold(values, |_, sum: A, term| sum.sub(term)),
-        Reduction::Mul => walk.fold(values, |_, product: A, factor| product.mul(factor)),
+        Reduction::Max => walk.fold(values, |_, _, _| {}, |best: A, rival, _| best.greatest_unordered(rival)),
+        Reduction::Min => walk.fold(values, |_, _, _| {}, |best: A, rival, _| best.least_unordered(rival)),
+        Reduction::Sub => walk.fold(values, |_, _, _| {}, |sum: A, term, _| sum.sub(term)),
+        Reduction::Mul => walk.fold(values, |_, _, _| {}, |product: A, factor, _| product.mul(factor)),
         Reduction::Div | Reduction::None => unreachable!("{} is not folded by slot", rule.reduction),
     }
 }
@@ -57,22 +57,27 @@ struct Walk<'a, T> {
 }
 
 impl<T: Copy> Walk<'_, T> {
-    /// `f` takes an entry's position in the batch, a value and an update. The block is the widest that fits the row,
-    /// up to what the registers of AVX2 hold.
+    /// `f` takes a value, an update and its scale. `scale` writes those of a block, given an entry's position in the
+    /// batch and the block's first column. The block is the widest that fits the row, up to what the registers of AVX2 hold.
     #[inline(always)]
-    fn fold<A: Arithmetic>(self, values: &mut [A], f: impl Fn(usize, A, A) -> A + Copy)
-    where
+    fn fold<A: Arithmetic>(
+        self,
+        values: &mut [A],
+        scale: impl Fn(usize, usize, &mut [A]) + Copy,
+        f: impl Fn(A, A, A) -> A + Copy,
+    ) where
         T: Widen<A>,
     {
-        let f = move |entry, _, value, update| f(entry, value, update);
         match self.width {
-            64.. if const { size_of::<[A; 64]>() <= 4 * CACHE_LINE } => self.in_vectors::<A, 64>(values, f),
-            32.. => self.in_vectors::<A, 32>(values, f),
-            16.. => self.in_vectors::<A, 16>(values, f),
-            8.. => self.in_vectors::<A, 8>(values, f),
-            4.. => self.in_vectors::<A, 4>(values, f),
-            2.. => self.in_vectors::<A, 2>(values, f),
-            _ => self.in_vectors::<A, 1>(values, f),
+            64.. if const { size_of::<[A; 64]>() <= 4 * CACHE_LINE } => {
+                self.in_vectors::<A, 64>(values, scale, f)
+            }
+            32.. => self.in_vectors::<A, 32>(values, scale, f),
+            16.. => self.in_vectors::<A, 16>(values, scale, f),
+            8.. => self.in_vectors::<A, 8>(values, scale, f),
+            4.. => self.in_vectors::<A, 4>(values, scale, f),
+            2.. => self.in_vectors::<A, 2>(values, scale, f),
+            _ => self.in_vectors::<A, 1>(values, scale, f),
         }
     }
 
@@ -80,33 +85,43 @@ impl<T: Copy> Walk<'_, T> {
     where
         T: Widen<A>,
     {
+        let add = |sum: A, term: A, scale: A| sum.add(term.mul(scale));
         let per_row = scales.len() / self.rows.len();
         if per_row == 1 {
-            return self.fold(values, move |entry, sum: A, term: A| sum.add(term.mul(scales[entry])));
+            return self.fold(values, move |entry, _, block: &mut [A]| block.fill(scales[entry]), add);
         }
         let len = self.width / per_row;
         let scale_of_piece = Vec::from_iter((0..self.width).step_by(SCALED_PIECE).map(|column| column / len));
         let scale_of_piece = &scale_of_piece[..];
-        let add = move |entry: usize, piece: usize, sum: A, term: A| {
-            sum.add(term.mul(scales[entry * per_row + scale_of_piece[piece]]))
-        };
+        let scale = inlined(
+            #[inline(always)]
+            move |entry: usize, column: usize, block: &mut [A]| {
+                let own = &scales[entry * per_row..][..per_row];
+                let pieces = block.as_chunks_mut::<SCALED_PIECE>().0;
+                let chosen = &scale_of_piece[column / SCALED_PIECE..][..pieces.len()];
+                // No branch may stand between the pieces, or the compiler would not keep them in vectors.
+                for (piece, &chosen) in pieces.iter_mut().zip(chosen) {
+                    *piece = [own[chosen.min(per_row - 1)]; SCALED_PIECE];
+                }
+            },
+        );
         match self.width {
-            64.. => self.in_vectors::<A, 64>(values, add),
-            32.. => self.in_vectors::<A, 32>(values, add),
-            _ => self.in_vectors::<A, 16>(values, add),
+            64.. => self.in_vectors::<A, 64>(values, scale, add),
+            32.. => self.in_vectors::<A, 32>(values, scale, add),
+            _ => self.in_vectors::<A, 16>(values, scale, add),
         }
     }
 
-    /// `f` also takes the number of the element's [piece](SCALED_PIECE).
     #[inline(never)]
     fn in_vectors<A: Arithmetic, const N: usize>(
         self,
         values: &mut [A],
-        f: impl Fn(usize, usize, A, A) -> A + Copy,
+        scale: impl Fn(usize, usize, &mut [A]) + Copy,
+        f: impl Fn(A, A, A) -> A + Copy,
     ) where
         T: Widen<A>,
     {
-        vectorized!(simd => self.in_blocks::<A, N>(simd, values, f));
+        vectorized!(simd => self.in_blocks::<A, N>(simd, values, scale, f));
     }
 
     #[inline(always)]
@@ -114,7 +129,8 @@ impl<T: Copy> Walk<'_, T> {
         self,
         simd: impl Simd,
         values: &mut [A],
-        f: impl Fn(usize, usize, A, A) -> A + Copy,
+        scale: impl Fn(usize, usize, &mut [A]) + Copy,
+        f: impl Fn(A, A, A) -> A + Copy,
     ) where
         T: Widen<A>,
     {
@@ -127,10 +143,10 @@ impl<T: Copy> Walk<'_, T> {
         for (row, &end) in values.chunks_exact_mut(width).zip(&slots.offsets[1..]) {
             let end = (end as usize - slots.entries.start).min(self.rows.len());
             // The last block may overlap the one before it. Both start from the same values, and so end alike.
-            let tail = self.folded::<A, N>(simd, *piece(row, last), last, start..end, f);
+            let tail = self.folded::<A, N>(simd, *piece(row, last), last, start..end, scale, f);
             for column in (0..last).step_by(N) {
                 *piece_mut(row, column) =
-                    self.folded::<A, N>(simd, *piece(row, column), column, start..end, f);
+                    self.folded::<A, N>(simd, *piece(row, column), column, start..end, scale, f);
             }
             *piece_mut(row, last) = tail;
             start = end;
@@ -145,7 +161,8 @@ impl<T: Copy> Walk<'_, T> {
         mut values: [A; N],
         column: usize,
         entries: Range<usize>,
-        f: impl Fn(usize, usize, A, A) -> A,
+        scale: impl Fn(usize, usize, &mut [A]),
+        f: impl Fn(A, A, A) -> A,
     ) -> [A; N]
     where
         T: Widen<A>,
@@ -159,9 +176,10 @@ impl<T: Copy> Walk<'_, T> {
             // that was skipped.
             let row = unsafe { data.row(self.rows[entry] as usize * self.stride, N) };
             let updates = T::widen_vector(simd, *piece::<_, N>(row, 0));
+            let mut scales = [A::zeroed(); N];
+            scale(entry, column, &mut scales);
             for lane in 0..N {
-                values[lane] =
-                    f(entry, column / SCALED_PIECE + lane / SCALED_PIECE, values[lane], updates[lane]);
+                values[lane] = f(values[lane], updates[lane], scales[lane]);
             }
         }
         values

@@ -71,6 +71,11 @@ impl<'a> Updates<'a> {
         updates
     }
 
+    /// How they are computed, unless they are read where they lie.
+    pub(super) fn only_computed(&self) -> Option<Computed<'a>> {
+        self.computed.filter(|_| self.direct.is_none())
+    }
+
     /// The rows that a fused gather reads, in the sorted order of the entries, if that is not their own.
     pub(super) fn sorted_rows(&self, cpu: &Cpu, sorted: &Sorted) -> Result<Option<Arc<Buffer>>> {
         let gathered = self.direct.and_then(|direct| direct.gathered).zip(self.computed);
@@ -108,6 +113,29 @@ fn scales_of(read: &Read, row_axes: usize) -> Option<(Read, usize)> {
     (piece >= LEAST_PIECE).then(|| (Read { view, ..read.clone() }, per_row))
 }
 
+/// Updates that have been computed already, one row after another.
+#[derive(Clone, Copy)]
+pub(super) struct Ready<'a> {
+    pub entries: &'a Rows<'a>,
+    pub bytes: &'a [u8],
+}
+
+impl<'a> Ready<'a> {
+    /// `None` if the batch is no part of its entries.
+    pub fn feed(self, batch: &Batch, columns: usize) -> Option<Feed<'a>> {
+        let start = batch.entries.start_in(self.entries)?;
+        let rows = Rows::Range(start..start + batch.entries.len());
+        Some(Feed {
+            bytes: Span::from(self.bytes),
+            stride: columns,
+            rows,
+            scales: &[],
+            groups: 0..1,
+            group_stride: 0,
+        })
+    }
+}
+
 type Visit<'v> = &'v mut dyn FnMut(&Batch, &Feed);
 
 pub(super) struct Feeder<'a> {
@@ -126,7 +154,7 @@ pub(super) struct Feeder<'a> {
 
 impl<'a> Feeder<'a> {
     /// The elements that are computed at once, if rows are no longer.
-    const STAGED: usize = 4096;
+    pub const STAGED: usize = 4096;
 
     pub fn new(
         memory: &'a Memory,

@@ -1,19 +1,22 @@
 //! Runs several scatters of the same indices in one walk over them. They take turns at a few updates at a
-//! time, so that the rows which the first one fetches are still in cache for the others.
+//! time, so that the rows which the first one fetches are still in cache for the others. Updates that are computed are
+//! computed together, so that their common terms are worked out once.
 
-use bytemuck::cast_slice_mut;
+use bytemuck::{cast_slice, cast_slice_mut};
 use half::{bf16, f16};
 
 use super::accumulator::{Accumulator, Owned};
+use super::feed::{Computed, Feeder, Ready};
 use super::job::ScatterJob;
 use super::state::FoldRule;
 use super::stream::Route;
 use super::tiles::{Folder, Tiles};
 use crate::error::Result;
 use crate::kernel::arithmetic::{Arithmetic, Widen};
+use crate::kernel::evaluate::Evaluator;
 use crate::kernel::{Cpu, pieces};
 use crate::machine::core_cache;
-use crate::program::IndexLayout;
+use crate::program::{IndexLayout, Source};
 use crate::tensor::{DType, Number};
 use crate::tile::{Tile, Tiling};
 
@@ -52,12 +55,44 @@ fn run<T: Number + Widen<A>, A: Arithmetic + Widen<A>>(
         blocks_by_tile.iter_mut().zip(blocks).for_each(|(blocks, block)| blocks.push(block));
     }
     let tasks = tiles.iter().zip(blocks_by_tile).collect();
-    cpu.workers.for_each(tasks, |(tile, blocks)| run_tile::<T, A>(&members, tile, blocks))
+    let common = Common::of(&members);
+    cpu.workers.for_each(tasks, |(tile, blocks)| run_tile::<T, A>(&members, common.as_ref(), tile, blocks))
+}
+
+/// The updates of those members that compute theirs, as one source.
+struct Common<'a> {
+    source: Source,
+    first: Computed<'a>,
+    /// For each member, which of the source's results it folds.
+    results: Vec<Option<usize>>,
+}
+
+impl<'a> Common<'a> {
+    /// `None` unless there are several, of one shape.
+    fn of(members: &[Tiles<'a>]) -> Option<Common<'a>> {
+        let first = members.iter().find_map(|member| member.job.updates.only_computed())?;
+        let is_alike =
+            |own: &Computed| own.row_axes == first.row_axes && own.source.shape == first.source.shape;
+        let mut sources = Vec::new();
+        let mut results = Vec::new();
+        for member in members {
+            let own = member.job.updates.only_computed().filter(is_alike);
+            results.push(own.map(|_| sources.len()));
+            sources.extend(own.map(|own| own.source.clone()));
+        }
+        let has_one_group = members[0].job.slots.extent.groups == 1;
+        (has_one_group && sources.len() > 1).then(|| Common {
+            source: Source::side_by_side(&sources),
+            first,
+            results,
+        })
+    }
 }
 
 /// `blocks` has the tile's block of each of the `members`.
 fn run_tile<T: Number + Widen<A>, A: Arithmetic + Widen<A>>(
     members: &[Tiles],
+    common: Option<&Common>,
     tile: &Tile,
     mut blocks: Vec<Owned<T>>,
 ) -> Result<()> {
@@ -71,6 +106,13 @@ fn run_tile<T: Number + Widen<A>, A: Arithmetic + Widen<A>>(
         rules.push(FoldRule::<A>::first_part::<T>(member.job, tile, member.has_winners));
         feeders.push(member.feeder());
     }
+    let width = tile.columns.len();
+    let evaluator =
+        common.map(|common| Evaluator::new(&common.source, common.first.row_axes, common.first.operands));
+    let mut evaluator = evaluator.transpose()?.filter(|evaluator| width <= evaluator.batch);
+    let results = common.filter(|_| evaluator.is_some()).map_or(&[][..], |common| &common.results);
+    let result_count = results.iter().flatten().count();
+    let mut computed = first.cpu.memory.scratch::<T>(result_count * Feeder::STAGED)?;
     first.with_stream(tile, &mut |stream| {
         for groups in first.spans(tile) {
             let own = groups.start - tile.groups.start..groups.end - tile.groups.start;
@@ -79,15 +121,29 @@ fn run_tile<T: Number + Widen<A>, A: Arithmetic + Widen<A>>(
                 accumulators.push(Accumulator::begin(first.cpu, rule, block.groups(own.clone()))?);
             }
             let span = Tile { groups, ..tile.clone() };
-            let turn = entries_per_turn(first.job, &span);
+            let turn =
+                if evaluator.is_some() { Feeder::STAGED / width } else { entries_per_turn(first.job, &span) };
             let parts = members.iter().zip(&rules).zip(&mut feeders);
             let folders = parts.map(|((member, rule), feeder)| Folder::new(member, &span, rule, feeder));
             let mut folders = folders.collect::<Result<Vec<_>>>()?;
             stream.for_each_batch(&span, &mut |batch| {
                 for part in pieces(0..batch.entries.len(), turn) {
+                    let len = part.len() * width;
+                    let computed = &mut computed.as_mut_slice()[..result_count * len];
+                    if let Some(evaluator) = &mut evaluator {
+                        let from_here = batch.entries.part(part.start..batch.entries.len());
+                        evaluator.evaluate_all(&from_here, span.columns.clone(), cast_slice_mut(computed))?;
+                    }
                     let part = batch.part(part);
-                    for (folder, accumulator) in folders.iter_mut().zip(&mut accumulators) {
-                        folder.fold::<T>(&part, &mut accumulator.state())?;
+                    for (member, (folder, accumulator)) in
+                        folders.iter_mut().zip(&mut accumulators).enumerate()
+                    {
+                        let ready = |result: usize| Ready {
+                            entries: &part.entries,
+                            bytes: cast_slice(&computed[result * len..][..len]),
+                        };
+                        let ready = results.get(member).copied().flatten().map(ready);
+                        folder.fold::<T>(&part, ready, &mut accumulator.state())?;
                     }
                 }
                 Ok(())

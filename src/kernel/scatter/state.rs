@@ -131,7 +131,7 @@ impl<A: Arithmetic> FoldRule<A> {
 /// A value of the job's dtype, by way of its bits: `T` may be just a word of the same size.
 fn widened<T: Number + Widen<A>, A: bytemuck::Pod>(job: &ScatterJob, value: Scalar) -> A {
     let mut element = [T::zeroed()];
-    crate::kernel::lanes::fill(bytemuck::cast_slice_mut(&mut element), job.dtype, value);
+    crate::kernel::loops::fill(bytemuck::cast_slice_mut(&mut element), job.dtype, value);
     element[0].widen()
 }
 

@@ -8,8 +8,10 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use half::{bf16, f16};
 
 use super::accumulator::{Accumulator, Owned};
+use super::batch::Feed;
 use super::batch::{Batch, Targets};
 use super::feed::Feeder;
+use super::feed::Ready;
 use super::job::{InitialValues, ScatterJob, Side};
 use super::record::{self, Ledger, Numbering};
 use super::runs::{Runs, StateShape};
@@ -283,7 +285,7 @@ impl<'a> Tiles<'a> {
         state: &mut State<A>,
     ) -> Result<()> {
         let mut folder = Folder::new(self, span, rule, feeder)?;
-        stream.for_each_batch(span, &mut |batch| folder.fold::<T>(batch, state))?;
+        stream.for_each_batch(span, &mut |batch| folder.fold::<T>(batch, None, state))?;
         folder.finish::<T>(state);
         Ok(())
     }
@@ -308,7 +310,12 @@ impl<'a, 'f, A: Arithmetic + Widen<A>> Folder<'a, 'f, A> {
         Ok(Folder { tiles, span, rule, feeder, runs })
     }
 
-    pub fn fold<T: Widen<A>>(&mut self, batch: &Batch, state: &mut State<A>) -> Result<()> {
+    pub fn fold<T: Widen<A>>(
+        &mut self,
+        batch: &Batch,
+        ready: Option<Ready>,
+        state: &mut State<A>,
+    ) -> Result<()> {
         let Folder { tiles, span, rule, feeder, runs } = self;
         let slots = tiles.job.slots;
         let per_group = span.slots.len() * span.columns.len();
@@ -326,7 +333,7 @@ impl<'a, 'f, A: Arithmetic + Widen<A>> Folder<'a, 'f, A> {
             state.count(rule, &batch.targets);
         }
         let mut fold = |batch: &Batch, state: &mut State<A>| {
-            feeder.for_each_feed(batch, span.groups.clone(), &span.columns, &mut |batch, feed| {
+            let mut visit = |batch: &Batch, feed: &Feed| {
                 match (&batch.targets, &ledger) {
                     (Targets::BySlot(slots), _) => by_slot::fold::<T, A>(rule, state.values, slots, feed),
                     (_, Some(ledger)) => {
@@ -337,7 +344,12 @@ impl<'a, 'f, A: Arithmetic + Widen<A>> Folder<'a, 'f, A> {
                 if worst.is_some_and(|worst| by_update::has_update::<T, A>(worst, batch, feed)) {
                     state.count(rule, &batch.targets);
                 }
-            })
+            };
+            let Some(feed) = ready.and_then(|ready| ready.feed(batch, span.columns.len())) else {
+                return feeder.for_each_feed(batch, span.groups.clone(), &span.columns, &mut visit);
+            };
+            visit(batch, &feed);
+            Ok(())
         };
         match runs {
             Some(runs) => runs.fold(batch, state, &mut fold),

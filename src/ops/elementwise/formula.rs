@@ -38,6 +38,20 @@ impl Function {
     }
 }
 
+impl Function {
+    /// Of one element of a result of this dtype.
+    pub fn effort(self, dtype: DType) -> f64 {
+        match self {
+            Function::Identity => 0.0,
+            Function::Unary(function) => function.effort(dtype),
+            Function::Div => Binary::Div.effort(dtype),
+            Function::Pow => Binary::Pow.effort(dtype),
+            Function::Mod | Function::Rem => Binary::Mod.effort(dtype),
+            _ => Binary::Add.effort(dtype),
+        }
+    }
+}
+
 fn with_zero(e: &mut ExprBuilder, op: Binary, x: Term) -> Term {
     let zero = e.number(0.0, x);
     e.binary(op, x, zero)
@@ -59,6 +73,11 @@ fn clip(e: &mut ExprBuilder, x: Term, bounds: &[Option<Term>]) -> Term {
 
 fn power(e: &mut ExprBuilder, base: Term, exponent: Term) -> Term {
     let dtype = e.dtype(base);
+    if dtype.accumulator() == DType::F32
+        && let Some(power) = small_power(e, base, exponent)
+    {
+        return power;
+    }
     let common = match (dtype.is_float(), e.dtype(exponent)) {
         (true, other) if other == dtype => dtype,
         (false, DType::U64) => DType::U64,
@@ -69,6 +88,29 @@ fn power(e: &mut ExprBuilder, base: Term, exponent: Term) -> Term {
     let exponent = e.cast(exponent, common);
     let power = e.binary(Binary::Pow, base, exponent);
     e.cast(power, dtype)
+}
+
+/// A few multiplications, if the exponent is a small whole constant. Beyond a cube they round too often for `f32`.
+fn small_power(e: &mut ExprBuilder, base: Term, exponent: Term) -> Option<Term> {
+    const GREATEST: f64 = 16.0;
+    let exponent = e.as_constant(exponent)?.to_f64();
+    if exponent.fract() != 0.0 || !(1.0..=GREATEST).contains(&exponent.abs()) {
+        return None;
+    }
+    let count = exponent.abs() as u32;
+    let factor = e.cast(base, if (-1.0..=3.0).contains(&exponent) { DType::F32 } else { DType::F64 });
+    let mut power = factor;
+    for bit in (0..count.ilog2()).rev() {
+        power = e.binary(Binary::Mul, power, power);
+        if count >> bit & 1 == 1 {
+            power = e.binary(Binary::Mul, power, factor);
+        }
+    }
+    if exponent < 0.0 {
+        let one = e.number(1.0, power);
+        power = e.binary(Binary::Div, one, power);
+    }
+    Some(e.cast(power, e.dtype(base)))
 }
 
 /// In the accumulator dtype, and so rounded once.

@@ -185,6 +185,17 @@ impl Access {
         })
     }
 
+    /// Whether indices of this shape give one slot on axis 0 to each entry along axis 0 of the updates.
+    pub fn has_one_index_a_row(self, index: &[Dim]) -> bool {
+        match self.addressing {
+            Addressing::Take { axis: 0 } => index.len() == 1,
+            Addressing::Broadcast { axis: 0, grouped: false } => {
+                !index.is_empty() && index[1..].iter().all(|dim| dim.is(1))
+            }
+            _ => false,
+        }
+    }
+
     /// The axes of the updates that count the updates of one slot.
     pub fn update_axes(self, index_rank: usize) -> Range<usize> {
         match self.addressing {

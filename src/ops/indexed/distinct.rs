@@ -6,7 +6,9 @@ use crate::error::{Result, ensure, list};
 use crate::ir::{Checks, Fact, Inputs, Operator, Site};
 use crate::limits;
 use crate::opset::Attributes;
-use crate::program::{IndexRange, Lowering, Opaque, OpaqueInput, Procedure, StepKind, Symbolic, out_of_range};
+use crate::program::{
+    IndexRange, Lowering, Opaque, OpaqueInput, Procedure, StepKind, Symbolic, out_of_range,
+};
 use crate::size::Dim;
 use crate::tensor::{DType, Tensor};
 
@@ -15,7 +17,10 @@ pub(crate) struct DistinctSlots(IndexRange);
 
 impl DistinctSlots {
     pub fn new(attributes: &Attributes) -> DistinctSlots {
-        DistinctSlots(IndexRange { wraps: attributes.is("negative_indices", "wrap"), skips: attributes.is("out_of_range", "skip") })
+        DistinctSlots(IndexRange {
+            wraps: attributes.is("negative_indices", "wrap"),
+            skips: attributes.is("out_of_range", "skip"),
+        })
     }
 }
 
@@ -26,7 +31,11 @@ impl Operator for DistinctSlots {
         ensure!(indices.len() == 1, Shape, "`indices` has shape {}, but must be a vector", list(indices));
         let is_single = checks.unify_shapes(site.shape(1), &[Dim::ONE]).is_some();
         ensure!(is_single, Shape, "`size` has shape {}, but must have shape [1]", list(site.shape(1)));
-        Ok(vec![Fact::new(DType::I64, indices), Fact::new(DType::I32, indices), Fact::new(DType::I64, [Dim::ONE])])
+        Ok(vec![
+            Fact::new(DType::I64, indices),
+            Fact::new(DType::I32, indices),
+            Fact::new(DType::I64, [Dim::ONE]),
+        ])
     }
 
     fn lower(&self, site: &Site, lowering: &mut Lowering, inputs: &Inputs) -> Result<Vec<Symbolic>> {
@@ -34,8 +43,12 @@ impl Operator for DistinctSlots {
             register: lowering.store(&input.cast(DType::I64)),
             shape: Some(input.shape.clone()),
         };
-        let step = Opaque { procedure: Arc::new(*self), inputs: inputs.present().into_iter().map(operand).collect() };
-        let outputs = [(DType::I64, site.shape(0)), (DType::I32, site.shape(0)), (DType::I64, &[Dim::ONE][..])];
+        let step = Opaque {
+            procedure: Arc::new(*self),
+            inputs: inputs.present().into_iter().map(operand).collect(),
+        };
+        let outputs =
+            [(DType::I64, site.shape(0)), (DType::I32, site.shape(0)), (DType::I64, &[Dim::ONE][..])];
         Ok(lowering.step_with_outputs(StepKind::Opaque(step), &outputs))
     }
 }
@@ -49,13 +62,25 @@ impl Procedure for DistinctSlots {
         let indices = inputs[0].numbers::<i64>();
         let size = inputs[1].numbers::<i64>()[0];
         let fits = (0..=limits::SLOTS as i64).contains(&size) && indices.len() <= limits::SLOTS;
-        ensure!(fits, Limit, "there are {size} slots and {} indices, but each must be from 0 to 2^31 - 1", indices.len());
+        ensure!(
+            fits,
+            Limit,
+            "there are {size} slots and {} indices, but each must be from 0 to 2^31 - 1",
+            indices.len()
+        );
         let least = if self.0.wraps { -size } else { 0 };
         let is_outside = |index: &i64| !(least..size).contains(index);
         if let Some(position) = indices.iter().position(|index| !self.0.skips && is_outside(index)) {
-            return Err(out_of_range(indices[position].into(), position, &[indices.len()], least.into()..size.into()));
+            return Err(out_of_range(
+                indices[position].into(),
+                position,
+                &[indices.len()],
+                least.into()..size.into(),
+            ));
         }
-        let slot = |index: &i64| if is_outside(index) { SKIPPED } else { (index + if *index < 0 { size } else { 0 }) as i32 };
+        let slot = |index: &i64| {
+            if is_outside(index) { SKIPPED } else { (index + if *index < 0 { size } else { 0 }) as i32 }
+        };
         let mut places: Vec<i32> = indices.iter().map(slot).collect();
         // A bit for each slot must not take more memory than the indices do.
         let mut slots = match size as usize / BITS <= indices.len() {

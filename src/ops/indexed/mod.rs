@@ -4,6 +4,7 @@
 mod access;
 mod backward;
 pub(super) mod builder;
+mod distinct;
 mod gather;
 mod onnx;
 mod popart;
@@ -18,6 +19,7 @@ pub use crate::program::Ties;
 pub(crate) use access::index_axes;
 pub(crate) use access::{Access, Addressed, Addressing, expand_index};
 pub(crate) use backward::Backward;
+pub(crate) use distinct::DistinctSlots;
 pub(crate) use gather::Gather;
 pub(crate) use onnx::{OnnxGather, OnnxGatherGrad, OnnxScatter, OnnxScatterGrad};
 pub(crate) use rule::ScatterRule;

@@ -2,41 +2,29 @@
 
 `_steps` finds the ATen ops behind each node of Dynamo's graph, `_table` translates them, and `_partition` chooses the
 regions. Every other node runs as the model wrote it. So a graph of Dynamo's goes in, and one comes out in which each
-region is one call of a routine. `_partition` opens with an example.
+region is one call. That runs a routine, or the region's own nodes where `_costs` expects those to be faster.
+`_partition` opens with an example.
 """
 
-import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import torch
 from torch.fx import GraphModule
 
+from strew.torch.backend._explain import explain
+from strew.torch.backend._options import Options
 from strew.torch.backend._partition import partition
-from strew.torch.backend._report import Explanation, Left, Taken
+from strew.torch.backend._report import Break, Explanation, Left, Taken, Timing
 
-__all__ = ["Explanation", "Left", "Taken", "compile_graph", "explain"]
+__all__ = ["Break", "Explanation", "Left", "Taken", "Timing", "compile_graph", "explain"]
 
 
 def compile_graph(
-    module: GraphModule, example_inputs: Sequence[object], *, mode: object = None, options: object = None
+    module: GraphModule, example_inputs: Sequence[object], *, mode: object = None, options: Mapping[str, object] | None = None
 ) -> Callable[..., Any]:
     """Replaces each region of gathers and scatters in a graph of Dynamo's by one strew program.
 
-    `mode` and `options` tune Inductor, and have no effect here.
+    `options` may have `"regions"`, which is `"auto"`, `"always"` or `"never"`, and `"leave"`, a list of the places that
+    `explain` prints. Other options and `mode` tune Inductor, and have no effect here.
     """
-    return partition(module, Explanation())
-
-
-def explain(model: Callable[..., Any], /, *inputs: object, **keywords: object) -> Explanation:
-    """Calls the model once under the back end, and tells which regions were taken, and why others were left."""
-    explanation = Explanation()
-
-    def backend(module: GraphModule, example_inputs: Sequence[object]) -> Callable[..., Any]:
-        return partition(module, explanation)
-
-    # Where PyTorch can, this call does not count toward the model's limit of recompilations.
-    can_isolate = "isolate_recompiles" in inspect.signature(torch.compile).parameters
-    isolation = {"isolate_recompiles": True} if can_isolate else {}
-    torch.compile(model, backend=backend, **isolation)(*inputs, **keywords)
-    return explanation
+    return partition(module, Options.read(options), Explanation())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import Any, TypeAlias
@@ -53,6 +53,8 @@ class Value:
     is_zero: bool = False
     before_expand: Value | None = None
     before_reshape: Value | None = None
+    as_rows: Value | None = None
+    """The rows that a matrix of indices has gathered, as one list."""
 
     @property
     def rank(self) -> int:
@@ -64,6 +66,7 @@ class TensorSource:
     node: Node
     repeated_axes: tuple[int, ...]
     """Axes of stride 0, of which the graph takes only the first position."""
+    has_sparse_gradient: bool = False
 
 
 @dataclass(frozen=True)
@@ -82,7 +85,10 @@ class Builder:
         self.sources: list[Source] = []
         """Where each input comes from."""
         self.sizes: dict[str, SymInt] = {}
+        self.translated: dict[int, Sequence[Value]] = {}
+        """The results of each call, by its `id`. The items of a call share them."""
         self._inputs: dict[str, Json] = {}
+        self._constants: dict[str, Json] = {}
         self._nodes: list[Json] = []
         self._size_names: dict[object, str] = {}
 
@@ -90,7 +96,8 @@ class Builder:
         """The graph in JSON."""
         # The model may overwrite a result, so it must be no input, no other result, and nothing that the backward pass keeps.
         names = [self.add("Identity", [value], value).name for value in outputs]
-        return json.dumps({"sizes": list(self.sizes), "inputs": self._inputs, "nodes": self._nodes, "outputs": names})
+        parts = {"inputs": self._inputs, "constants": self._constants, "nodes": self._nodes}
+        return json.dumps({"sizes": list(self.sizes), **parts, "outputs": names})
 
     def type_of(self, tensor: Tensor) -> Type:
         _check_dtype(tensor.dtype)
@@ -113,6 +120,43 @@ class Builder:
         shape = tuple(1 if axis in repeated else size for axis, size in enumerate(whole.shape))
         value = self._declare(TensorSource(node, repeated), Type(whole.dtype, shape))
         return self.expand(value, whole.shape)
+
+    def with_sparse_gradient(self, table: Value) -> Value:
+        """A second input for the same tensor. If the first gets a gradient too, autograd adds them as in eager mode."""
+        source = dict(zip(self._inputs, self.sources, strict=True)).get(table.name)
+        if not isinstance(source, TensorSource):
+            raise Untranslatable("its table is computed in the region, and its gradient must be sparse")
+        twin = replace(source, has_sparse_gradient=True)
+        if twin in self.sources:
+            return replace(table, name=list(self._inputs)[self.sources.index(twin)])
+        return self._declare(twin, Type(table.dtype, table.shape))
+
+    def inline(
+        self, graph: Json, inputs: Sequence[Value], sizes: Mapping[str, int | str], results: Sequence[Type]
+    ) -> list[Value]:
+        """Adds the nodes of a function's graph. `sizes` are what its named sizes stand for."""
+
+        def size_for(size: int | str) -> int | str:
+            if isinstance(size, str) and size not in sizes:
+                raise Untranslatable("its graph computes with sizes")
+            return sizes[size] if isinstance(size, str) else size
+
+        stem = f"inlined_{len(self._nodes)}"
+        names = {name: value.name for name, value in zip(graph["inputs"], inputs, strict=True)}
+        for name, constant in graph.get("constants", {}).items():
+            names[name] = f"{stem}_{len(names)}"
+            self._constants[names[name]] = constant
+        for node in graph["nodes"]:
+            attributes = dict(node.get("attributes", {}))
+            if "sizes" in attributes:
+                attributes["sizes"] = list(map(size_for, attributes["sizes"]))
+            if "axis_size" in attributes:
+                attributes["axis_size"] = size_for(attributes["axis_size"])
+            for name in node["outputs"]:
+                names[name] = f"{stem}_{len(names)}"
+            operands, outputs = ([names.get(name, name) for name in node[side]] for side in ("inputs", "outputs"))
+            self._nodes.append({"op": node["op"], "inputs": operands, "outputs": outputs, "attributes": attributes})
+        return [Value(names[name], result.dtype, result.shape) for name, result in zip(graph["outputs"], results, strict=True)]
 
     def add(self, op: str, inputs: Sequence[Value], result: Type | Value, **attributes: object) -> Value:
         name = f"{op}_{len(self._nodes)}"
@@ -167,6 +211,15 @@ class Builder:
     def fill(self, number: Number, result: Type | Value) -> Value:
         return self.expand(self._number(number, result.dtype), result.shape)
 
+    def positions(self, count: int | str) -> Value:
+        start, end, step = self.cast(0, torch.int64), self.reshape(self.integers([count]), ()), self.cast(1, torch.int64)
+        return self.add("Range", [start, end, step], Type(torch.int64, (count,)))
+
+    def reduce_segments(self, rows: Value, bounds: Value, count: int | str, reduction: str) -> Value:
+        reduced = Type(rows.dtype, (count, *rows.shape[1:]))
+        inputs = [rows, bounds, self.integers(reduced.shape)]
+        return self.add("IndexedScatter", inputs, reduced, addressing="segments", reduction=reduction, out_of_range="skip")
+
     def with_gradient(self, value: Value, surrogate: Value) -> Value:
         """What runs as `value`, but is differentiated as `surrogate`."""
         return self.add("WithGradient", [value, surrogate], value)
@@ -198,6 +251,14 @@ class Builder:
         self._inputs[name] = {"dtype": DTYPES[declared.dtype], "shape": list(declared.shape)}
         self.sources.append(source)
         return Value(name, declared.dtype, declared.shape)
+
+
+def plus_one(size: int | str) -> int | str:
+    return size + 1 if isinstance(size, int) else f"{size} + 1"
+
+
+def times(size: int | str, other: int | str) -> int | str:
+    return size * other if isinstance(size, int) and isinstance(other, int) else f"{size} * {other}"
 
 
 def _check_dtype(dtype: torch.dtype) -> None:

@@ -49,6 +49,14 @@ def is_known(node: Node, ops: Sequence[str]) -> bool:
     return node.target is abs or any(_is_at_home(node.target, getattr(home, name, None)) for home in _HOMES)
 
 
+def asks_for_sparse_gradient(node: Node) -> bool:
+    """Of one of strew's functions. Its ops do not show that."""
+    if not isinstance(node.target, OpOverload | OpOverloadPacket) or not str(node.target).startswith("strew."):
+        return False
+    names = (argument.name for argument in getattr(node.target, "default", node.target)._schema.arguments)
+    return bool({**dict(zip(names, node.args, strict=False)), **node.kwargs}.get("sparse_grad"))
+
+
 def _is_at_home(target: object, found: object) -> bool:
     """A module of PyTorch's may have been given somebody else's function."""
     module = getattr(target, "__module__", None) or "torch"

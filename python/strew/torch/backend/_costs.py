@@ -26,7 +26,7 @@ class Term:
 
 @dataclass(frozen=True)
 class _Rate:
-    """What an ATen op takes for each element of its largest operand or result, and for each of its rows."""
+    """What an ATen op takes for each element that it works on, and for each row of those."""
 
     forward: float
     backward: float
@@ -34,7 +34,7 @@ class _Rate:
 
 
 _STREAMING = _Rate(0.8, 1.2)
-_ELEMENTARY = _Rate(1.0, 1.4)
+_ELEMENTARY = _Rate(0.7, 1.1)
 _RATES = {
     "add": _Rate(0.8, 0.3),
     "sub": _Rate(0.8, 0.7),
@@ -61,8 +61,8 @@ _RATES = {
     "_embedding_bag": _Rate(0.15, 1.5, row=8),
     "_embedding_bag_forward_only": _Rate(0.15, 0.0, row=8),
     "run": _Rate(0.5, 0.6, row=8),
-    **dict.fromkeys(["exp", "expm1", "log", "log1p", "sin", "cos", "erf", "tanh", "sigmoid"], _ELEMENTARY),
-    **dict.fromkeys(["silu", "gelu", "elu", "_softmax", "_log_softmax"], _Rate(1.2, 1.8)),
+    **dict.fromkeys(["exp", "expm1", "log", "log1p", "sin", "cos", "erf", "tanh", "sigmoid", "silu", "gelu"], _ELEMENTARY),
+    **dict.fromkeys(["elu", "_softmax", "_log_softmax"], _Rate(1.2, 1.8)),
     **dict.fromkeys(["softplus", "pow"], _Rate(2.5, 2.5)),
 }
 _REDUCING = ("sum", "mean", "amax", "amin", "max", "min", "linalg_vector_norm")
@@ -71,6 +71,8 @@ _COPY = 0.6
 # To start an op from Python, and a node of autograd.
 _ATEN_CALL = _Rate(2_500, 6_000)
 _REGION_CALL = _Rate(12_000, 30_000)
+# The estimates are rough, and a region that is declined loses nothing.
+_MARGIN = 1.2
 # Sizes are rounded to so many binary digits, so that batches of like sizes share one estimate.
 _DIGITS = 3
 
@@ -78,14 +80,15 @@ _DIGITS = 3
 def of_steps(b: Builder, steps: Sequence[Step]) -> list[Term]:
     """What eager mode spends on a region's nodes."""
     terms = []
-    for step, call in {id(call): (step, call) for step in steps for call in step.calls}.values():
+    # The items of a call share it.
+    calls = {id(call): (owner, call) for owner in steps for call in owner.calls}
+    for step, call in calls.values():
         tensors = [] if call.kind == Kind.FILL else tensors_in([call.arguments, call.keywords])
         operands = [b.type_of(tensor) for tensor in tensors]
-        terms += _of_call(call.name, call.kind, operands, step.result_types(b, call))
-        has_dense_gradient = step.result_types(b, call)[0].requires_grad and not any(
-            argument is True for argument in call.arguments[4:6]
-        )
-        if (call.kind == Kind.GATHER or "embedding" in call.name) and has_dense_gradient:
+        results = step.result_types(b, call)
+        terms += _of_call(call.name, call.kind, operands, results)
+        if call.gathers and results[0].requires_grad and not call.argument("sparse"):
+            # Its gradient fills a whole table.
             terms.append(Term(_COPY, operands[0].shape))
     return terms
 
@@ -148,7 +151,7 @@ class Choice:
         key = (*rounded, *wanted)
         if key not in self._made:
             own, eager = self.estimates(rounded, wanted)
-            self._made[key] = own < eager
+            self._made[key] = _MARGIN * own < eager
         return self._made[key]
 
     def estimates(self, sizes: Sequence[int], wanted: Sequence[bool]) -> tuple[float, float]:

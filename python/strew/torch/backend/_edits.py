@@ -1,4 +1,4 @@
-"""Spells two kinds of nodes otherwise, so that a region can take them. Both keep their bits if none does."""
+"""Changes to nodes that let a region take them. If none does, they still give the same bits."""
 
 import operator
 from collections.abc import Callable
@@ -7,9 +7,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from strew.torch.backend import _callables
-from strew.torch.backend._steps import Item, Step, check_translation, example, is_contiguous
+from strew.torch.backend._steps import Item, Step, check_translation, example, is_contiguous, tensors_in
 
 
 def with_mask_drawn(step: Step, observe: Callable[[Node], Step]) -> list[Step] | None:
@@ -37,6 +38,20 @@ def with_mask_drawn(step: Step, observe: Callable[[Node], Step]) -> list[Step] |
 
 def draw_mask(shape: torch.Size, rate: float, dtype: torch.dtype) -> Tensor:
     return torch.empty(shape, dtype=dtype, device="cpu").bernoulli_(1 - rate).div_(1 - rate)
+
+
+def fix_widths(node: Node) -> None:
+    """Under `dynamic=True` the widths of a concatenation's parts are symbols, even if a layer's weight has fixed their
+    sum. The weight can be cut into bands only at numbers, so Dynamo is made to compile again if they ever change."""
+    joined = example(node)
+    if _callables.name_of(node) not in ("cat", "concat", "concatenate") or not isinstance(joined, Tensor) or joined.dim() != 2:
+        return
+    products = [user for user in node.users if _callables.name_of(user) in ("linear", "matmul", "mm")]
+    weights = tensors_in([example(operand) for user in products for operand in user.all_input_nodes[1:2]])
+    if any(all(isinstance(size, int) for size in weight.shape) for weight in weights):
+        for part in tensors_in([example(operand) for operand in node.all_input_nodes]):
+            if part.dim() == 2 and not free_unbacked_symbols(part.shape[1]):
+                int(part.shape[1])
 
 
 def as_items(step: Step) -> list[Step] | None:

@@ -11,8 +11,9 @@ If the graph also returned `messages`, its caller could ask for the gradient by 
 scatter is put off, so that autograd knows that the scatter reads them.
 """
 
+import copy
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -20,27 +21,37 @@ from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import Argument
 
 import strew
-from strew.torch._autograd import routine_of
+from strew.torch._autograd import node_named, routine_of
+from strew.torch.backend import _costs
 from strew.torch.backend._builder import Builder, NumberSource, Source, TensorSource, Untranslatable, Value
-from strew.torch.backend._region import Region, Snapshot, with_own_node
+from strew.torch.backend._fallback import make_fallback
+from strew.torch.backend._options import Options
+from strew.torch.backend._places import Place, place_of
+from strew.torch.backend._region import Fused, Region, Snapshots
 from strew.torch.backend._report import Explanation, Left, Taken
 from strew.torch.backend._sizes import Sizes
-from strew.torch.backend._steps import Opaque, Step, example, exposed_storages, find_steps, is_size_query, storage
+from strew.torch.backend._steps import Opaque, Step, example, is_size_query, storage
+from strew.torch.backend._survey import exposed_storages, find_steps
 from strew.torch.backend._table import Kind
 
 
-def partition(module: GraphModule, explanation: Explanation) -> Callable[..., Any]:
+def partition(module: GraphModule, options: Options, explanation: Explanation) -> Callable[..., Any]:
+    if options.regions == "never":
+        return module.forward  # type: ignore[no-any-return]
+    edited = copy.deepcopy(module.graph)
+    edited.owning_module = module
     try:
-        steps = find_steps(module.graph)
+        steps = find_steps(edited)
     except Opaque as opaque:
         explanation.left.append(Left("a whole graph", [opaque.op], opaque.reason))
         return module.forward  # type: ignore[no-any-return]
-    graph = _Partitioner(module, steps, explanation).rewrite()
+    graph = _Partitioner(module, steps, options, explanation).rewrite()
     return GraphModule(module, graph).forward  # type: ignore[no-any-return]
 
 
 class _Partitioner:
-    def __init__(self, module: GraphModule, steps: dict[Node, Step], explanation: Explanation) -> None:
+    def __init__(self, module: GraphModule, steps: dict[Node, Step], options: Options, explanation: Explanation) -> None:
+        self._options = options
         self._module = module
         self._steps = steps
         self._explanation = explanation
@@ -53,6 +64,7 @@ class _Partitioner:
         # The nodes that have run or need not, and for those whose results exist, what gives them in the new graph.
         self._settled: set[Node] = set()
         self._results: dict[Node, Argument] = {}
+        self._wholes: dict[Node, Node] = {}
         # For each vector of indices, what takes its snapshots, and the one that regions have shared since the last barrier.
         self._snapshot_modules: dict[TensorSource, str] = {}
         self._snapshots: dict[TensorSource, Node] = {}
@@ -83,7 +95,7 @@ class _Partitioner:
     def _near_indexed_ops(self) -> set[Node]:
         """The nodes that can be translated and that lead to a gather or scatter, or follow from one, through such nodes."""
         steps = {node: step for node, step in self._steps.items() if step.refusal is None}
-        found = {node for node, step in steps.items() if step.has(Kind.GATHER, Kind.SCATTER)}
+        found = {node for node, step in steps.items() if step.has(Kind.INDEXED)}
         for node, step in steps.items():
             if not found.isdisjoint(step.reads()):
                 found.add(node)
@@ -150,21 +162,24 @@ class _Partitioner:
         if step.overwrites:
             self._demand(step.overwrites.users)
         if step.is_indexed and reason:
-            self._explanation.left.append(Left(step.place, [call.name for call in step.calls], reason))
+            self._report_left(node, step.ops, reason)
         if ops := step.indexed_ops_within():
-            self._explanation.left.append(Left(step.place, ops, f"it lies within {node.target}"))
-        self._settle(node, self._graph.node_copy(node, self._results.__getitem__))
+            self._report_left(node, ops, f"it lies within {node.target}")
+        self._settle(node, step.copy_to(self._graph, self._results.__getitem__, self._wholes))
 
     def _take(self, roots: Sequence[Node]) -> None:
         """Runs the roots as one region."""
         # A table must be stored anyway, so nothing is gained by computing it here unless it follows from a scatter.
         for table in (table for node in self._cone(roots) for table in self._steps[node].tables()):
             before = self._cone([table])
-            if not any(self._steps[node].has(Kind.GATHER, Kind.SCATTER) for node in before):
+            if not any(self._steps[node].has(Kind.INDEXED) for node in before):
                 self._leave(before)
         cone = self._cone(roots)
         if not cone:
             return
+        place = self._place(cone)
+        if place.line in self._options.leave:
+            raise Untranslatable("the option `leave` names its place")
         finished, outputs = self._find_outputs(cone, roots)
 
         b = Builder()
@@ -177,21 +192,41 @@ class _Partitioner:
 
         for node in cone:
             values[node] = self._steps[node].translate(b, value_of)
-        routine = routine_of(b.finish([values[node] for node in outputs]))
-        tables = {storage(example(table)) for node in cone for table in self._steps[node].tables()}
-        volatile = [position for position, source in enumerate(b.sources) if self._is_volatile(source, cone)]
-        self._report(cone, routine.graph)
-
-        sizes = [self._sizes.compute(b.sizes[name]) for name in routine.sizes]
-        inputs = [self._argument(source, tables) for source in b.sources]
-        call = self._graph.call_module(self._add_module("region", Region(routine, volatile, self._place(cone))), (sizes, *inputs))
+        self._add_region(b, values, cone, outputs, place)
         self._put_off -= finished
         self._settled |= finished
+
+    def _add_region(
+        self, b: Builder, values: Mapping[Node, Value], cone: Sequence[Node], outputs: Sequence[Node], place: Place
+    ) -> None:
+        steps = [self._steps[node] for node in cone]
+        eager_costs = _costs.of_steps(b, steps)
+        sparse = [at for at, source in enumerate(b.sources) if isinstance(source, TensorSource) and source.has_sparse_gradient]
+        routine = routine_of(b.finish([values[node] for node in outputs])).with_sparse_gradients(sparse)
+        fused = Fused(
+            routine=routine,
+            place=place.line,
+            node=node_named(f"strew[{place.line}]"),
+            volatile=frozenset(at for at, source in enumerate(b.sources) if self._is_volatile(source, cone)),
+            observed=[self._is_observed(node) for node in outputs],
+            has_products=any(step.has(Kind.PRODUCT) for step in steps),
+        )
+        fallback = make_fallback(self._steps, cone, outputs)
+        choice = _costs.Choice(routine, eager_costs, _costs.of_inputs(b)) if self._options.regions == "auto" else None
+        region = Region(fused, fallback.run, choice)
+        ops = [op for step in steps if not step.has_only(Kind.FILL | Kind.VIEW) for op in step.ops]
+        self._explanation._add(Taken(place.line, ops, routine.graph, place.layer), region)
+
+        tables = {storage(example(table)) for step in steps for table in step.tables()}
+        sizes = [self._sizes.compute(b.sizes[name]) for name in routine.sizes]
+        inputs = [self._argument(source, tables) for source in b.sources]
+        operands = [
+            self._sizes.compute(example(operand.node).shape) if operand.is_shape_only else self._results[operand.node]
+            for operand in fallback.operands
+        ]
+        call = self._graph.call_module(self._add_module("region", region), (sizes, inputs, operands))
         for position, node in enumerate(outputs):
-            result = self._graph.call_function(operator.getitem, (call, position))
-            if len(outputs) > 1 and self._is_observed(node):
-                result = self._graph.call_function(with_own_node, (result,))
-            self._settle(node, result)
+            self._settle(node, self._graph.call_function(operator.getitem, (call, position)))
 
     def _find_outputs(self, cone: Sequence[Node], roots: Sequence[Node]) -> tuple[set[Node], list[Node]]:
         """The nodes that the region is done with, and those among them whose results are needed outside it."""
@@ -200,7 +235,7 @@ class _Partitioner:
         for node in reversed(cone):
             is_needed = self._is_used_outside(node, finished)
             # These stay put off, since making them again costs less than storing them.
-            if is_needed and node not in roots and self._steps[node].has_only(Kind.FILL, Kind.VIEW, Kind.GATHER):
+            if is_needed and node not in roots and self._steps[node].has_only(Kind.FILL | Kind.VIEW | Kind.GATHER):
                 continue
             finished.add(node)
             if is_needed or node in roots:
@@ -229,7 +264,7 @@ class _Partitioner:
         if source not in self._snapshots:
             indices = self._tensor(source)
             if source not in self._snapshot_modules:
-                self._snapshot_modules[source] = self._add_module("snapshot", Snapshot())
+                self._snapshot_modules[source] = self._add_module("snapshot", Snapshots())
             self._snapshots[source] = self._graph.call_module(self._snapshot_modules[source], (indices,))
         return self._snapshots[source]
 
@@ -247,14 +282,12 @@ class _Partitioner:
         later = (step for node, step in self._steps.items() if node not in self._settled and node not in cone)
         return memory in self._exposed or any(memory in step.written_storages for step in later)
 
-    def _report(self, cone: Sequence[Node], graph: strew.Graph) -> None:
-        steps = [self._steps[node] for node in cone]
-        ops = [call.name for step in steps if not step.has_only(Kind.FILL, Kind.VIEW) for call in step.calls]
-        self._explanation.taken.append(Taken(self._place(cone), ops, graph))
+    def _report_left(self, node: Node, ops: list[str], reason: str) -> None:
+        place = place_of(node)
+        self._explanation.left.append(Left(place.line, ops, reason, place.layer))
 
-    def _place(self, cone: Sequence[Node]) -> str:
-        steps = [self._steps[node] for node in cone]
-        return next((step for step in steps if step.is_indexed), steps[0]).place
+    def _place(self, cone: Sequence[Node]) -> Place:
+        return place_of(next((node for node in cone if self._steps[node].is_indexed), cone[0]))
 
     def _settle(self, node: Node, result: Argument) -> None:
         self._settled.add(node)

@@ -9,7 +9,6 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -19,11 +18,12 @@ from torch._ops import HigherOrderOperator, OpOverload
 from torch._subclasses import FakeTensor
 from torch.fx import Graph, GraphModule, Node, map_arg
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
+from torch.fx.node import Argument
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from strew.torch.backend import _callables, _table
-from strew.torch.backend._builder import Builder, Untranslatable, Value
+from strew.torch.backend._builder import Builder, Type, Untranslatable, Value
 from strew.torch.backend._table import Kind
 
 _INDEXED_OPS = re.compile(r"index|scatter|gather|embedding|segment_reduce")
@@ -53,13 +53,47 @@ class Call:
     def name(self) -> str:
         return str(self.op.overloadpacket.__name__)
 
+    @cached_property
+    def kind(self) -> Kind:
+        is_own_gather = self.name == "run" and _table.own.only_gathers(self.arguments[0])
+        return Kind.GATHER if is_own_gather else _table.find(self.op).kind
+
+    @property
+    def gathers(self) -> bool:
+        """Whether it reads rows of a table, as a bag does too."""
+        return self.kind == Kind.GATHER or "embedding" in self.name
+
+    def argument(self, name: str) -> Any:
+        """`None` if the op has no such argument, or it was left out."""
+        names = (argument.name for argument in self.op._schema.arguments)
+        return {**dict(zip(names, self.arguments, strict=False)), **self.keywords}.get(name)
+
+    @property
+    def table(self) -> Tensor:
+        """What a gather reads."""
+        table: Tensor = self.arguments[1][0] if self.name == "run" else self.arguments[0]
+        return table
+
+    def sums(self, updates: Tensor) -> bool:
+        """Whether a scatter takes the sum or the mean of these updates."""
+        if self.name == "run":
+            return self.table is updates and _table.own.only_sums(self.arguments[0])
+        return self.arguments[3] is updates and self.argument("reduce") in (None, "sum", "mean")
+
     def written(self) -> list[Tensor]:
         schema = self.op._schema.arguments
-        given = {**dict(zip((argument.name for argument in schema), self.arguments, strict=False)), **self.keywords}
         # Batch normalisation's schema does not admit that it updates these.
         names = ["running_mean", "running_var"]
         names += [argument.name for argument in schema if argument.alias_info and argument.alias_info.is_write]
-        return _tensors([given.get(name) for name in names])
+        return tensors_in([self.argument(name) for name in names])
+
+
+@dataclass(frozen=True)
+class Item:
+    """One of several results of a call."""
+
+    whole: Node
+    position: int
 
 
 @dataclass
@@ -77,21 +111,31 @@ class Step:
     """Whether it may change what other nodes compute, so that none may move across it."""
     overwrites: Node | None = None
     """The operand that it changes in place, if nothing else can see that."""
+    item: Item | None = None
+    """Which result of its call it stands for, if that has several."""
 
-    def has(self, *kinds: Kind) -> bool:
-        return any(_table.find(call.op).kind in kinds for call in self.calls)
+    def has(self, kinds: Kind) -> bool:
+        return any(call.kind & kinds for call in self.calls)
 
-    def has_only(self, *kinds: Kind) -> bool:
-        return all(_table.find(call.op).kind in kinds for call in self.calls)
+    def has_only(self, kinds: Kind) -> bool:
+        return all(call.kind in kinds for call in self.calls)
 
     @property
     def is_indexed(self) -> bool:
-        return any(_INDEXED_OPS.search(call.name) for call in self.calls)
+        return any(_INDEXED_OPS.search(call.name) or call.name == "run" for call in self.calls)
 
     @property
-    def place(self) -> str:
-        frames = re.findall(r'File "(.*)", line (\d+)', self.node.stack_trace or "")
-        return f"{Path(frames[-1][0]).name}:{frames[-1][1]}" if frames else self.node.name
+    def ops(self) -> list[str]:
+        """The names of its ATen ops, or of strew's function."""
+        return [f"strew.{_callables.name_of(self.node)}" if call.name == "run" else call.name for call in self.calls]
+
+    def copy_to(self, graph: Graph, argument_for: Callable[[Node], Argument], wholes: dict[Node, Node]) -> Node:
+        """Lets PyTorch run it. `wholes` keeps the calls that items share."""
+        if not self.item:
+            return graph.node_copy(self.node, argument_for)
+        if self.item.whole not in wholes:
+            wholes[self.item.whole] = graph.node_copy(self.node, argument_for)
+        return graph.call_function(operator.getitem, (wholes[self.item.whole], self.item.position))
 
     def indexed_ops_within(self) -> list[str]:
         """The gathers and scatters in the graphs that the node wraps, as a checkpoint does."""
@@ -105,13 +149,13 @@ class Step:
         """The operands whose elements it reads."""
         read = [self.result]
         for call in self.calls:
-            if _table.find(call.op).kind != Kind.FILL:
-                read += _tensors([call.arguments, call.keywords])
-        return self._nodes_of(read)
+            if call.kind != Kind.FILL:
+                read += tensors_in([call.arguments, call.keywords])
+        return self.nodes_of(read)
 
     def tables(self) -> list[Node]:
         """The operands that it gathers from."""
-        return self._nodes_of([call.arguments[0] for call in self.calls if _table.find(call.op).kind == Kind.GATHER])
+        return self.nodes_of([call.table for call in self.calls if call.gathers])
 
     @cached_property
     def written_storages(self) -> set[int]:
@@ -119,7 +163,7 @@ class Step:
 
     def written(self) -> list[Node]:
         """The operands that it changes."""
-        storages = {node: map(storage, _tensors(example)) for node, example in self.operands.items()}
+        storages = {node: map(storage, tensors_in(example)) for node, example in self.operands.items()}
         return [node for node in storages if self.calls and not self.written_storages.isdisjoint(storages[node])]
 
     def translate(self, b: Builder, value_of: Callable[[Node], Value]) -> Value:
@@ -131,18 +175,31 @@ class Step:
             return values[id(tensor)]
 
         for call in self.calls:
-            rule = _table.find(call.op)
-            arguments, keywords = call.arguments, call.keywords
-            if rule.kind != Kind.FILL:
-                arguments, keywords = tree_map_only(Tensor, find, (arguments, keywords))
-            expected = replace(b.type_of(call.result), requires_grad=example(self.node).requires_grad)
-            value = rule.translate(b, expected, *arguments, **keywords)
-            if (value.dtype, value.shape) != (expected.dtype, expected.shape):
-                raise Untranslatable("the sizes of its operands cannot be told to agree")
-            values[id(call.result)] = value
+            if id(call) not in b.translated:
+                b.translated[id(call)] = self._translate_call(b, call, find)
+            values.update(zip(map(id, tensors_in(call.result)), b.translated[id(call)], strict=False))
         return find(self.result)
 
-    def _nodes_of(self, tensors: Sequence[Tensor]) -> list[Node]:
+    def result_types(self, b: Builder, call: Call) -> list[Type]:
+        whole = self.item.whole if self.item else self.node
+        requires_grad = any(tensor.requires_grad for tensor in tensors_in(example(whole)))
+        # A bag's further results are for PyTorch's own backward pass, and only data decides their sizes.
+        results = tensors_in(call.result)[: 1 if "embedding" in call.name else None]
+        return [replace(b.type_of(tensor), requires_grad=requires_grad) for tensor in results]
+
+    def _translate_call(self, b: Builder, call: Call, find: Callable[[Tensor], Value]) -> Sequence[Value]:
+        arguments, keywords = call.arguments, call.keywords
+        if call.kind != Kind.FILL:
+            arguments, keywords = tree_map_only(Tensor, find, (arguments, keywords))
+        expected = self.result_types(b, call)
+        is_single = isinstance(call.result, Tensor)
+        found = _table.find(call.op).translate(b, expected[0] if is_single else expected, *arguments, **keywords)
+        values = [found] if isinstance(found, Value) else found
+        if any((value.dtype, value.shape) != (own.dtype, own.shape) for value, own in zip(values, expected, strict=False)):
+            raise Untranslatable("the sizes of its operands cannot be told to agree")
+        return values
+
+    def nodes_of(self, tensors: Sequence[Tensor]) -> list[Node]:
         return [node for node, example in self.operands.items() if any(example is tensor for tensor in tensors)]
 
 
@@ -153,67 +210,6 @@ def example(node: Node) -> Any:
 
 def storage(tensor: Tensor) -> int:
     return int(tensor.untyped_storage()._cdata)
-
-
-def exposed_storages(steps: Mapping[Node, Step]) -> set[int]:
-    """Those that other code can reach: of the graph's inputs and outputs, and of what a barrier takes or gives."""
-    nodes = []
-    for node, step in steps.items():
-        if step.is_barrier or node.op in ("placeholder", "get_attr", "output"):
-            nodes += [node, *node.all_input_nodes]
-    return {storage(tensor) for tensor in filter(_is_plain, _tensors([example(node) for node in nodes]))}
-
-
-def find_steps(graph: Graph) -> dict[Node, Step]:
-    """Also edits the graph, in ways that keep its meaning: see `_merge_with_twin` and `_isolate_write`."""
-    steps: dict[Node, Step] = {}
-    views: dict[str, Node] = {}
-    # The storages that were made since the last barrier and have just one tensor, and the node that last gave it.
-    private: dict[int, Node] = {}
-    seen: set[int] = set()
-    for node in list(graph.nodes):
-        step = _observe(node)
-        if _merge_with_twin(step, views):
-            continue
-        steps[node] = step
-        _isolate_write(step, private, steps)
-        if step.is_barrier:
-            private.clear()
-        for tensor in filter(_is_plain, _tensors(example(node))):
-            is_new = storage(tensor) not in seen and bool(step.calls)
-            if (is_new or step.overwrites) and not step.is_barrier:
-                private[storage(tensor)] = node
-            else:
-                private.pop(storage(tensor), None)
-            seen.add(storage(tensor))
-    return steps
-
-
-def _merge_with_twin(step: Step, views: dict[str, Node]) -> bool:
-    """Drops a second `edge_index[0]`, so that a region sees one index where the model has one."""
-    node = step.node
-    is_view = bool(step.calls) and all(call.op.is_view for call in step.calls)
-    if not is_view or not isinstance(step.result, Tensor) or step.result.dtype not in (torch.int32, torch.int64):
-        return False
-    twin = views.setdefault(repr((node.target, node.args, node.kwargs)), node)
-    if twin is not node:
-        node.replace_all_uses_with(twin)
-        node.graph.erase_node(node)
-    return twin is not node
-
-
-def _isolate_write(step: Step, private: Mapping[int, Node], steps: Mapping[Node, Step]) -> None:
-    """Makes later readers of an overwritten operand read the step instead, or else makes the step a barrier."""
-    written = [] if step.is_barrier else step.written()
-    if not written:
-        return
-    operand = written[0]
-    if len(written) == 1 and step.result is example(operand) and (storage(step.result), operand) in private.items():
-        operand.replace_all_uses_with(step.node, delete_user_cb=lambda user: user not in steps)
-        step.overwrites = operand
-    else:
-        step.is_barrier = True
-        step.refusal = step.refusal or "it overwrites a tensor that can be seen under another name"
 
 
 class _Recorder(TorchDispatchMode):
@@ -227,12 +223,12 @@ class _Recorder(TorchDispatchMode):
         if torch.Tag.inplace_view in op.tags:
             raise Opaque(op, _CHANGES_IN_PLACE)
         result = op(*arguments, **(keywords or {}))
-        if result is None or _tensors(result):
+        if result is None or tensors_in(result):
             self.calls.append(Call(op, arguments, keywords or {}, result))
         return result
 
 
-def _observe(node: Node) -> Step:
+def observe(node: Node) -> Step:
     name = _callables.name_of(node)
     if name == "detach_":
         raise Opaque(name, _CHANGES_IN_PLACE)
@@ -251,12 +247,17 @@ def _observe(node: Node) -> Step:
         if not _callables.is_known(node, [call.name for call in step.calls]):
             step.refusal = f"{name} may do more than its ops show, such as have a gradient of its own"
             step.is_barrier = True
-    if step.refusal is None:
-        try:
-            _check_translation(step)
-        except Untranslatable as reason:
-            step.refusal = str(reason)
+    step.refusal = step.refusal or check_translation(step)
     return step
+
+
+def check_translation(step: Step) -> str | None:
+    """Why no region can take it, if none can."""
+    try:
+        _try_translation(step)
+    except Untranslatable as reason:
+        return str(reason)
+    return None
 
 
 def is_size_query(node: Node) -> bool:
@@ -269,19 +270,19 @@ def _is_plain_call(step: Step) -> bool:
     if node.op == "call_module" or isinstance(node.target, HigherOrderOperator) or node.target == "requires_grad_":
         return False
     # What gives no tensor is there for its effect: it switches a mode, say, or registers a hook.
-    results = _tensors(example(node.args[0] if node.target is operator.setitem else node))
+    results = tensors_in(example(node.args[0] if node.target is operator.setitem else node))
     has_examples = all(example is not None for example in step.operands.values())
-    return bool(results) and has_examples and all(map(_is_plain, results + _tensors(list(step.operands.values()))))
+    return bool(results) and has_examples and all(map(is_plain, results + tensors_in(list(step.operands.values()))))
 
 
-def _is_plain(tensor: Tensor) -> bool:
+def is_plain(tensor: Tensor) -> bool:
     return type(tensor) is FakeTensor and tensor.layout == torch.strided and not tensor.is_nested
 
 
 def _record(step: Step) -> None:
     node = step.node
     arguments, keywords = map_arg((node.args, node.kwargs), example)
-    mode = _tensors([example(node), arguments])[0].fake_mode
+    mode = tensors_in([example(node), arguments])[0].fake_mode
     unbacked = mode.shape_env.ignore_fresh_unbacked_symbols() if mode.shape_env else nullcontext()
     recorder = _Recorder()
     try:
@@ -300,24 +301,28 @@ def _record(step: Step) -> None:
     step.calls = recorder.calls
 
 
-def _check_translation(step: Step) -> None:
+def _try_translation(step: Step) -> None:
     result, expected = step.result, example(step.node)
     if step.node.target is operator.setitem:
         raise Untranslatable("it is an assignment")
     for call in step.calls:
         _table.find(call.op)
+    if step.has(Kind.PART) and not step.has(Kind.PRODUCT | Kind.INDEXED):
+        raise Untranslatable("PyTorch does it for less")
+    if _callables.asks_for_sparse_gradient(step.node):
+        raise Untranslatable("its gradient is sparse, so it runs in strew by itself")
     if not isinstance(result, Tensor):
         raise Untranslatable("it has no single result")
-    for tensor in _tensors([(call.arguments, call.result) for call in step.calls] + [result]):
+    for tensor in tensors_in([(call.arguments, call.result) for call in step.calls] + [result]):
         if tensor.device.type != "cpu":
             raise Untranslatable(f"it runs on {tensor.device}")
     if result.dtype != expected.dtype:
         raise Untranslatable("autocast changes its dtype")
     if step.node.kwargs.get("requires_grad"):
         raise Untranslatable("it makes a leaf of autograd")
-    if not step.has_only(Kind.VIEW) and not _is_contiguous(expected):
+    if not step.has_only(Kind.VIEW) and not is_contiguous(expected):
         raise Untranslatable("its result is not contiguous, as a region's would be")
-    if step.has(Kind.GATHER, Kind.SCATTER):
+    if step.has(Kind.INDEXED):
         _check_counts(step)
     b = Builder()
     step.translate(b, lambda node: b.input(node, example(node)))
@@ -325,13 +330,13 @@ def _check_translation(step: Step) -> None:
 
 def _check_counts(step: Step) -> None:
     for call in step.calls:
-        for count in (tensor.numel() for tensor in _tensors([call.arguments, call.result])):
+        for count in (tensor.numel() for tensor in tensors_in([call.arguments, tensors_in(call.result)[:1]])):
             # Comparing a symbol adds a guard, so Dynamo compiles again for a tensor that is too large.
             if not free_unbacked_symbols(count) and count > _MOST_INDEXED_ELEMENTS:
                 raise Untranslatable("one of its tensors has 2**31 elements or more")
 
 
-def _is_contiguous(tensor: Tensor) -> bool:
+def is_contiguous(tensor: Tensor) -> bool:
     """Whether it is so at all sizes. PyTorch's own test may ask for a size that only the data decides."""
     if statically_known_true(tensor.numel() <= 1):
         return True
@@ -345,5 +350,5 @@ def _is_contiguous(tensor: Tensor) -> bool:
     return True
 
 
-def _tensors(tree: object) -> list[Any]:
+def tensors_in(tree: object) -> list[Any]:
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]

@@ -75,6 +75,8 @@ def _isolate_write(step: Step, private: Mapping[int, Node], steps: Mapping[Node,
 
 
 def _observe_all(graph: Graph) -> Iterator[Step]:
+    for node in graph.nodes:
+        _edits.fix_widths(node)
     done: set[Node] = set()
     for node in list(graph.nodes):
         if node not in done:

@@ -20,7 +20,7 @@ use self::plane::{FIRST_ELEMENT, Plane};
 use crate::error::Result;
 use crate::exec::Registers;
 use crate::kernel::Cpu;
-use crate::kernel::lanes::fill;
+use crate::kernel::loops::fill;
 use crate::program::{Scan, Source, TreeFold};
 use crate::tensor::{Buffer, DType};
 

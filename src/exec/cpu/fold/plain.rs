@@ -1,4 +1,4 @@
-//! Folds whose body is one addition, multiplication, maximum or minimum, along short strides. They are compiled,
+//! Folds whose body is one addition, multiplication, maximum or minimum along short strides, or a sum of rows. They are compiled,
 //! not interpreted, and the processor overlaps the chains of neighbouring chunks by itself.
 
 use bytemuck::{cast_slice, cast_slice_mut};
@@ -6,11 +6,14 @@ use fearless_simd::prelude::*;
 
 use super::layout::Layout;
 use crate::kernel::arithmetic::Arithmetic;
+use crate::kernel::{in_pieces, piece, piece_mut};
 use crate::machine::vectorized;
 use crate::program::{Binary, Kernel, Scan, TreeFold};
 use crate::tensor::{DType, Number};
 
 const CHUNK: usize = TreeFold::CHUNK;
+/// From this width on, a sum of rows fills vectors where the rows lie.
+const LEAST_WIDE_ROW: usize = 16;
 
 /// One task's share of a level of the tree: some chunks, and their outputs alone.
 pub(super) struct Part<'a> {
@@ -38,7 +41,10 @@ pub(super) fn find(step: &TreeFold) -> Option<fn(Part)> {
     let (Kernel::Pair { op, inputs: [0, 1] }, [input]) = (step.body.kernel, &step.inputs[..]) else {
         return None;
     };
+    let sums_rows = op == Binary::Add && step.scan.is_none() && step.inner >= LEAST_WIDE_ROW;
     match input.dtype() {
+        DType::F32 if sums_rows => Some(|part| part.add_rows::<f32>()),
+        DType::F64 if sums_rows => Some(|part| part.add_rows::<f64>()),
         // A float's extremum is a slow link in a chain, and cheap in the interpreter's vectors.
         DType::F32
             if matches!(op, Binary::Max | Binary::Min) && step.scan.is_some() && transposes_well(step) =>
@@ -82,6 +88,30 @@ fn by_op<T: Arithmetic + Number, const WIDTH: usize>(op: Binary) -> Option<fn(Pa
 }
 
 impl Part<'_> {
+    /// The totals of chunks of wide rows, as in the gradient of a bias.
+    fn add_rows<T: Arithmetic + Number>(self) {
+        let Layout { len, inner, .. } = self.layout;
+        let seed = matches!(self.kind, Level::Totals { is_seeded: true })
+            .then(|| T::from_scalar(self.step.neutral[0]));
+        let input = cast_slice::<_, T>(self.input);
+        let totals = cast_slice_mut::<_, T>(self.out).chunks_exact_mut(inner);
+        vectorized!(for (chunk, total) in self.chunks.clone().zip(totals) {
+            let count = CHUNK.min(len - chunk % self.layout.chunks() * CHUNK);
+            let rows = &input[self.layout.start(chunk)..][..count * inner];
+            in_pieces!(inner, |at, N| {
+                let mut sums = *piece::<_, N>(rows, at);
+                if let Some(seed) = seed {
+                    (0..N).for_each(|lane| sums[lane] = seed.add(sums[lane]));
+                }
+                for row in 1..count {
+                    let terms = piece::<_, N>(rows, row * inner + at);
+                    (0..N).for_each(|lane| sums[lane] = sums[lane].add(terms[lane]));
+                }
+                *piece_mut(total, at) = sums;
+            });
+        });
+    }
+
     fn run<T: Arithmetic + Number, const WIDTH: usize>(self, f: impl Fn(T, T) -> T + Copy) {
         let len = self.layout.len;
         let per_sequence = self.layout.chunks();

@@ -9,7 +9,8 @@ use fearless_simd::u32x4;
 
 use super::layout::Strips;
 use crate::error::Result;
-use crate::kernel::lanes::{Lanes, fill, register_starts};
+use crate::kernel::lanes::{Lanes, register_starts};
+use crate::kernel::loops::fill;
 use crate::machine::{Span, vectorized};
 use crate::program::TreeFold;
 use crate::tensor::{Buffer, DType, with_word};
@@ -62,9 +63,8 @@ impl<'a> Plane<'a> {
             self.memory.as_mut_slice::<u8>()[left.min(right) * row_bytes..].split_at_mut(row_bytes);
         let (result, after) = rest.split_at_mut(row_bytes);
         let (left, right) = if left < right { (&*before, &*after) } else { (&*after, &*before) };
-        let input =
-            |at: usize| Some(if at < count { &left[starts[at]..] } else { &right[starts[at - count]..] });
-        self.body.run(lanes, &input, result, starts)
+        let input = |at: usize| if at < count { &left[starts[at]..] } else { &right[starts[at - count]..] };
+        self.body.run(lanes, input, result, starts)
     }
 
     /// Fills a row for each step of `strips`, from `row` on.

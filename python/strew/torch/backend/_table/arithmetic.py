@@ -10,7 +10,7 @@ from torch import SymFloat, SymInt
 from torch._ops import OpOverload
 
 from strew.torch.backend._builder import Builder, Number, Operand, Type, Value
-from strew.torch.backend._table.rules import Kind, Translate, aten, is_number, require, require_no_gradient, rule, wide
+from strew.torch.backend._table.rules import Kind, aten, is_number, require, require_no_gradient, rule, wide
 
 # Arithmetic
 
@@ -198,6 +198,9 @@ def _gelu(b: Builder, x: Value, approximate: str = "none") -> Value:
 def _softplus(b: Builder, x: Value, beta: Number = 1, threshold: Number = 20) -> Value:
     steep = _scaled(b, x, beta, x.dtype)
     curve = b.apply("Softplus", steep)
+    # From 20 on, the curve and its slope round to those of the line in `float32`.
+    if is_number(beta, 1) and is_number(threshold, 20) and x.dtype == torch.float32:
+        return curve
     return b.where(b.compare("Greater", steep, threshold), x, curve if is_number(beta, 1) else b.apply("Div", curve, beta))
 
 

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
-from strew.torch.backend._builder import Builder, Number, Type, Value
+from strew.torch.backend._builder import Builder, Number, Type, Value, plus_one, times
 from strew.torch.backend._table.rules import Kind, aten, is_number, require, rule, wide
 
 _SUM, _MEAN, _MAX = range(3)
@@ -21,6 +21,15 @@ def _embedding(
     require(not by_frequency, "its gradient is scaled by how often an index occurs")
     require(table.rank == 2, "its table is no matrix")
     table = b.with_sparse_gradient(table) if sparse and result.requires_grad else table
+    rows = _rows(b, result, table, index, padding)
+    if index.rank != 2:
+        return rows
+    count = times(*index.shape)
+    listed = replace(result, shape=(count, table.shape[1]))
+    return replace(rows, as_rows=_rows(b, listed, table, b.reshape(index, (count,)), padding))
+
+
+def _rows(b: Builder, result: Type, table: Value, index: Value, padding: int) -> Value:
     rows = b.add("IndexedGather", [table, index], result, axis=0)
     if is_number(padding, -1) or not result.requires_grad:
         return rows
@@ -32,7 +41,7 @@ def _embedding(
 def _arange(b: Builder, result: Type, start: Number, end: Number, step: Number, **_: object) -> Value:
     """The offsets of bags that were given as the rows of a matrix."""
     require(not result.dtype.is_floating_point, "it counts in floats")
-    steps = b.cast(_positions(b, result.shape[0]), result.dtype)
+    steps = b.cast(b.positions(result.shape[0]), result.dtype)
     return b.apply("Add", b.apply("Mul", steps, step), start)
 
 
@@ -74,19 +83,13 @@ def _bounds(b: Builder, offsets: Value, index: Value, has_last_offset: bool) -> 
     """Where each bag starts, and where the last one ends."""
     offsets = b.cast(offsets, torch.int64)
     if not has_last_offset:
-        count = offsets.shape[0]
-        bounds = Type(torch.int64, (count + 1 if isinstance(count, int) else f"{count} + 1",))
+        bounds = Type(torch.int64, (plus_one(offsets.shape[0]),))
         offsets = b.add("Concat", [offsets, b.integers(index.shape)], bounds, axis=0)
     first = b.add("IndexedGather", [offsets, b.cast(0, torch.int64)], Type(torch.int64, ()), axis=0)
     # Without a bag, the only bound is the end.
     has_no_bag = b.compare("Equal", b.reshape(b.integers(offsets.shape), ()), 1)
     is_sound = b.apply("Or", b.compare("Equal", first, 0), has_no_bag)
     return b.add("Require", [offsets, is_sound], offsets, message="the first offset must be 0", code="index_out_of_range")
-
-
-def _positions(b: Builder, count: int | str) -> Value:
-    start, end, step = b.cast(0, torch.int64), b.reshape(b.integers([count]), ()), b.cast(1, torch.int64)
-    return b.add("Range", [start, end, step], Type(torch.int64, (count,)))
 
 
 @dataclass(frozen=True)
@@ -101,9 +104,7 @@ class _Bags:
         return self.b.reshape(vector, (*vector.shape, 1))
 
     def reduce(self, rows: Value, reduction: str) -> Value:
-        reduced = Type(rows.dtype, (self.result.shape[0], *rows.shape[1:]))
-        inputs = [rows, self.bounds, self.b.integers(reduced.shape)]
-        return self.b.add("IndexedScatter", inputs, reduced, addressing="segments", reduction=reduction, out_of_range="skip")
+        return self.b.reduce_segments(rows, self.bounds, self.result.shape[0], reduction)
 
     def for_members(self, vector: Value) -> Value:
         """For each member, its bag's element."""
@@ -114,9 +115,9 @@ class _Bags:
     def maximum(self, rows: Value, is_padding: Value | None) -> Value:
         """PyTorch takes a later member only if it is greater. So the first of equals wins, and a NaN only if it is first."""
         b = self.b
-        positions = _positions(b, self.members)
+        positions = b.positions(self.members)
         # Counted from 1, since a member of no bag reads 0.
-        bags = b.apply("Sub", self.for_members(b.apply("Add", _positions(b, self.result.shape[0]), 1)), 1)
+        bags = b.apply("Sub", self.for_members(b.apply("Add", b.positions(self.result.shape[0]), 1)), 1)
         if is_padding:
             is_padding = b.reshape(is_padding, positions.shape)
             bags = b.where(is_padding, _SKIPPED, bags)

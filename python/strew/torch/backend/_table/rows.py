@@ -5,7 +5,7 @@ from functools import partial
 
 import torch
 
-from strew.torch.backend._builder import Builder, Number, Type, Value
+from strew.torch.backend._builder import Builder, Number, Type, Value, plus_one
 from strew.torch.backend._table.arithmetic import formula
 from strew.torch.backend._table.rules import Kind, aten, axis_of, feature_axis, is_number, require, rule, wide
 
@@ -15,6 +15,12 @@ def _reduction(
 ) -> Value:
     axes = [axis_of(dim, x) for dim in dims or [0]]
     require(0 not in axes, "it reduces the first axis")
+    if x.as_rows and axes == [1] and name == "ReduceSum":
+        # As a scatter, the sum reads the rows where they lie in their table.
+        bags, length = x.shape[:2]
+        bounds = b.apply("Mul", b.positions(plus_one(bags)), b.integers([length]))
+        sums = b.reduce_segments(b.cast(x.as_rows, wide(result.dtype)), bounds, bags, "sum")
+        return b.cast(b.reshape(sums, result.shape), result.dtype)
     widened = Type(wide(result.dtype), result.shape)
     return b.cast(b.add(name, [b.cast(x, widened.dtype), b.integers(axes)], widened, keepdims=keepdim), result.dtype)
 
