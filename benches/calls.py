@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from allocator import keep_freed_memory
 from torch import Tensor
 from torch_geometric.utils import scatter, softmax
 
@@ -115,4 +116,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    keep_freed_memory()
     main()

@@ -9,10 +9,8 @@ are new at each call, so nobody prepares them. Results are compared first. The c
 """
 
 import argparse
-import ctypes
 import os
 import statistics
-import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -23,9 +21,11 @@ import numba
 import numpy as np
 import numpy_groupies
 import torch
+from allocator import keep_freed_memory
 from numpy.typing import NDArray
 
 import strew
+import strew.torch
 
 Array = NDArray[Any]
 NODES = 100_000
@@ -139,6 +139,30 @@ def bags(rng: np.random.Generator) -> Job:
     return Job(partial(strew.propagate, table, ids, offsets=offsets), {"FBGEMM": theirs})
 
 
+def bag_gradient(rng: np.random.Generator, takes_step: bool) -> Job:
+    """The sparse gradient of the table. PyTorch's has a row for each id, and strew's one for each distinct id."""
+    offsets = torch.arange(8193) * 32
+    ids = torch.from_numpy(rng.integers(1_000_000, size=int(offsets[-1])))
+    start = torch.from_numpy(rng.random((1_000_000, 64), np.float32))
+    seed = torch.from_numpy(rng.random((8192, 64), np.float32))
+
+    def contender(bag: Callable[[torch.Tensor], torch.Tensor]) -> Callable[[], Any]:
+        table = start.clone().requires_grad_()
+
+        def call() -> Any:
+            output = bag(table)
+            (gradient,) = torch.autograd.grad(output, table, seed)
+            if takes_step:
+                table.data.add_(gradient, alpha=-1e-3)
+            return output.detach()
+
+        return call
+
+    ours = contender(partial(strew.torch.propagate, source=ids, offsets=offsets, sparse_grad=True))
+    theirs = contender(partial(torch.nn.functional.embedding_bag, ids, offsets=offsets[:-1], mode="sum", sparse=True))
+    return Job(ours, {"PyTorch": theirs})
+
+
 def group_by(rng: np.random.Generator, reduction: str, groups: int) -> Job:
     values = rng.random(8_000_000)
     # No group is empty, since the contenders differ on what that gives.
@@ -157,6 +181,8 @@ JOBS: dict[str, Callable[[np.random.Generator], Job]] = {
     "dots-64": edge_dots,
     **{f"softmax-{heads}": partial(edge_softmax, heads=heads) for heads in (1, 8)},
     "bags": bags,
+    "bags-gradient": partial(bag_gradient, takes_step=False),
+    "bags-step": partial(bag_gradient, takes_step=True),
     **{
         f"group-{reduction}-{groups}": partial(group_by, reduction=reduction, groups=groups)
         for reduction in ("sum", "mean", "max")
@@ -184,22 +210,12 @@ def best_times(job: Job) -> dict[str, float]:
     return {name: min(times[name] for times in rounds) for name in contenders}
 
 
-def spare_the_peers_page_faults() -> None:
-    """strew reuses its freed buffers. With these settings, glibc does the same for the others."""
-    m_trim_threshold = -1
-    m_mmap_max = -4
-    libc = ctypes.CDLL(None)
-    libc.mallopt(m_mmap_max, 0)
-    libc.mallopt(m_trim_threshold, 1 << 30)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--simd", choices=["avx2", "sse2"], help="the widest instructions that strew may use")
     parser.add_argument("--only", nargs="+", choices=JOBS, default=list(JOBS), metavar="JOB")
     options = parser.parse_args()
-    if sys.platform == "linux":
-        spare_the_peers_page_faults()
+    keep_freed_memory()
     if options.simd:
         os.environ["STREW_SIMD"] = options.simd
     if "NUMBA_NUM_THREADS" not in os.environ:

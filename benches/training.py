@@ -23,6 +23,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from allocator import keep_freed_memory
 from torch import Tensor, nn
 from torch_geometric import nn as gnn
 from torch_geometric.utils import coalesce, scatter, to_torch_csr_tensor
@@ -153,6 +154,7 @@ def train(name: str, contender: str) -> dict[str, Any]:
 def in_own_process(name: str, contender: str) -> dict[str, Any]:
     with tempfile.NamedTemporaryFile() as file:
         flags = ["--scale", OPTIONS.scale, "--seed", OPTIONS.seed, "--worker", name, contender, file.name]
+        flags += ["--plain-malloc"] * OPTIONS.plain_malloc
         done = subprocess.run([sys.executable, "-W", "ignore", __file__, *map(str, flags)], capture_output=True, text=True)
         if done.returncode:
             print(f"{name}: {contender} fails: {done.stderr.strip().splitlines()[-1:]}"[:200])
@@ -183,10 +185,13 @@ if __name__ == "__main__":
     parser.add_argument("--contenders", nargs="*", default=["sparse", "inductor", "strew"])
     parser.add_argument("--scale", type=float, default=1.0, help="of the full-batch graphs")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--plain-malloc", action="store_true", help="let malloc return freed memory, to measure the peak")
     parser.add_argument("--json", type=Path)
     parser.add_argument("--worker", nargs=3, help=argparse.SUPPRESS)
     OPTIONS = parser.parse_args()
     if OPTIONS.worker:
+        if not OPTIONS.plain_malloc:
+            keep_freed_memory()
         torch.save(train(*OPTIONS.worker[:2]), OPTIONS.worker[2])
     else:
         main()

@@ -30,6 +30,12 @@ impl Routine {
     pub fn of(routine: Arc<strew::Routine>, order: Order) -> Routine {
         Routine { routine, order, sparse: Vec::new() }
     }
+
+    /// A product of a whole table would give it a dense gradient, so none moves where one is to be sparse.
+    fn moved(&self, sizes: &[usize]) -> strew::Result<Arc<strew::Routine>> {
+        let moved = if self.sparse.is_empty() { self.routine.with_products_moved(sizes)? } else { None };
+        Ok(moved.unwrap_or_else(|| self.routine.clone()))
+    }
 }
 
 #[pymethods]
@@ -52,17 +58,27 @@ impl Routine {
 
     /// The same function, with each matrix product where it has the fewest rows at these sizes.
     fn with_products_moved(&self, py: Python, sizes: Vec<usize>) -> Result<Routine> {
-        let moved = detached(py, || self.routine.with_products_moved(&sizes))?;
-        Ok(Routine {
-            routine: moved.unwrap_or_else(|| self.routine.clone()),
-            order: self.order,
-            sparse: self.sparse.clone(),
-        })
+        Ok(Routine { routine: detached(py, || self.moved(&sizes))?, order: self.order, sparse: self.sparse.clone() })
     }
 
-    /// About how many nanoseconds a run at these sizes takes on one core.
-    fn estimate(&self, py: Python, sizes: Vec<usize>) -> Result<f64> {
-        Ok(detached(py, || self.routine.estimate(&sizes))?.as_nanos() as f64)
+    /// About how many nanoseconds one core takes at these sizes, with the backward pass for the inputs that are `wanted`.
+    fn estimate(&self, py: Python, sizes: Vec<usize>, wanted: Vec<bool>) -> Result<f64> {
+        let time = detached(py, || {
+            let routine = self.moved(&sizes)?;
+            if !wanted.contains(&true) {
+                return routine.estimate(&sizes);
+            }
+            let split = routine.split(&wanted, Some(&sizes))?;
+            let mut seeded = split.varies().to_vec();
+            seeded[routine.graph().outputs().count()..].fill(false);
+            let mut backward = split.backward(&seeded, &wanted)?;
+            if !self.sparse.is_empty() {
+                let is_sparse = Vec::from_iter(backward.positions.iter().map(|position| self.sparse.contains(position)));
+                backward.routine = backward.routine.with_sparse_outputs(&is_sparse)?;
+            }
+            Ok(split.forward().estimate(&sizes)? + backward.routine.estimate(&sizes)?)
+        })?;
+        Ok(time.as_nanos() as f64)
     }
 
     #[getter]
@@ -149,7 +165,9 @@ impl Split {
     /// A routine from the saved tensors and the seeds to some gradients, and the inputs whose gradients those are.
     fn backward(&self, py: Python, seeded: Vec<bool>, wanted: Vec<bool>) -> Result<(Routine, Vec<usize>)> {
         let derivative = detached(py, || self.split.backward(&seeded, &wanted))?;
-        Ok((Routine::of(derivative.routine, self.order), derivative.positions))
+        let saved = self.split.saved();
+        let sparse = (0..saved.len()).filter(|&input| self.sparse.contains(&saved[input])).collect();
+        Ok((Routine { routine: derivative.routine, order: self.order, sparse }, derivative.positions))
     }
 
     /// A routine from the saved tensors and the inputs' tangents to some tangents, and the outputs whose those are.

@@ -4,6 +4,7 @@ This module works on NumPy's arrays. `strew.torch` has the same functions on ten
 torch_scatter's.
 """
 
+from strew._choices import Order, Reduction, Ties
 from strew._errors import Error
 from strew._functions import gather, gather_dot, propagate, scatter, segment_reduce, softmax
 from strew._graphs import Inference, Node, infer
@@ -34,8 +35,11 @@ __all__ = [
     "Inference",
     "LoweredProgram",
     "Node",
+    "Order",
     "Plan",
     "Program",
+    "Reduction",
+    "Ties",
     "Type",
     "Value",
     "Verdict",

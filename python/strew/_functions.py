@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from strew import _encodings, _operands
 from strew._arrays import Array, as_array, as_array_like, as_indices
+from strew._choices import Order, OutOfRange, Reduction, Ties
 from strew._errors import InvalidValue, error
 from strew._index import Index, check_not_index, check_rows, check_size, check_targets, given_size
 from strew._native import Function, Library
@@ -18,17 +19,17 @@ _NUMPY = Library.numpy()
 def scatter(
     data: object,
     indices: object,
-    reduction: str = ...,
+    reduction: Reduction = ...,
     *,
     axis: int = ...,
     size: int | None = ...,
     initial: object = ...,
     out: Array | None = ...,
     include_initial: bool = ...,
-    out_of_range: str = ...,
+    out_of_range: OutOfRange = ...,
     group_size: int = ...,
-    ties: str = ...,
-    order: str = ...,
+    ties: Ties = ...,
+    order: Order = ...,
     winners: Literal[False] = ...,
 ) -> Array: ...
 
@@ -37,17 +38,17 @@ def scatter(
 def scatter(
     data: object,
     indices: object,
-    reduction: str = ...,
+    reduction: Reduction = ...,
     *,
     axis: int = ...,
     size: int | None = ...,
     initial: object = ...,
     out: Array | None = ...,
     include_initial: bool = ...,
-    out_of_range: str = ...,
+    out_of_range: OutOfRange = ...,
     group_size: int = ...,
-    ties: str = ...,
-    order: str = ...,
+    ties: Ties = ...,
+    order: Order = ...,
     winners: Literal[True],
 ) -> tuple[Array, NDArray[np.int64]]: ...
 
@@ -55,17 +56,17 @@ def scatter(
 def scatter(
     data: object,
     indices: object,
-    reduction: str = "sum",
+    reduction: Reduction = "sum",
     *,
     axis: int = 0,
     size: int | None = None,
     initial: object = None,
     out: Array | None = None,
     include_initial: bool = True,
-    out_of_range: str = "error",
+    out_of_range: OutOfRange = "error",
     group_size: int = 1,
-    ties: str = "split",
-    order: str = "accurate",
+    ties: Ties = "split",
+    order: Order = "accurate",
     winners: bool = False,
 ) -> Array | tuple[Array, NDArray[np.int64]]:
     """Reduces `data` into the slots that `indices` name along an axis, in the order of the data.
@@ -158,7 +159,9 @@ def gather(data: object, indices: object, *, axis: int = 0) -> Array:
     return output
 
 
-def segment_reduce(data: object, offsets: object, reduction: str = "sum", *, axis: int = 0, order: str = "accurate") -> Array:
+def segment_reduce(
+    data: object, offsets: object, reduction: Reduction = "sum", *, axis: int = 0, order: Order = "accurate"
+) -> Array:
     """Reduces the run from `offsets[i]` up to `offsets[i + 1]` along an axis into slot `i`, as `scatter` would.
 
     >>> segment_reduce([1, 2, 3, 4], [0, 3, 3, 4])
@@ -175,7 +178,7 @@ def segment_reduce(data: object, offsets: object, reduction: str = "sum", *, axi
     return _reduced(reduce, data, reduction)
 
 
-def softmax(data: object, indices: object, *, axis: int = 0, size: int | None = None, order: str = "accurate") -> Array:
+def softmax(data: object, indices: object, *, axis: int = 0, size: int | None = None, order: Order = "accurate") -> Array:
     """The softmax over the updates that share a slot. It has the shape of `data`, and the arguments are `scatter`'s.
 
     >>> softmax([1.0, 1.0, 5.0], [0, 0, 1])
@@ -191,11 +194,11 @@ def propagate(
     source: object,
     target: object = None,
     weight: object = None,
-    reduction: str = "sum",
+    reduction: Reduction = "sum",
     *,
     size: int | None = None,
     offsets: object = None,
-    order: str = "accurate",
+    order: Order = "accurate",
 ) -> Array:
     """`scatter(weight * x[source], target, reduction, size=size)`, without storing the messages.
 

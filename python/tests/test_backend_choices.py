@@ -51,6 +51,15 @@ def test_a_region_is_declined_at_the_sizes_where_it_does_not_pay(runs):
     assert "declined at these sizes" in str(explain(layer, *small))
 
 
+@pytest.mark.parametrize("count", [64, 100, 1001])
+def test_sizes_that_depend_on_each_other_can_be_estimated(count):
+    def layer(table, ids):
+        return nn.functional.embedding_bag(ids, table).view(-1, 3, 5).softmax(1).flatten(1)
+
+    inputs = torch.randn(1000, 15, requires_grad=True), torch.randint(1000, (count, 3))
+    torch.testing.assert_close(torch.compile(layer, backend="strew", dynamic=True)(*inputs), layer(*inputs))
+
+
 def test_the_choice_does_not_depend_on_the_threads():
     def choices():
         return [explain(lookup, *graph(100, edges)).taken[0].is_declined for edges in (10, 1000, 100_000)]
@@ -79,7 +88,7 @@ def test_options_force_or_leave_regions(runs):
 
 
 @pytest.mark.parametrize(
-    ("options", "words"), [({"regions": "yes"}, "'auto', 'always' or 'never'"), ({"leave": "a.py:1"}, "a list")]
+    ("options", "words"), [({"regions": "yes"}, "'auto', 'always' or 'never'"), ({"leave": "a.py:1"}, "a list"), ({"region": 1}, "mean `regions`")]
 )
 def test_a_bad_option_is_refused(options, words):
     with pytest.raises(Exception, match=words):
@@ -115,7 +124,9 @@ def test_explain_sees_into_compiled_models():
     in_place, wrapped = Model(), Model()
     in_place.compile(backend="strew")
     wrapped.pool = torch.compile(wrapped.pool, backend="strew")
-    for model in (in_place, torch.compile(wrapped, backend="strew")):
+    patched = Model()
+    patched.forward = torch.compile(patched.forward, backend="strew")
+    for model in (in_place, patched, torch.compile(wrapped, backend="strew")):
         model(*graph(5, 7))
         assert len(explain(model, *graph(5, 7)).taken) == 2
     assert in_place._compiled_call_impl

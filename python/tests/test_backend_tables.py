@@ -58,6 +58,26 @@ def test_a_bag(layout, padding, mode, sparse, is_weighed):
     check(model, [weight, ids, offsets, factors], dynamic=layout != "last offset")
 
 
+def test_bags_of_one_member():
+    check(lambda weight, ids: F.embedding_bag(ids, weight), [table(), torch.randint(ROWS, (3, 1))])
+
+
+def test_a_product_does_not_move_onto_a_table_whose_gradient_is_sparse():
+    def model(weight, ids, dense, layer):
+        rows = torch.cat([F.embedding(ids, weight, sparse=True), dense[ids]], 1)
+        return F.linear(rows, layer).relu()
+
+    layer = torch.randn(3, 2 * WIDTH, dtype=torch.float64, requires_grad=True)
+    check(model, [table(), torch.randint(ROWS, (50,)), table(), layer])
+
+
+def test_a_second_derivative_stays_sparse():
+    weight = table()
+    rows = Compiled(lambda weight, ids: F.embedding(ids, weight, sparse=True).tanh())(weight, torch.randint(ROWS, (50,)))
+    (gradient,) = torch.autograd.grad(rows.sum(), weight, create_graph=True)
+    assert torch.autograd.grad(gradient.to_dense().square().sum(), weight)[0].is_sparse
+
+
 def test_a_bag_without_a_gradient():
     check(
         lambda weight, ids: F.embedding_bag(ids, weight),

@@ -31,7 +31,7 @@ impl<'a> Wrt<'a> {
 
     /// Tables among the values whose gradients stay sparse. In place of `X.grad`, each gets the outputs `X.grad.rows`,
     /// the distinct rows that were gathered from it in rising order, and `X.grad.values`, which are those rows of the
-    /// dense gradient, bit for bit. The graph may only gather whole rows of such a table, along axis 0.
+    /// dense gradient. They have its bits, unless a pass moves a matrix product. The graph may only gather whole rows of such a table, along axis 0.
     pub fn sparse(self, sparse: &'a [&'a str]) -> Wrt<'a> {
         Wrt { sparse, ..self }
     }

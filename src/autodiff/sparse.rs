@@ -81,7 +81,7 @@ impl Graph {
         let refusal = || {
             let error = fault!(
                 Unsupported,
-                "a sparse gradient needs a table of which only whole rows are gathered, along axis 0"
+                "a sparse gradient needs outputs that depend on the table, and only through whole rows gathered along axis 0"
             );
             error.with_help("ask for its dense gradient")
         };

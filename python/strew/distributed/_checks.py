@@ -1,11 +1,13 @@
 """What a rank can check by itself, before the ranks compare their findings."""
 
 import operator
+from typing import cast
 
 import torch
 from torch import Tensor
 
 import strew.torch
+from strew._choices import Reduction
 from strew._errors import error
 from strew.distributed._team import Team
 
@@ -52,11 +54,11 @@ def indices(name: str, tensor: Tensor, size: int) -> None:
         raise error("index_out_of_range", f"`{name}` has {int(tensor[position])} at position {position}, outside [0, {size})")
 
 
-def reduction(name: str, values: Tensor) -> dict[str, object]:
+def reduction(name: Reduction, values: Tensor) -> dict[str, object]:
     """The one-process call knows which reductions there are for a dtype."""
     strew.torch.scatter(values.new_empty(0), values.new_empty(0, dtype=torch.int64), name, size=1)
     return {"reduction": canonical(name)}
 
 
-def canonical(reduction: str) -> str:
-    return _ALIASES.get(reduction.lower(), reduction.lower())
+def canonical(reduction: Reduction) -> Reduction:
+    return cast(Reduction, _ALIASES.get(reduction.lower(), reduction.lower()))

@@ -11,6 +11,7 @@ from torch.autograd.function import FunctionCtx
 from torch.distributed import ProcessGroup
 
 import strew.torch
+from strew._choices import Reduction
 from strew.distributed import _checks, _route, _rules
 from strew.distributed._functions import taking_part
 from strew.distributed._route import Route
@@ -49,7 +50,7 @@ class Edges:
         """The number of other ranks' rows that this rank receives in a forward pass."""
         return self._incoming.halo
 
-    def propagate(self, x_block: Tensor, weight: Tensor | None = None, reduction: str = "sum") -> Tensor:
+    def propagate(self, x_block: Tensor, weight: Tensor | None = None, reduction: Reduction = "sum") -> Tensor:
         """This rank's block of `strew.torch.propagate` over all edges. `weight` belongs to the edges that this rank gave."""
 
         def check() -> dict[str, object]:
@@ -106,12 +107,12 @@ class _Side:
     def weights(self, weight: Tensor | None) -> Tensor | None:
         return None if weight is None else self.route.send(weight)
 
-    def propagate(self, table: Tensor, weights: Tensor | None, reduction: str) -> Tensor:
+    def propagate(self, table: Tensor, weights: Tensor | None, reduction: Reduction) -> Tensor:
         """With the bits of one call on the edges of all ranks."""
         runs = self.route.runs(table.dtype) if reduction in _rules.SUMS and table.is_floating_point() else None
         if runs is None:
             return self.fold(table, weights, reduction)
-        summing = "sub" if reduction == "sub" else "sum"
+        summing: Reduction = "sub" if reduction == "sub" else "sum"
         if table.dtype == _rules.wide(table.dtype):
             sums = runs.add_up(
                 strew.torch.propagate(table, self.far, runs.numbers, weights, summing, size=runs.count, order="exact")
@@ -126,7 +127,7 @@ class _Side:
             sums = _rules.divide(sums, torch.bincount(self.near, minlength=self.owned))
         return sums.to(table.dtype)
 
-    def fold(self, table: Tensor, weights: Tensor | None, reduction: str) -> Tensor:
+    def fold(self, table: Tensor, weights: Tensor | None, reduction: Reduction) -> Tensor:
         return strew.torch.propagate(table, self.far, self.near, weights, reduction, size=self.owned, order="exact")
 
     def pieces(self, weights: Tensor | None) -> Iterator["_Piece"]:
@@ -149,7 +150,9 @@ def _weighed(rows: Tensor, weights: Tensor | None) -> Tensor:
 
 class _Propagate(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: FunctionCtx, x: Tensor, weight: Tensor | None, incoming: _Side, outgoing: _Side, reduction: str) -> Tensor:
+    def forward(
+        ctx: FunctionCtx, x: Tensor, weight: Tensor | None, incoming: _Side, outgoing: _Side, reduction: Reduction
+    ) -> Tensor:
         table = incoming.table(x)
         weights = incoming.weights(weight)
         output = incoming.propagate(table, weights, reduction)
@@ -174,7 +177,7 @@ class _Backward:
     seed: Tensor
     incoming: _Side
     outgoing: _Side
-    reduction: str
+    reduction: Reduction
     weight: Tensor | None
     """As the caller gave it."""
     incoming_weights: Tensor

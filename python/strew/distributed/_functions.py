@@ -8,6 +8,7 @@ from torch.autograd.function import FunctionCtx
 from torch.distributed import ProcessGroup
 
 import strew.torch
+from strew._choices import Reduction
 from strew.distributed import _checks, _rules
 from strew.distributed._route import Route
 from strew.distributed._team import Team
@@ -19,7 +20,7 @@ def block_of(size: int, group: ProcessGroup | None = None) -> slice:
     return slice(block.start, block.stop)
 
 
-def scatter(data: Tensor, indices: Tensor, size: int, reduction: str = "sum", group: ProcessGroup | None = None) -> Tensor:
+def scatter(data: Tensor, indices: Tensor, size: int, reduction: Reduction = "sum", group: ProcessGroup | None = None) -> Tensor:
     """This rank's block of `strew.torch.scatter` over the rows of `data` of all ranks, into `size` slots."""
     team = Team(group)
 
@@ -81,7 +82,7 @@ class _Slots:
     def gather(self, block: Tensor) -> Tensor:
         return self._distinct.route.fetch(block).index_select(0, self._distinct.positions)
 
-    def reduce(self, data: Tensor, reduction: str) -> Tensor:
+    def reduce(self, data: Tensor, reduction: Reduction) -> Tensor:
         is_float = data.dtype.is_floating_point
         if reduction == "mean":
             if not is_float:
@@ -103,7 +104,7 @@ class _Slots:
         """The number of updates of each slot of this rank's block."""
         return self.reduce(torch.ones_like(self._indices), "sum")
 
-    def _fold(self, route: Route, items: Tensor, reduction: str) -> Tensor:
+    def _fold(self, route: Route, items: Tensor, reduction: Reduction) -> Tensor:
         accumulator = _rules.Accumulator(items, route, reduction)
         for place, updates in route.pieces(items):
             accumulator.add(place, updates)
@@ -131,7 +132,7 @@ class _Distinct:
 
 class _Scatter(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: FunctionCtx, data: Tensor, slots: _Slots, reduction: str) -> Tensor:
+    def forward(ctx: FunctionCtx, data: Tensor, slots: _Slots, reduction: Reduction) -> Tensor:
         block = slots.reduce(data, reduction)
         ctx.slots = slots
         ctx.reduction = reduction

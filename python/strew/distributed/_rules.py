@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 import strew.torch
+from strew._choices import Reduction
 from strew.distributed._route import Route
 
 SUMS = ("sum", "sub", "mean")
@@ -17,7 +18,7 @@ NEEDS_ALL_UPDATES = ("mul", "div", "none")
 class Accumulator:
     """A rank's slots, which take what a route brings a piece at a time, with the bits of one call on all updates."""
 
-    def __init__(self, like: Tensor, route: Route, reduction: str) -> None:
+    def __init__(self, like: Tensor, route: Route, reduction: Reduction) -> None:
         self._reduction = reduction
         self._runs = route.runs(like.dtype) if reduction in SUMS and like.is_floating_point() else None
         self._rows = route.rows if self._runs is None else self._runs.numbers
@@ -54,14 +55,14 @@ def divide(values: Tensor, counts: Tensor) -> Tensor:
     return (values.to(divisor.dtype) / divisor).to(values.dtype)
 
 
-def share(reduction: str, seed: Tensor, counts: Tensor | None) -> Tensor:
+def share(reduction: Reduction, seed: Tensor, counts: Tensor | None) -> Tensor:
     """The gradient of each update that counts in a slot. `counts` are those of a mean's updates, or an extremum's ties."""
     if counts is not None:
         return divide(seed, counts)
     return 0 - seed if reduction == "sub" else seed
 
 
-def _neutral(dtype: torch.dtype, reduction: str) -> float:
+def _neutral(dtype: torch.dtype, reduction: Reduction) -> float:
     if reduction not in EXTREMA:
         return 1 if reduction in ("mul", "div") else 0
     if dtype == torch.bool:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from strew import _operands
 from strew._arrays import check_not_coordinates
+from strew._choices import Order, OutOfRange, Reduction, Ties
 from strew._errors import InvalidValue, error
 from strew._index import Index, check_not_index, check_rows, check_size, check_targets, given_size
 from strew._native import Function
@@ -19,17 +20,17 @@ from strew.torch._autograd import as_tensor
 def scatter(
     data: Tensor,
     indices: Tensor | Index,
-    reduction: str = ...,
+    reduction: Reduction = ...,
     *,
     axis: int = ...,
     size: int | None = ...,
     initial: Tensor | float | None = ...,
     out: Tensor | None = ...,
     include_initial: bool = ...,
-    out_of_range: str = ...,
+    out_of_range: OutOfRange = ...,
     group_size: int = ...,
-    ties: str = ...,
-    order: str = ...,
+    ties: Ties = ...,
+    order: Order = ...,
     winners: Literal[False] = ...,
 ) -> Tensor: ...
 
@@ -38,17 +39,17 @@ def scatter(
 def scatter(
     data: Tensor,
     indices: Tensor | Index,
-    reduction: str = ...,
+    reduction: Reduction = ...,
     *,
     axis: int = ...,
     size: int | None = ...,
     initial: Tensor | float | None = ...,
     out: Tensor | None = ...,
     include_initial: bool = ...,
-    out_of_range: str = ...,
+    out_of_range: OutOfRange = ...,
     group_size: int = ...,
-    ties: str = ...,
-    order: str = ...,
+    ties: Ties = ...,
+    order: Order = ...,
     winners: Literal[True],
 ) -> tuple[Tensor, Tensor]: ...
 
@@ -56,17 +57,17 @@ def scatter(
 def scatter(
     data: Tensor,
     indices: Tensor | Index,
-    reduction: str = "sum",
+    reduction: Reduction = "sum",
     *,
     axis: int = 0,
     size: int | None = None,
     initial: Tensor | float | None = None,
     out: Tensor | None = None,
     include_initial: bool = True,
-    out_of_range: str = "error",
+    out_of_range: OutOfRange = "error",
     group_size: int = 1,
-    ties: str = "split",
-    order: str = "accurate",
+    ties: Ties = "split",
+    order: Order = "accurate",
     winners: bool = False,
 ) -> Tensor | tuple[Tensor, Tensor]:
     """Reduces `data` into the slots that `indices` name along an axis. See `strew.scatter` for the arguments.
@@ -115,7 +116,9 @@ def scatter(
     return (_store(results[0], out), results[1]) if winners else _store(results, out)
 
 
-def gather(data: Tensor, indices: Tensor | Index, *, axis: int = 0, order: str = "accurate", sparse_grad: bool = False) -> Tensor:
+def gather(
+    data: Tensor, indices: Tensor | Index, *, axis: int = 0, order: Order = "accurate", sparse_grad: bool = False
+) -> Tensor:
     """Takes from `data` what `indices` name along an axis. See `strew.gather`. `order` is that of the gradient's sums.
 
     With `sparse_grad`, the gradient of `data` is a coalesced sparse tensor of the rows that a vector of `indices` names.
@@ -131,7 +134,7 @@ def gather(data: Tensor, indices: Tensor | Index, *, axis: int = 0, order: str =
 
 
 def segment_reduce(
-    data: Tensor, offsets: Tensor, reduction: str = "sum", *, axis: int = 0, ties: str = "split", order: str = "accurate"
+    data: Tensor, offsets: Tensor, reduction: Reduction = "sum", *, axis: int = 0, ties: Ties = "split", order: Order = "accurate"
 ) -> Tensor:
     """Reduces the run from `offsets[i]` up to `offsets[i + 1]` along an axis into slot `i`. See `strew.segment_reduce`."""
     data = _values("data", data)
@@ -143,7 +146,9 @@ def segment_reduce(
     return output
 
 
-def softmax(data: Tensor, indices: Tensor | Index, *, axis: int = 0, size: int | None = None, order: str = "accurate") -> Tensor:
+def softmax(
+    data: Tensor, indices: Tensor | Index, *, axis: int = 0, size: int | None = None, order: Order = "accurate"
+) -> Tensor:
     """The softmax over the updates that share a slot. See `strew.softmax`."""
     data = _values("data", data)
     indices = _indices("indices", indices, data)
@@ -159,12 +164,12 @@ def propagate(
     source: Tensor | Index,
     target: Tensor | Index | None = None,
     weight: Tensor | None = None,
-    reduction: str = "sum",
+    reduction: Reduction = "sum",
     *,
     size: int | None = None,
     offsets: Tensor | None = None,
-    ties: str = "split",
-    order: str = "accurate",
+    ties: Ties = "split",
+    order: Order = "accurate",
     sparse_grad: bool = False,
 ) -> Tensor:
     """`scatter(weight * x[source], target, reduction, size=size)`, without storing the messages. See `strew.propagate`.
@@ -186,7 +191,9 @@ def propagate(
     return output
 
 
-def gather_dot(a: Tensor, b: Tensor, a_indices: Tensor | Index, b_indices: Tensor | Index, *, order: str = "accurate") -> Tensor:
+def gather_dot(
+    a: Tensor, b: Tensor, a_indices: Tensor | Index, b_indices: Tensor | Index, *, order: Order = "accurate"
+) -> Tensor:
     """`(a[a_indices] * b[b_indices]).sum(-1)`, without storing the rows. `order` is that of the gradients' sums."""
     a = _values("a", a)
     a, b = _promoted(a, _values_like("b", b, a))

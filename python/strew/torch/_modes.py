@@ -1,4 +1,4 @@
-"""What PyTorch is doing around a call. Nearly all that the functions ask of PyTorch's private parts is here."""
+"""Tells whether a call is being traced, transformed or recorded. PyTorch has no public way to ask most of that."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

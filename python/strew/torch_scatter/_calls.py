@@ -1,11 +1,17 @@
 """The calls into `strew.torch`. Under TorchScript, which cannot compile that module, they go to its registered ops."""
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from strew.torch import _functions, _modes
 from strew.torch._indices import laid_out
 from strew.torch_scatter.utils import broadcast
+
+# TorchScript has no literal types, so the settings here are plain strings.
+_scatter: Callable[..., Any] = _functions.scatter
 
 
 def add(src: Tensor, index: Tensor, dim: int, out: Tensor | None, size: int | None) -> Tensor:
@@ -36,7 +42,7 @@ def reduce(
     if out is not None:
         size = None
     if not torch.jit.is_scripting():
-        return _functions.scatter(src, index, reduction, axis=dim, size=size, initial=out, out=out, out_of_range=out_of_range)
+        return _scatter(src, index, reduction, axis=dim, size=size, initial=out, out=out, out_of_range=out_of_range)
     initial = None if out is None else out.clone()
     return store(torch.ops.strew.scatter(src, index, initial, reduction, dim, size, True, out_of_range, "split"), out)
 
@@ -52,7 +58,7 @@ def best(
     if out is not None:
         size = None
     if not torch.jit.is_scripting():
-        values, winners = _functions.scatter(
+        values, winners = _scatter(
             src, index, reduction, axis=dim, size=size, initial=out, out_of_range=out_of_range, ties="first", winners=True
         )
     else:
@@ -85,7 +91,7 @@ def take_back(slots: Tensor, src: Tensor, index: Tensor, dim: int) -> Tensor:
 
 def reduce_runs(src: Tensor, offsets: Tensor, reduction: str) -> Tensor:
     if not torch.jit.is_scripting():
-        return _functions.segment_reduce(src, offsets, reduction)
+        return _functions.segment_reduce(src, offsets, reduction)  # type: ignore[arg-type]
     output: Tensor = torch.ops.strew.segment_reduce(src, offsets, reduction, 0, "split")
     return output
 

@@ -6,7 +6,9 @@ result, is the same on every machine and on any number of threads.
 
 import math
 from collections.abc import Mapping, Sequence
+from collections import defaultdict
 from dataclasses import dataclass
+from functools import lru_cache
 
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
@@ -73,8 +75,6 @@ _ATEN_CALL = _Rate(2_500, 6_000)
 _REGION_CALL = _Rate(12_000, 30_000)
 # The estimates are rough, and a region that is declined loses nothing.
 _MARGIN = 1.2
-# Sizes are rounded to so many binary digits, so that batches of like sizes share one estimate.
-_DIGITS = 3
 
 
 def of_steps(b: Builder, steps: Sequence[Step]) -> list[Term]:
@@ -120,12 +120,9 @@ def _of_call(name: str, kind: Kind, operands: Sequence[Type], results: Sequence[
     elif kind == Kind.GATHER:
         shape = results[0].shape
     elif name == "run":
-        # Its edges may be given by an index alone, and its width by a table.
-        shape = (
-            (*operands[-1].shape[:1], *operands[0].shape[1:])
-            if len(operands) > 3
-            else (*operands[1].shape[:1], *operands[0].shape[1:])
-        )
+        # Each of strew's functions takes its data first, and then an index for each row that it works on.
+        indices = next(operand for operand in operands[1:] if not operand.dtype.is_floating_point)
+        shape = (*indices.shape[:1], *operands[0].shape[1:])
     elif kind == Kind.SCATTER:
         shape = operands[-1].shape
     else:
@@ -141,35 +138,33 @@ class Choice:
 
     def __init__(self, routine: Routine, eager: Sequence[Term], extra: Sequence[Term]) -> None:
         self._routine = routine
-        self._eager = eager
-        self._extra = extra
-        self._made: dict[tuple[object, ...], bool] = {}
+        self._names = routine.sizes
+        self._eager = _merged(eager)
+        self._extra = _merged(extra)
+        self._pays = lru_cache(maxsize=256)(self._compare)
 
     def pays(self, sizes: Sequence[int], wanted: Sequence[bool]) -> bool:
         """`wanted` are the inputs whose gradients are."""
-        rounded = [_rounded(size) for size in sizes]
-        key = (*rounded, *wanted)
-        if key not in self._made:
-            own, eager = self.estimates(rounded, wanted)
-            self._made[key] = _MARGIN * own < eager
-        return self._made[key]
+        return self._pays(tuple(sizes), tuple(wanted))
+
+    def _compare(self, sizes: Sequence[int], wanted: Sequence[bool]) -> bool:
+        own, eager = self.estimates(sizes, wanted)
+        return _MARGIN * own < eager
 
     def estimates(self, sizes: Sequence[int], wanted: Sequence[bool]) -> tuple[float, float]:
         """For the region, and for eager mode."""
-        named = dict(zip(self._routine.sizes, sizes, strict=True))
-        routine = self._routine.with_products_moved(sizes)
-        own = _total(_REGION_CALL, any(wanted)) + _sum(self._extra, named)
-        if any(wanted):
-            split = routine.split(wanted, sizes)
-            outputs = len(routine.graph.outputs)
-            seeded = [at < outputs and at not in split.constant for at in range(len(split.forward.graph.outputs))]
-            backward, positions = split.backward(seeded, wanted)
-            if split.sparse:
-                backward = backward.with_sparse_outputs([position in split.sparse for position in positions])
-            own += split.forward.estimate(sizes) + backward.estimate(sizes)
-        else:
-            own += routine.estimate(sizes)
+        named = dict(zip(self._names, sizes, strict=True))
+        own = _total(_REGION_CALL, any(wanted)) + _sum(self._extra, named) + self._routine.estimate(sizes, wanted)
         return own, _sum(self._eager, named)
+
+
+def _merged(terms: Sequence[Term]) -> list[Term]:
+    """One for each product of named sizes, since a batch of new sizes needs a new estimate."""
+    totals: dict[Shape, float] = defaultdict(float)
+    for term in terms:
+        names = tuple(sorted(size for size in term.shape if isinstance(size, str)))
+        totals[names] += term.each * math.prod(size for size in term.shape if isinstance(size, int))
+    return [Term(each, names) for names, each in totals.items()]
 
 
 def _total(rate: _Rate, has_gradient: bool) -> float:
@@ -182,8 +177,3 @@ def _sum(terms: Sequence[Term], sizes: Mapping[str, int]) -> float:
 
 def _count(shape: Shape, sizes: Mapping[str, int]) -> int:
     return math.prod(size if isinstance(size, int) else sizes[size] for size in shape)
-
-
-def _rounded(size: int) -> int:
-    dropped = max(0, size.bit_length() - _DIGITS)
-    return size >> dropped << dropped

@@ -7,7 +7,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 from torch.fx import Node
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, guard_int
 
 from strew.torch.backend import _callables
 from strew.torch.backend._steps import Item, Step, check_translation, example, is_contiguous, tensors_in
@@ -51,7 +51,7 @@ def fix_widths(node: Node) -> None:
     if any(all(isinstance(size, int) for size in weight.shape) for weight in weights):
         for part in tensors_in([example(operand) for operand in node.all_input_nodes]):
             if part.dim() == 2 and not free_unbacked_symbols(part.shape[1]):
-                int(part.shape[1])
+                guard_int(part.shape[1])
 
 
 def as_items(step: Step) -> list[Step] | None:

@@ -14,19 +14,24 @@ from torch.fx import GraphModule
 
 from strew.torch.backend._options import Options
 from strew.torch.backend._partition import partition
-from strew.torch.backend._places import line_of
+from strew.torch.backend._places import line_of, place_among
 from strew.torch.backend._report import Break, Explanation
 
 
 def explain(model: Callable[..., Any], /, *inputs: object, **keywords: object) -> Explanation:
-    """Calls the model once under the back end, and tells which regions were taken, and why others were left."""
+    """Calls the model once under the back end, and tells which regions were taken, and why others were left.
+
+    The model may be compiled already. The call has default options, whatever those of that compilation are.
+    """
     explanation = Explanation(_runs={})
 
     def backend(module: GraphModule, example_inputs: Sequence[object]) -> Callable[..., Any]:
         cause = getattr(module, "compile_subgraph_reason", None)
         if cause and cause.graph_break and cause.user_stack:
-            frame = cause.user_stack[-1]
-            explanation.breaks.append(Break(line_of(frame.filename, frame.lineno), _first_line(cause.reason)))
+            frames = [(frame.filename, frame.lineno) for frame in cause.user_stack]
+            own, innermost = place_among(frames).line, line_of(*frames[-1])
+            place = own if own == innermost else f"{own}, within {innermost}"
+            explanation.breaks.append(Break(place, _first_line(cause.reason)))
         return partition(module, Options(), explanation)
 
     # Where PyTorch can, this call does not count toward the model's limit of recompilations.
@@ -46,6 +51,8 @@ def _uncompiled(model: Callable[..., Any]) -> Iterator[Callable[..., Any]]:
         for module in list(model.modules()) if isinstance(model, nn.Module) else []:
             if module._compiled_call_impl:
                 stack.enter_context(patch.object(module, "_compiled_call_impl", None))
+            if hasattr(module.forward, "_torchdynamo_orig_callable") and "forward" in vars(module) and not isinstance(module, OptimizedModule):
+                stack.enter_context(patch.dict(vars(module), forward=module.forward._torchdynamo_orig_callable))
             compiled = {name: child._orig_mod for name, child in module._modules.items() if isinstance(child, OptimizedModule)}
             if compiled:
                 stack.enter_context(patch.dict(module._modules, compiled))

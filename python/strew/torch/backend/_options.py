@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from difflib import get_close_matches
 from typing import Literal, get_args
 
 from strew._errors import error
@@ -18,6 +19,9 @@ class Options:
     @staticmethod
     def read(given: Mapping[str, object] | None) -> "Options":
         """Other keys are Inductor's, so that a model can change its back end and keep them."""
+        for key in given or {}:
+            if (meant := get_close_matches(key, ["regions", "leave"], cutoff=0.8)) and key not in meant:
+                raise error("input", f"there is no option `{key}`. Did you mean `{meant[0]}`?")
         regions = (given or {}).get("regions", "auto")
         leave = (given or {}).get("leave", [])
         if regions not in get_args(Regions):

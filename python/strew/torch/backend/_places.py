@@ -4,7 +4,7 @@ import re
 import site
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
@@ -32,11 +32,17 @@ class Place:
 
 def place_of(node: Node) -> Place:
     frames = re.findall(r'File "(.*)", line (\d+)', node.stack_trace or "")
+    place = place_among(frames, node.name)
+    return Place(place.line, place.layer or _layer_of(node))
+
+
+def place_among(frames: Sequence[tuple[str, object]], otherwise: str = "") -> Place:
+    """`frames` are files and lines, from the outermost."""
     own = [(file, line) for file, line in frames if _is_users(file)]
-    # After a graph break within a library, the node's frames start there. The user's are those that are running.
+    # After a graph break within a library, Dynamo's frames start there. The user's are those that are running.
     if not own and (running := _running_place()):
-        return Place(running.line, running.layer or _layer_of(node))
-    return Place(line_of(*(own or frames)[-1]) if frames else node.name, _layer_of(node))
+        return running
+    return Place(line_of(*(own or frames)[-1]) if frames else otherwise)
 
 
 def line_of(file: str, number: object) -> str:

@@ -98,14 +98,14 @@ class Explanation:
         for taken in self.taken:
             lines += [f"taken at {_where(taken)}", f"  {', '.join(taken.ops)}"]
             if taken.is_declined:
-                lines.append("  It was declined at these sizes, where strew expects eager mode to be faster.")
+                lines.append("  With default options it is declined at these sizes, where strew expects eager mode to be as fast.")
             if taken.timing:
                 lines.append(
                     f"  It takes {taken.timing.strew * 1e3:.3g} ms, and {taken.timing.eager * 1e3:.3g} ms in eager mode."
                 )
         for left in self.left:
             lines += [f"left at {_where(left)}", f"  {', '.join(left.ops)}", f"  PyTorch runs it, because {left.reason}."]
-        for stop in self.breaks:
+        for stop in dict.fromkeys(self.breaks):
             what = f"gave up on `{stop.function}`" if stop.function else "broke the graph"
             lines += [f"Dynamo {what} at {stop.place}", f"  {stop.reason}"]
         return "\n".join(lines)

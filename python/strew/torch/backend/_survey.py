@@ -119,7 +119,9 @@ def _may_move(product: Step, steps: Mapping[Node, Step]) -> bool:
         return step.refusal is None and len(step.calls) == 1 and step.calls[0].name.rstrip("_") in names
 
     def is_gathered(node: Node) -> bool:
-        return steps[node].refusal is None and steps[node].has(Kind.GATHER) and not steps[node].has(Kind.SCATTER)
+        step = steps[node]
+        is_gather = step.refusal is None and step.has(Kind.GATHER) and not step.has(Kind.SCATTER)
+        return is_gather and not any(call.argument("sparse") for call in step.calls)
 
     call = product.calls[-1]
     rows = product.nodes_of([call.arguments[-2]]) if call.kind == Kind.PRODUCT else []

@@ -38,7 +38,7 @@ def _rows(b: Builder, result: Type, table: Value, index: Value, padding: int) ->
 
 
 @rule(Kind.PART, aten.arange.start_step)
-def _arange(b: Builder, result: Type, start: Number, end: Number, step: Number, **_: object) -> Value:
+def _arange(b: Builder, result: Type, start: Number, end: Number, step: Number = 1, **_: object) -> Value:
     """The offsets of bags that were given as the rows of a matrix."""
     require(not result.dtype.is_floating_point, "it counts in floats")
     steps = b.cast(b.positions(result.shape[0]), result.dtype)
