@@ -58,7 +58,11 @@ impl Routine {
 
     /// The same function, with each matrix product where it has the fewest rows at these sizes.
     fn with_products_moved(&self, py: Python, sizes: Vec<usize>) -> Result<Routine> {
-        Ok(Routine { routine: detached(py, || self.moved(&sizes))?, order: self.order, sparse: self.sparse.clone() })
+        Ok(Routine {
+            routine: detached(py, || self.moved(&sizes))?,
+            order: self.order,
+            sparse: self.sparse.clone(),
+        })
     }
 
     /// About how many nanoseconds one core takes at these sizes, with the backward pass for the inputs that are `wanted`.
@@ -73,7 +77,8 @@ impl Routine {
             seeded[routine.graph().outputs().count()..].fill(false);
             let mut backward = split.backward(&seeded, &wanted)?;
             if !self.sparse.is_empty() {
-                let is_sparse = Vec::from_iter(backward.positions.iter().map(|position| self.sparse.contains(position)));
+                let is_sparse =
+                    Vec::from_iter(backward.positions.iter().map(|position| self.sparse.contains(position)));
                 backward.routine = backward.routine.with_sparse_outputs(&is_sparse)?;
             }
             Ok(split.forward().estimate(&sizes)? + backward.routine.estimate(&sizes)?)

@@ -88,7 +88,8 @@ def test_options_force_or_leave_regions(runs):
 
 
 @pytest.mark.parametrize(
-    ("options", "words"), [({"regions": "yes"}, "'auto', 'always' or 'never'"), ({"leave": "a.py:1"}, "a list"), ({"region": 1}, "mean `regions`")]
+    ("options", "words"),
+    [({"regions": "yes"}, "'auto', 'always' or 'never'"), ({"leave": "a.py:1"}, "a list"), ({"region": 1}, "mean `regions`")],
 )
 def test_a_bad_option_is_refused(options, words):
     with pytest.raises(Exception, match=words):

@@ -28,6 +28,7 @@ pub(crate) use input_file::InputFile;
 pub(crate) use kind::Format;
 #[cfg(feature = "cli")]
 pub(crate) use output_file::OutputFile;
+pub(crate) use tensors::read_all;
 pub use tensors::{load_tensors, save_tensors};
 #[cfg(feature = "cli")]
-pub(crate) use tensors::{read_all, read_all_from_json, write_tensors};
+pub(crate) use tensors::{read_all_from_json, write_tensors};

@@ -31,7 +31,7 @@ pub(super) fn judge(probe: &Probe, outputs: &[Judged], verdict: &mut Verdict) ->
         outputs.iter().find(|output| output.name == name).copied()
     };
     let gradient = Gradient {
-        rule: ScatterRule::new(&Attributes::check(&node.op, &definition)?)?,
+        rule: ScatterRule::new(&Attributes::check(&node.op, definition)?)?,
         rounding: probe.rounding(seed.dtype()),
         to_updates: output_at(0),
         to_initial: output_at(1),

@@ -17,6 +17,7 @@ use crate::opset::BuiltIn;
 use crate::runtime::{Call, Outputs, Program};
 use crate::tensor::{Scalar, Tensor};
 
+#[cfg(feature = "cli")]
 pub(crate) use self::probe::Expansion;
 
 /// Which results of a scatter are legal.

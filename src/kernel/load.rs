@@ -197,6 +197,12 @@ impl<'a> Loader<'a> {
         let is_wide = row_bytes >= CACHE_LINE && self.has_dense_columns();
         if let Some(ahead) = ahead.filter(|_| is_wide) {
             let later = if is_far(self.data.len()) { count } else { 0 };
+            if let (Rows::List { .. }, Some(slots), 0) = (rows, self.slots, self.picked) {
+                // The slots of a list lie apart, and the next batch will ask for these.
+                let slots = Span::from(slots);
+                (count + later..rows.len().min(2 * count + later))
+                    .for_each(|at| slots.prefetch_nearest(rows.get(at)));
+            }
             self.find_rows(&rows.part(0..rows.len().min(count + later)));
             for start in self.starts.drain(count..).filter(|&start| start != ZEROS) {
                 ahead.add(self.data, (start + columns.start) * size, row_bytes);

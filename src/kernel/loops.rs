@@ -100,30 +100,32 @@ fn cast(a: &[u8], from: DType, out: &mut [u8], to: DType) {
     }
 }
 
-/// Applies a function of vectors of `f32` to some operands. A last vector that is not full is padded.
+/// Applies a function of vectors of `f32` to some operands.
 macro_rules! in_vectors {
-    ($function:path, [$($operand:ident),+], $out:expr $(, $setting:expr)?) => {{
-        $(let $operand = cast_slice::<_, f32>($operand);)+
-        let out = cast_slice_mut::<_, f32>($out);
-        vectorized!(simd => for (first, out) in (0..).step_by(LANES).zip(out.chunks_mut(LANES)) {
-            let results: [f32; LANES] = $function($(f32x16::simd_from(simd, padded(&$operand[first..]))),+ $(, $setting)?).into();
-            match out.first_chunk_mut() {
-                Some(whole) => *whole = results,
-                None => out.copy_from_slice(&results[..out.len()]),
-            }
+    ($function:path, [$($operand:ident),+], $out:expr $(, $setting:expr)?) => {
+        with_padded_end([$($operand),+], $out, &|[$($operand),+], out| {
+            $(let $operand = &$operand[..out.len()];)+
+            vectorized!(simd => for at in 0..out.len() {
+                out[at] = $function($(f32x16::simd_from(simd, $operand[at])),+ $(, $setting)?).into();
+            })
         })
-    }};
+    };
 }
 
-#[inline(always)]
-fn padded(elements: &[f32]) -> [f32; LANES] {
-    #[cold]
-    fn pad(elements: &[f32]) -> [f32; LANES] {
-        std::array::from_fn(|lane| elements.get(lane).copied().unwrap_or(1.0))
-    }
-    match elements.first_chunk() {
-        Some(whole) => *whole,
-        None => pad(elements),
+type Vector = [f32; LANES];
+type VectorLoop<'a, const N: usize> = &'a dyn Fn([&[Vector]; N], &mut [Vector]);
+
+/// Runs a loop on the whole vectors, and then once more on what is left, padded to a vector.
+fn with_padded_end<const N: usize>(operands: [&[u8]; N], out: &mut [u8], run: VectorLoop<N>) {
+    let operands = operands.map(|operand| cast_slice::<_, f32>(operand).as_chunks::<LANES>());
+    let (whole, end) = cast_slice_mut::<_, f32>(out).as_chunks_mut::<LANES>();
+    run(operands.map(|(whole, _)| whole), whole);
+    if !end.is_empty() {
+        let padded =
+            operands.map(|(_, end)| [std::array::from_fn(|lane| end.get(lane).copied().unwrap_or(1.0))]);
+        let mut results = [[0.0; LANES]];
+        run(padded.each_ref().map(|vector| &vector[..]), &mut results);
+        end.copy_from_slice(&results[0][..end.len()]);
     }
 }
 

@@ -106,7 +106,7 @@ impl<'a, T: Copy> Span<'a, T> {
 
     /// The same into the nearest cache, for a loop that does little else than wait for such lines.
     #[inline(always)]
-    fn prefetch_nearest(self, position: usize) {
+    pub fn prefetch_nearest(self, position: usize) {
         let address = self.start.wrapping_add(position);
         #[cfg(target_arch = "x86_64")]
         // SAFETY: as for any prefetch.

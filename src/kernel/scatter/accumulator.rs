@@ -47,6 +47,15 @@ pub(super) struct Accumulator<'a, T, A> {
 impl<'a, T: Number + Widen<A>, A: Arithmetic> Accumulator<'a, T, A> {
     /// The block holds the initial values, unless the rule has a fill.
     pub fn begin(cpu: &Cpu, rule: &'a FoldRule<A>, owned: Owned<'a, T>) -> Result<Self> {
+        Accumulator::new(cpu, rule, owned, true)
+    }
+
+    /// For a walk by slot. If the rule has a fill, the values are left as they are, and the walk must start from that.
+    pub fn begin_unfilled(cpu: &Cpu, rule: &'a FoldRule<A>, owned: Owned<'a, T>) -> Result<Self> {
+        Accumulator::new(cpu, rule, owned, rule.start_of_all().is_none())
+    }
+
+    fn new(cpu: &Cpu, rule: &'a FoldRule<A>, owned: Owned<'a, T>, writes_start: bool) -> Result<Self> {
         let is_in_output = rule.may_use_output::<T>() && matches!(owned.table, Block::Dense(..));
         let mut partial = None;
         if !is_in_output || rule.keeps_more_than_values() {
@@ -54,6 +63,7 @@ impl<'a, T: Number + Widen<A>, A: Arithmetic> Accumulator<'a, T, A> {
         }
         let mut this = Accumulator { rule, owned, partial, is_in_output };
         match &mut this.partial {
+            _ if !writes_start => {}
             Some(partial) if !is_in_output => partial.state().begin(rule, &mut this.owned.table),
             _ => this.state().begin_with_fill(rule),
         }

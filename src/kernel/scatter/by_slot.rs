@@ -8,8 +8,10 @@ use bytemuck::cast_slice;
 use fearless_simd::Simd;
 
 use super::batch::{BySlot, Feed};
+use super::feed::Feeder;
 use super::state::FoldRule;
 use crate::kernel::arithmetic::{Arithmetic, Widen};
+use crate::kernel::load::Rows;
 use crate::kernel::{piece, piece_mut};
 use crate::machine::{CACHE_LINE, ROWS_AHEAD_NEAREST, Span, inlined, vectorized};
 use crate::program::Reduction;
@@ -17,10 +19,43 @@ use crate::program::Reduction;
 /// A row with several scales is folded in pieces of this many elements, each of which has one scale.
 pub(super) const SCALED_PIECE: usize = 8;
 
+/// The targets from `first` on, whose rows have not been written yet. They start from `fill`.
+///
+/// A walk by slot meets the rows in order, so it can spare a large table the pass that would fill it.
+#[derive(Clone, Copy)]
+pub(super) struct Unfilled<A> {
+    pub first: usize,
+    pub fill: A,
+}
+
+impl<A: Copy> Unfilled<A> {
+    /// Moves past a batch, and fills the rows that lie before it. Gives what is unfilled of the batch's own targets.
+    fn advance(&mut self, values: &mut [A], width: usize, slots: &BySlot) -> Unfilled<A> {
+        self.fill_up_to(slots.first_target, values, width);
+        let own = Unfilled { first: self.first - slots.first_target, fill: self.fill };
+        self.first = self.first.max(slots.first_target + slots.offsets.len() - 1);
+        own
+    }
+
+    pub fn fill_up_to(&mut self, target: usize, values: &mut [A], width: usize) {
+        if self.first < target {
+            values[self.first * width..target * width].fill(self.fill);
+            self.first = target;
+        }
+    }
+}
+
+/// The rows of a batch's targets.
+struct Values<'a, A> {
+    rows: &'a mut [A],
+    unfilled: Option<Unfilled<A>>,
+}
+
 /// The reduction and the dtype must be among those that `Scatter::can_fold_by_slot` allows.
 pub(super) fn fold<T: Widen<A>, A: Arithmetic>(
     rule: &FoldRule<A>,
     values: &mut [A],
+    unfilled: Option<&mut Unfilled<A>>,
     slots: &BySlot,
     feed: &Feed,
 ) {
@@ -29,8 +64,14 @@ pub(super) fn fold<T: Widen<A>, A: Arithmetic>(
     }
     let (first, rows) = feed.rows.as_list();
     let data = feed.bytes.cast::<T>().skip(first * feed.stride);
-    let values = &mut values[slots.first_target * rule.width..];
-    let walk = Walk { width: rule.width, slots, data, stride: feed.stride, rows };
+    let unfilled = unfilled.map(|unfilled| unfilled.advance(values, rule.width, slots));
+    let values = Values { rows: &mut values[slots.first_target * rule.width..], unfilled };
+    // The processor fetches short rows that lie side by side by itself, and those that were just computed are at hand.
+    let is_at_hand = feed.bytes.len() <= Feeder::STAGED * size_of::<T>();
+    let is_streamed =
+        is_at_hand || (matches!(feed.rows, Rows::Range(_)) && feed.stride * size_of::<T>() < CACHE_LINE);
+    let later = rows.get(ROWS_AHEAD_NEAREST..).filter(|_| !is_streamed).unwrap_or_default();
+    let walk = Walk { width: rule.width, slots, data, stride: feed.stride, rows, later };
     if const { T::IS_OWN_ACCUMULATOR } && !feed.scales.is_empty() {
         return walk.add_scaled(values, cast_slice(feed.scales));
     }
@@ -54,6 +95,8 @@ struct Walk<'a, T> {
     stride: usize,
     /// The row of the data for each entry.
     rows: &'a [u32],
+    /// For each entry, the row to fetch meanwhile.
+    later: &'a [u32],
 }
 
 impl<T: Copy> Walk<'_, T> {
@@ -62,7 +105,7 @@ impl<T: Copy> Walk<'_, T> {
     #[inline(always)]
     fn fold<A: Arithmetic>(
         self,
-        values: &mut [A],
+        values: Values<A>,
         scale: impl Fn(usize, usize, &mut [A]) + Copy,
         f: impl Fn(A, A, A) -> A + Copy,
     ) where
@@ -81,7 +124,7 @@ impl<T: Copy> Walk<'_, T> {
         }
     }
 
-    fn add_scaled<A: Arithmetic>(self, values: &mut [A], scales: &[A])
+    fn add_scaled<A: Arithmetic>(self, values: Values<A>, scales: &[A])
     where
         T: Widen<A>,
     {
@@ -115,7 +158,7 @@ impl<T: Copy> Walk<'_, T> {
     #[inline(never)]
     fn in_vectors<A: Arithmetic, const N: usize>(
         self,
-        values: &mut [A],
+        values: Values<A>,
         scale: impl Fn(usize, usize, &mut [A]) + Copy,
         f: impl Fn(A, A, A) -> A + Copy,
     ) where
@@ -128,7 +171,7 @@ impl<T: Copy> Walk<'_, T> {
     fn in_blocks<A: Arithmetic, const N: usize>(
         self,
         simd: impl Simd,
-        values: &mut [A],
+        values: Values<A>,
         scale: impl Fn(usize, usize, &mut [A]) + Copy,
         f: impl Fn(A, A, A) -> A + Copy,
     ) where
@@ -140,13 +183,22 @@ impl<T: Copy> Walk<'_, T> {
         }
         let last = width - N;
         let mut start = 0;
-        for (row, &end) in values.chunks_exact_mut(width).zip(&slots.offsets[1..]) {
+        for (target, (row, &end)) in values.rows.chunks_exact_mut(width).zip(&slots.offsets[1..]).enumerate()
+        {
+            let unfilled = values.unfilled.filter(|unfilled| target >= unfilled.first);
+            let before = inlined(
+                #[inline(always)]
+                |row: &[A], column: usize| match unfilled {
+                    Some(unfilled) => [unfilled.fill; N],
+                    None => *piece(row, column),
+                },
+            );
             let end = (end as usize - slots.entries.start).min(self.rows.len());
             // The last block may overlap the one before it. Both start from the same values, and so end alike.
-            let tail = self.folded::<A, N>(simd, *piece(row, last), last, start..end, scale, f);
+            let tail = self.folded::<A, N>(simd, before(row, last), last, start..end, scale, f);
             for column in (0..last).step_by(N) {
                 *piece_mut(row, column) =
-                    self.folded::<A, N>(simd, *piece(row, column), column, start..end, scale, f);
+                    self.folded::<A, N>(simd, before(row, column), column, start..end, scale, f);
             }
             *piece_mut(row, last) = tail;
             start = end;
@@ -169,7 +221,7 @@ impl<T: Copy> Walk<'_, T> {
     {
         let data = self.data.skip(column);
         for entry in entries {
-            if let Some(&later) = self.rows.get(entry + ROWS_AHEAD_NEAREST) {
+            if let Some(&later) = self.later.get(entry) {
                 data.prefetch_row_nearest(later as usize * self.stride, N);
             }
             // SAFETY: it lies within a row of the feed. A gather has checked its rows, and the feeder passes on none

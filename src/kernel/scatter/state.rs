@@ -86,6 +86,11 @@ impl<A: Arithmetic> FoldRule<A> {
         T::IS_OWN_ACCUMULATOR && (self.fill.is_some() || !self.replaces_initial())
     }
 
+    /// What every slot starts from, unless the output holds their initial values.
+    pub fn start_of_all(&self) -> Option<A> {
+        self.fill.map(|fill| self.start(fill))
+    }
+
     pub fn keeps_more_than_values(&self) -> bool {
         self.counts || self.has_winners
     }
@@ -176,8 +181,7 @@ impl<A: Arithmetic> State<'_, A> {
 
     /// Starts every slot from the rule's fill, if it has one.
     pub fn begin_with_fill(&mut self, rule: &FoldRule<A>) {
-        if let Some(fill) = rule.fill {
-            let start = rule.start(fill);
+        if let Some(start) = rule.start_of_all() {
             vectorized!(self.values.fill(start));
         }
     }

@@ -10,6 +10,7 @@ use half::{bf16, f16};
 use super::accumulator::{Accumulator, Owned};
 use super::batch::Feed;
 use super::batch::{Batch, Targets};
+use super::by_slot::Unfilled;
 use super::feed::Feeder;
 use super::feed::Ready;
 use super::job::{InitialValues, ScatterJob, Side};
@@ -91,6 +92,7 @@ pub(super) struct Folder<'a, 'f, A> {
     rule: &'a FoldRule<A>,
     feeder: &'a mut Feeder<'f>,
     runs: Option<Runs<A>>,
+    unfilled: Option<Unfilled<A>>,
 }
 
 impl<'a> Tiles<'a> {
@@ -154,9 +156,10 @@ impl<'a> Tiles<'a> {
             for groups in self.spans(tile) {
                 let mut own = owned.groups(groups.start - tile.groups.start..groups.end - tile.groups.start);
                 self.copy_initial(tile, groups.start, &mut own.table);
-                let mut accumulator = Accumulator::begin(self.cpu, &rule, own)?;
                 let span = Tile { groups, ..tile.clone() };
-                self.fold::<T, A>(stream, &mut feeder, &span, &rule, &mut accumulator.state())?;
+                let mut folder = Folder::new(self, &span, &rule, &mut feeder)?;
+                let mut accumulator = folder.begin(own)?;
+                folder.fold_all::<T>(stream, &mut accumulator.state())?;
                 accumulator.finish();
             }
             Ok(())
@@ -227,7 +230,8 @@ impl<'a> Tiles<'a> {
             for groups in self.spans(tile) {
                 let own = groups.start - tile.groups.start..groups.end - tile.groups.start;
                 let mut state = state.groups(own, tile.groups.len(), &rule);
-                self.fold::<T, A>(stream, &mut feeder, &Tile { groups, ..tile.clone() }, &rule, &mut state)?;
+                let span = Tile { groups, ..tile.clone() };
+                Folder::new(self, &span, &rule, &mut feeder)?.fold_all::<T>(stream, &mut state)?;
             }
             Ok(())
         })?;
@@ -274,24 +278,10 @@ impl<'a> Tiles<'a> {
             piece.copy_from_slice(&initial[row * columns + tile.columns.start..][..piece.len()]);
         });
     }
-
-    /// `span` is a tile cut down to the few groups that are folded at once. See [`Tiles::spans`].
-    fn fold<T: Widen<A>, A: Arithmetic + Widen<A>>(
-        &self,
-        stream: &mut Stream,
-        feeder: &mut Feeder,
-        span: &Tile,
-        rule: &FoldRule<A>,
-        state: &mut State<A>,
-    ) -> Result<()> {
-        let mut folder = Folder::new(self, span, rule, feeder)?;
-        stream.for_each_batch(span, &mut |batch| folder.fold::<T>(batch, None, state))?;
-        folder.finish::<T>(state);
-        Ok(())
-    }
 }
 
 impl<'a, 'f, A: Arithmetic + Widen<A>> Folder<'a, 'f, A> {
+    /// `span` is a tile cut down to the few groups that are folded at once. See [`Tiles::spans`].
     pub fn new(
         tiles: &'a Tiles,
         span: &'a Tile,
@@ -307,7 +297,25 @@ impl<'a, 'f, A: Arithmetic + Widen<A>> Folder<'a, 'f, A> {
             let shape = StateShape { groups, targets: elements / groups / rule.width, width: rule.width };
             runs = Some(Runs::new(cpu, shape, matches!(route, Route::Sorted(_)))?);
         }
-        Ok(Folder { tiles, span, rule, feeder, runs })
+        Ok(Folder { tiles, span, rule, feeder, runs, unfilled: None })
+    }
+
+    /// A walk by slot fills each row as it comes to it.
+    fn begin<'o, T: Number + Widen<A>>(&mut self, owned: Owned<'o, T>) -> Result<Accumulator<'o, T, A>>
+    where
+        'a: 'o,
+    {
+        if !matches!(self.tiles.route, Route::Sorted(_)) {
+            return Accumulator::begin(self.tiles.cpu, self.rule, owned);
+        }
+        self.unfilled = self.rule.start_of_all().map(|fill| Unfilled { first: 0, fill });
+        Accumulator::begin_unfilled(self.tiles.cpu, self.rule, owned)
+    }
+
+    fn fold_all<T: Widen<A>>(mut self, stream: &mut Stream, state: &mut State<A>) -> Result<()> {
+        stream.for_each_batch(self.span, &mut |batch| self.fold::<T>(batch, None, state))?;
+        self.finish::<T>(state);
+        Ok(())
     }
 
     pub fn fold<T: Widen<A>>(
@@ -316,7 +324,7 @@ impl<'a, 'f, A: Arithmetic + Widen<A>> Folder<'a, 'f, A> {
         ready: Option<Ready>,
         state: &mut State<A>,
     ) -> Result<()> {
-        let Folder { tiles, span, rule, feeder, runs } = self;
+        let Folder { tiles, span, rule, feeder, runs, unfilled } = self;
         let slots = tiles.job.slots;
         let per_group = span.slots.len() * span.columns.len();
         let ledger = (tiles.has_winners || !tiles.trail.is_empty()).then(|| Ledger {
@@ -335,7 +343,9 @@ impl<'a, 'f, A: Arithmetic + Widen<A>> Folder<'a, 'f, A> {
         let mut fold = |batch: &Batch, state: &mut State<A>| {
             let mut visit = |batch: &Batch, feed: &Feed| {
                 match (&batch.targets, &ledger) {
-                    (Targets::BySlot(slots), _) => by_slot::fold::<T, A>(rule, state.values, slots, feed),
+                    (Targets::BySlot(slots), _) => {
+                        by_slot::fold::<T, A>(rule, state.values, unfilled.as_mut(), slots, feed)
+                    }
                     (_, Some(ledger)) => {
                         record::fold_and_record::<T, A>(rule, state, per_group, batch, feed, ledger)
                     }
@@ -358,6 +368,9 @@ impl<'a, 'f, A: Arithmetic + Widen<A>> Folder<'a, 'f, A> {
     }
 
     pub fn finish<T: Widen<A>>(self, state: &mut State<A>) {
+        if let Some(mut unfilled) = self.unfilled {
+            unfilled.fill_up_to(state.values.len() / self.rule.width, state.values, self.rule.width);
+        }
         if let Some(runs) = self.runs {
             runs.finish(state);
         }

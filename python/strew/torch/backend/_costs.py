@@ -5,8 +5,8 @@ result, is the same on every machine and on any number of threads.
 """
 
 import math
-from collections.abc import Mapping, Sequence
 from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -14,7 +14,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from strew._native import Routine
 from strew.torch.backend._builder import Builder, Shape, TensorSource, Type
-from strew.torch.backend._steps import Step, example, tensors_in
+from strew.torch.backend._steps import Step, example, storage, tensors_in
 from strew.torch.backend._table import Kind
 
 
@@ -70,9 +70,13 @@ _RATES = {
 _REDUCING = ("sum", "mean", "amax", "amin", "max", "min", "linalg_vector_norm")
 _MULTIPLY_ADD = 0.025
 _COPY = 0.6
+# Up to so many elements, one op's result is still in cache for the next. Then eager mode takes only this share of the time.
+_MOST_CACHED = 2**19
+_CACHED_SHARE = 0.5
 # To start an op from Python, and a node of autograd.
 _ATEN_CALL = _Rate(2_500, 6_000)
-_REGION_CALL = _Rate(12_000, 30_000)
+# A region also prepares its indices and wakes its threads, while the other cores wait.
+_REGION_CALL = _Rate(80_000, 160_000)
 # The estimates are rough, and a region that is declined loses nothing.
 _MARGIN = 1.2
 
@@ -93,11 +97,24 @@ def of_steps(b: Builder, steps: Sequence[Step]) -> list[Term]:
     return terms
 
 
-def of_inputs(b: Builder) -> list[Term]:
-    """What a region spends on copies of the inputs whose rows are not contiguous."""
-    tensors = [example(source.node) for source in b.sources if isinstance(source, TensorSource) and not source.repeated_axes]
-    scattered = [tensor for tensor in tensors if tensor.dim() > 1 and not statically_known_true(tensor.stride(-1) <= 1)]
-    return [Term(_COPY, b.type_of(tensor).shape) for tensor in scattered]
+def of_inputs(b: Builder, volatile: Collection[int], tables: Collection[int]) -> list[Term]:
+    """What a region spends on copies of its inputs. `tables` are storages, and `volatile` positions.
+
+    It copies one whose rows are not contiguous, and one that may change before the backward pass. Of a table it keeps
+    the gathered rows instead, if those are fewer.
+    """
+    tensors = {
+        at: example(source.node)
+        for at, source in enumerate(b.sources)
+        if isinstance(source, TensorSource) and not source.repeated_axes
+    }
+    has_gradient = any(tensor.requires_grad for tensor in tensors.values())
+    terms = []
+    for position, tensor in tensors.items():
+        is_strided = tensor.dim() > 1 and not statically_known_true(tensor.stride(-1) <= 1)
+        if is_strided or (has_gradient and position in volatile and storage(tensor) not in tables):
+            terms.append(Term(_COPY, b.type_of(tensor).shape))
+    return terms
 
 
 def _of_call(name: str, kind: Kind, operands: Sequence[Type], results: Sequence[Type]) -> list[Term]:
@@ -155,24 +172,28 @@ class Choice:
         """For the region, and for eager mode."""
         named = dict(zip(self._names, sizes, strict=True))
         own = _total(_REGION_CALL, any(wanted)) + _sum(self._extra, named) + self._routine.estimate(sizes, wanted)
-        return own, _sum(self._eager, named)
+        return own, _sum(self._eager, named, _CACHED_SHARE)
 
 
 def _merged(terms: Sequence[Term]) -> list[Term]:
-    """One for each product of named sizes, since a batch of new sizes needs a new estimate."""
+    """One for each shape, since each batch of new sizes needs a new estimate."""
     totals: dict[Shape, float] = defaultdict(float)
     for term in terms:
-        names = tuple(sorted(size for size in term.shape if isinstance(size, str)))
-        totals[names] += term.each * math.prod(size for size in term.shape if isinstance(size, int))
-    return [Term(each, names) for names, each in totals.items()]
+        totals[term.shape] += term.each
+    return [Term(each, shape) for shape, each in totals.items()]
 
 
 def _total(rate: _Rate, has_gradient: bool) -> float:
     return rate.forward + rate.backward * has_gradient
 
 
-def _sum(terms: Sequence[Term], sizes: Mapping[str, int]) -> float:
-    return sum(term.each * _count(term.shape, sizes) for term in terms)
+def _sum(terms: Sequence[Term], sizes: Mapping[str, int], cached_share: float = 1.0) -> float:
+    total = 0.0
+    for term in terms:
+        count = _count(term.shape, sizes)
+        is_cached = len(term.shape) > 1 and count <= _MOST_CACHED
+        total += term.each * count * (cached_share if is_cached else 1.0)
+    return total
 
 
 def _count(shape: Shape, sizes: Mapping[str, int]) -> int:

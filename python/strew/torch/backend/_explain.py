@@ -51,7 +51,11 @@ def _uncompiled(model: Callable[..., Any]) -> Iterator[Callable[..., Any]]:
         for module in list(model.modules()) if isinstance(model, nn.Module) else []:
             if module._compiled_call_impl:
                 stack.enter_context(patch.object(module, "_compiled_call_impl", None))
-            if hasattr(module.forward, "_torchdynamo_orig_callable") and "forward" in vars(module) and not isinstance(module, OptimizedModule):
+            if (
+                hasattr(module.forward, "_torchdynamo_orig_callable")
+                and "forward" in vars(module)
+                and not isinstance(module, OptimizedModule)
+            ):
                 stack.enter_context(patch.dict(vars(module), forward=module.forward._torchdynamo_orig_callable))
             compiled = {name: child._orig_mod for name, child in module._modules.items() if isinstance(child, OptimizedModule)}
             if compiled:

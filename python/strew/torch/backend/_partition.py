@@ -212,12 +212,13 @@ class _Partitioner:
             has_products=any(step.has(Kind.PRODUCT) for step in steps),
         )
         fallback = make_fallback(self._steps, cone, outputs)
-        choice = _costs.Choice(routine, eager_costs, _costs.of_inputs(b)) if self._options.regions == "auto" else None
+        tables = {storage(example(table)) for step in steps for table in step.tables()}
+        copies = _costs.of_inputs(b, fused.volatile, tables)
+        choice = _costs.Choice(routine, eager_costs, copies) if self._options.regions == "auto" else None
         region = Region(fused, fallback.run, choice)
         ops = [op for step in steps if not step.has_only(Kind.FILL | Kind.VIEW) for op in step.ops]
         self._explanation._add(Taken(place.line, ops, routine.graph, place.layer), region)
 
-        tables = {storage(example(table)) for step in steps for table in step.tables()}
         sizes = [self._sizes.compute(b.sizes[name]) for name in routine.sizes]
         inputs = [self._argument(source, tables) for source in b.sources]
         operands = [

@@ -98,7 +98,9 @@ class Explanation:
         for taken in self.taken:
             lines += [f"taken at {_where(taken)}", f"  {', '.join(taken.ops)}"]
             if taken.is_declined:
-                lines.append("  With default options it is declined at these sizes, where strew expects eager mode to be as fast.")
+                lines.append(
+                    "  With default options it is declined at these sizes, where strew expects eager mode to be as fast."
+                )
             if taken.timing:
                 lines.append(
                     f"  It takes {taken.timing.strew * 1e3:.3g} ms, and {taken.timing.eager * 1e3:.3g} ms in eager mode."
