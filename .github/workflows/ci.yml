@@ -4,6 +4,7 @@ on:
   push:
     branches: [main]
   pull_request:
+  workflow_call:
 
 permissions:
   contents: read
@@ -16,7 +17,7 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
       - run: .ci/run
 
-  # The kernels choose their SIMD and their threads at run time, so the same tests must pass everywhere.
+  # The kernels choose their SIMD and their threads at run time, so the Rust tests must pass everywhere.
   platforms:
     strategy:
       fail-fast: false

@@ -11,7 +11,20 @@ permissions:
   contents: read
 
 jobs:
+  version:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - name: A tag must name the version
+        if: github.ref_type == 'tag'
+        run: grep -x "version = \"${GITHUB_REF_NAME#v}\"" python/Cargo.toml
+
+  tests:
+    needs: version
+    uses: ./.github/workflows/ci.yml
+
   wheels:
+    needs: version
     strategy:
       fail-fast: false
       matrix:
@@ -38,6 +51,7 @@ jobs:
           path: dist
 
   sdist:
+    needs: version
     runs-on: ubuntu-latest
     steps:
       - uses: actions/checkout@v4
@@ -59,7 +73,7 @@ jobs:
 
   publish:
     if: github.ref_type == 'tag'
-    needs: [wheels, sdist]
+    needs: [tests, wheels, sdist]
     runs-on: ubuntu-latest
     environment: pypi
     permissions:
@@ -70,6 +84,4 @@ jobs:
           pattern: dist-*
           merge-multiple: true
           path: dist
-      - name: The tag must name the version
-        run: test -e "dist/strew-${GITHUB_REF_NAME#v}.tar.gz"
       - uses: pypa/gh-action-pypi-publish@release/v1

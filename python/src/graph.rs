@@ -141,7 +141,7 @@ impl Graph {
         Ok(Graph(self.0.with_sizes(&named::borrowed_sizes(&dims))?))
     }
 
-    /// The graph after the passes: an ordinary graph with the same results.
+    /// The graph after the passes: an ordinary graph with the same results, except for rounding where a product moves.
     fn optimized(&self, py: Python) -> Result<Graph> {
         Ok(Graph(detached(py, || self.0.optimized())?))
     }

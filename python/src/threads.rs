@@ -27,7 +27,7 @@ pub fn get_num_threads() -> usize {
     THREADS.load(Ordering::Relaxed)
 }
 
-/// Sets the number of threads for calls, and for programs that are compiled later. It never changes a result.
+/// Sets the number of threads for calls, and for programs that are compiled later. It changes no result, unless the order is `tiled`.
 #[pyfunction]
 pub fn set_num_threads(n: i128) -> Result<()> {
     if !(1..=MOST_THREADS as i128).contains(&n) {

@@ -87,7 +87,7 @@ def scatter(
         out: The array to overwrite with the result. Give it as `initial` too, to add into it. An error leaves it unchanged.
         include_initial: Whether a slot that gets an update still uses its initial value.
         out_of_range: "error", or "skip" to drop the updates whose index is outside [0, size), such as a padding of -1.
-        group_size: Above 1, the first size of `data` and `indices`, which then has a vector for each group.
+        group_size: The number of independent scatters. Above 1, axis 0 of `data` and of `indices` counts them.
         ties: Who gets the gradient of a maximum: "all", "split" or "first". It never changes a result.
         order: "accurate", which keeps long sums of floats accurate, or "exact", the plain left fold of `np.add.at`.
         winners: Whether to give also the position of the update that each slot holds, or -1. For "max", "min" and "none".

@@ -33,7 +33,7 @@ Operand: TypeAlias = "Value | Number"
 
 
 class Untranslatable(Exception):
-    """Its message completes "left to PyTorch, because"."""
+    """Its message completes "PyTorch runs it, because"."""
 
 
 @dataclass(frozen=True)

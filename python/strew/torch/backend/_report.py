@@ -45,7 +45,7 @@ class Left:
     place: str
     ops: list[str]
     reason: str
-    """It completes "left to PyTorch, because"."""
+    """It completes "PyTorch runs it, because"."""
     layer: str | None = None
 
 
