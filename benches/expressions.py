@@ -9,12 +9,12 @@ For AVX2 on a wider processor, cap both sides:
 Results are compared first. The two sides then take turns, and the least time of each counts.
 """
 
-import time
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from allocator import keep_freed_memory
+from timing import least_time
 from torch import Tensor
 from torch.nn import functional
 
@@ -54,20 +54,9 @@ def gated(k: Tensor, q: Tensor, v: Tensor, source: Tensor, target: Tensor) -> Te
     return torch.zeros_like(k).index_add_(0, target, messages)
 
 
-def least_time(call: Callable[[], object]) -> float:
-    # The threads of the other side spin for a while.
-    time.sleep(0.05)
-    times = []
-    for _ in range(5):
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return min(times)
-
-
 def report(name: str, ours: Callable[[], Any], theirs: Callable[[], Any]) -> None:
     torch.testing.assert_close(ours(), theirs(), rtol=1e-4, atol=1e-4)
-    rounds = [(least_time(ours), least_time(theirs)) for _ in range(4)]
+    rounds = [(least_time(ours, repeats=5), least_time(theirs, repeats=5)) for _ in range(4)]
     own, eager = map(min, zip(*rounds, strict=True))
     print(f"| {name} | {own * 1e3:.2f} | {eager * 1e3:.2f} | {eager / own:.2f} |", flush=True)
 

@@ -11,7 +11,6 @@ are new at each call, so nobody prepares them. Results are compared first. The c
 import argparse
 import os
 import statistics
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -23,6 +22,7 @@ import numpy_groupies
 import torch
 from allocator import keep_freed_memory
 from numpy.typing import NDArray
+from timing import least_time
 
 import strew
 import strew.torch
@@ -191,22 +191,11 @@ JOBS: dict[str, Callable[[np.random.Generator], Job]] = {
 }
 
 
-def best_of_three(call: Callable[[], Any]) -> float:
-    # The threads of the contender before spin for a while.
-    time.sleep(0.05)
-    times = []
-    for _ in range(3):
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return min(times)
-
-
 def best_times(job: Job) -> dict[str, float]:
     for name, peer in job.peers.items():
         np.testing.assert_allclose(job.ours(), np.asarray(peer()), rtol=1e-4, err_msg=name)
     contenders = {"strew": job.ours, **job.peers}
-    rounds = [{name: best_of_three(call) for name, call in contenders.items()} for _ in range(4)]
+    rounds = [{name: least_time(call, repeats=3) for name, call in contenders.items()} for _ in range(4)]
     return {name: min(times[name] for times in rounds) for name in contenders}
 
 

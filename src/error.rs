@@ -434,6 +434,11 @@ pub(crate) fn list<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> Strin
     format!("[{}]", items.join(", "))
 }
 
+/// Such as `1 slot` or `2 slots`.
+pub(crate) fn counted(count: usize, noun: &str) -> String {
+    if count == 1 { format!("1 {noun}") } else { format!("{count} {noun}s") }
+}
+
 /// Spells out the control characters other than line feeds. Names come from files, and must not steer a terminal.
 pub(crate) fn printable(text: &str) -> Cow<'_, str> {
     let steers = |character: char| character.is_control() && character != '\n';

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::Serialize;
 
 use super::Judged;
-use crate::error::{list, printable};
+use crate::error::{counted, list, printable};
 use crate::tensor::{DType, Scalar, coordinates};
 
 /// Whether some outputs are a legal result, and where they are not. It displays as a report.
@@ -122,7 +122,7 @@ impl fmt::Display for Verdict {
                 more => writeln!(f, "  its updates: {}, and {more} more", shown.join(", "))?,
             }
         }
-        let elements = format!("{} element{}", self.elements, if self.elements == 1 { "" } else { "s" });
+        let elements = counted(self.elements, "element");
         match self.wrong {
             0 if self.unjudged > 0 => {
                 writeln!(f, "legal as far as judged: {} of {elements} not judged", self.unjudged)

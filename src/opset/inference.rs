@@ -5,8 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use super::{Kind, OpDefinition};
 use crate::error::Result;
 use crate::ir::{Assumption, Attribute, Fact, Graph, Op, Origin, ScatterSetup, Type, ValueId};
-use crate::size::Dim;
-use crate::size::Sizes;
+use crate::size::{Dim, Sizes};
 use crate::tensor::Tensor;
 
 /// What [`Op::infer`] finds.

@@ -1,5 +1,7 @@
 //! Rewrites that pay at some sizes only. What is compiled keeps its choices, and serves every run that would make the same.
 
+use crate::cache::Cache;
+use crate::error::Result;
 use crate::size::{Condition, Sizes};
 
 /// What a run's choices follow from.
@@ -24,13 +26,13 @@ impl Situation<'_> {
         holds == Some(true) && (self.may_round || !changes_rounding)
     }
 
-    pub fn agrees_with(self, choices: &[Choice]) -> bool {
+    fn agrees_with(self, choices: &[Choice]) -> bool {
         choices.iter().all(|choice| choice.is_taken == self.takes(&choice.pays, choice.changes_rounding))
     }
 }
 
 /// What has been compiled from one graph, each with its choices.
-pub(crate) struct Variants<T>(std::sync::Mutex<Vec<Variant<T>>>);
+pub(crate) struct Variants<T>(Cache<Vec<Choice>, T, 32>);
 
 pub(crate) struct Variant<T> {
     pub choices: Vec<Choice>,
@@ -39,29 +41,13 @@ pub(crate) struct Variant<T> {
 
 impl<T> Default for Variants<T> {
     fn default() -> Self {
-        Variants(Default::default())
+        Variants(Cache::default())
     }
 }
 
 impl<T: Clone> Variants<T> {
-    const MOST: usize = 32;
-
-    pub fn get_or(
-        &self,
-        situation: Situation,
-        make: impl FnOnce() -> crate::Result<Variant<T>>,
-    ) -> crate::Result<T> {
-        let variants = || self.0.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
-        if let Some(known) = variants().iter().find(|variant| situation.agrees_with(&variant.choices)) {
-            return Ok(known.compiled.clone());
-        }
-        let made = make()?;
-        let compiled = made.compiled.clone();
-        let mut variants = variants();
-        if variants.len() == Self::MOST {
-            variants.remove(0);
-        }
-        variants.push(made);
-        Ok(compiled)
+    pub fn get_or(&self, situation: Situation, make: impl FnOnce() -> Result<Variant<T>>) -> Result<T> {
+        let keyed = || make().map(|Variant { choices, compiled }| (choices, compiled));
+        self.0.find_or(|choices| situation.agrees_with(choices), keyed)
     }
 }

@@ -1,10 +1,10 @@
 //! What depends on the slot alone is computed once for each slot: `f(a[i], b[i])` becomes `f(a, b)[i]`.
 
+use super::gathered_rows::{GatheredRows, has_updates_per_slot};
 use super::rewriter::{Candidate, Replacement, Rewrite, Rewriter};
 use crate::ir::ValueId;
 use crate::ops::elementwise::{Elementwise, Function};
-use crate::ops::indexed::{Addressing, Gather};
-use crate::size::{Condition, Dim};
+use crate::ops::indexed::Gather;
 
 /// With fewer updates for each slot, storing a second table costs what is saved.
 const LEAST_UPDATES_PER_SLOT: usize = 4;
@@ -19,44 +19,31 @@ pub(super) fn onto_the_table(rewriter: &mut Rewriter, candidate: &Candidate) -> 
         return Ok(None);
     }
     let graph = &rewriter.graph;
-    let Some((first, &Gather(access))) = node.present_inputs().find_map(|input| rewriter.producer(input))
-    else {
+    // An operand of a lower rank is the same for every row, and so also for every slot.
+    let has_rows = |input: &ValueId| graph.ty(*input).shape.len() == result.shape.len();
+    let gathers: Vec<ValueId> = node.present_inputs().filter(has_rows).collect();
+    let Some(first) = gathers.first().and_then(|&rows| GatheredRows::of(rewriter, rows)) else {
         return Ok(None);
     };
-    let (Some(table), Some(indices)) = (first.input(0), first.input(1)) else { return Ok(None) };
-    // A skipped index reads zeros, and the function of those need not be zero.
-    if access.addressing != (Addressing::Take { axis: 0 })
-        || access.range.skips
-        || graph.ty(indices).shape.len() != 1
-    {
-        return Ok(None);
-    }
-    let slots = graph.ty(table).shape[0].clone();
-    let for_each_slot = |input: ValueId| match rewriter.producer::<Gather>(input) {
-        _ if graph.ty(input).shape.len() < result.shape.len() => Some(input),
-        Some((gather, own))
-            if own.0 == access && gather.input(1) == Some(indices) && gather.checks.assumed.is_empty() =>
-        {
-            gather.input(0).filter(|&table| graph.ty(table).shape[0] == slots)
-        }
-        _ => None,
+    let slots = &graph.ty(first.table).shape[0];
+    let is_like_first = |own: &GatheredRows| {
+        own.access == first.access && own.indices == first.indices && graph.ty(own.table).shape[0] == *slots
+    };
+    let for_each_slot = |input: ValueId| match has_rows(&input) {
+        true => GatheredRows::of(rewriter, input).filter(is_like_first).map(|own| own.table),
+        false => Some(input),
     };
     let Some(operands) = node.present_inputs().map(for_each_slot).collect::<Option<Vec<ValueId>>>() else {
         return Ok(None);
     };
-    let gathers: Vec<ValueId> =
-        node.present_inputs().filter(|&input| graph.ty(input).shape.len() == result.shape.len()).collect();
     // Rows that something else reads are fetched anyway, and would then be fetched twice.
-    let is_alone =
-        gathers.contains(&first.outputs[0]) && gathers.iter().all(|&rows| !rewriter.is_shared(rows));
-    let name = first.name.clone();
-    let is_crowded =
-        Condition::at_most(&(&slots.maximum(&Dim::ONE) * &LEAST_UPDATES_PER_SLOT.into()), &result.shape[0]);
+    let is_alone = gathers.iter().all(|&rows| !rewriter.is_shared(rows));
+    let is_crowded = has_updates_per_slot(LEAST_UPDATES_PER_SLOT, slots, &result.shape[0]);
     if !is_alone || !rewriter.is_worthwhile(is_crowded) {
         return Ok(None);
     }
     let on_the_table = rewriter.add(&node.name, node.op.clone(), operands)?;
     gathers.iter().for_each(|&rows| rewriter.release(rows));
-    let rows = rewriter.add(&name, Gather(access).op(), [on_the_table, indices])?;
+    let rows = rewriter.add(&first.name, Gather(first.access).op(), [on_the_table, first.indices])?;
     Ok(Some(Rewrite { values: vec![rows], absorbed: gathers }))
 }

@@ -1,8 +1,8 @@
 //! Turns a graph into the one that runs: of ops that lower to steps, and simplified.
 //!
 //! A rewrite keeps the result for every input, except that those in [`products`] may round differently. It also keeps
-//! the errors of every node that an output needs. So a
-//! node that may still fail is never dropped, unless what replaces it makes the same checks.
+//! the errors of every node that an output needs. So a node that may still fail is never dropped, unless what replaces
+//! it makes the same checks.
 
 mod choices;
 mod constants;
@@ -10,6 +10,7 @@ mod dead_code;
 mod duplicates;
 pub(crate) mod effort;
 mod fuse;
+mod gathered_rows;
 mod hoist;
 mod join;
 mod no_ops;

@@ -10,11 +10,12 @@
 
 use std::sync::Arc;
 
+use super::gathered_rows::{GatheredRows, has_updates_per_slot};
 use super::rewriter::{Candidate, Replacement, Rewrite, Rewriter};
 use crate::error::Result;
 use crate::ir::{Op, ValueId};
 use crate::ops::elementwise::{Elementwise, Function};
-use crate::ops::indexed::{Access, Addressing, Gather, Initial, Scatter};
+use crate::ops::indexed::{Access, Gather, Initial, Scatter};
 use crate::ops::layout::Concat;
 use crate::ops::matmul::MatMul;
 use crate::opset::BuiltIn;
@@ -24,14 +25,6 @@ use crate::tensor::{DType, Scalar, Tensor};
 
 /// With fewer edges for each node, the passes that a move adds cost what it saves.
 const LEAST_EDGES_PER_NODE: usize = 2;
-
-/// Rows that are gathered from a table.
-struct Gathered {
-    name: Arc<str>,
-    access: Access,
-    table: ValueId,
-    indices: ValueId,
-}
 
 pub(super) fn before_gather(rewriter: &mut Rewriter, candidate: &Candidate) -> Replacement {
     if candidate.node.operator_as::<MatMul>().is_none() || candidate.node.checks.may_fail() {
@@ -45,7 +38,7 @@ pub(super) fn before_gather(rewriter: &mut Rewriter, candidate: &Candidate) -> R
         Some((node, Concat { axis: 1 | -1 })) if !node.checks.may_fail() => node.present_inputs().collect(),
         _ => vec![rows],
     };
-    let moves: Vec<Option<Gathered>> = parts.iter().map(|&part| worth_moving(rewriter, part)).collect();
+    let moves: Vec<Option<GatheredRows>> = parts.iter().map(|&part| worth_moving(rewriter, part)).collect();
     if moves.iter().all(Option::is_none) || !parts.iter().all(|&part| has_known_sizes(rewriter, part)) {
         return Ok(None);
     }
@@ -58,7 +51,7 @@ pub(super) fn before_gather(rewriter: &mut Rewriter, candidate: &Candidate) -> R
         let bounds = [b.sizes([start])?, b.sizes([end.clone()])?];
         let band = b.add(BuiltIn::Slice, [weights, bounds[0], bounds[1]])?;
         let term = match gathered {
-            Some(Gathered { name, access, table, indices }) => {
+            Some(GatheredRows { name, access, table, indices }) => {
                 let named_rows = b.named_rows(&name, access, table, indices)?;
                 let products = b.product(named_rows, band)?;
                 b.rewriter.release(part);
@@ -72,16 +65,11 @@ pub(super) fn before_gather(rewriter: &mut Rewriter, candidate: &Candidate) -> R
     Ok(total.map(|total| Rewrite { values: vec![total], absorbed: parts }))
 }
 
-fn worth_moving(rewriter: &mut Rewriter, rows: ValueId) -> Option<Gathered> {
-    let (node, &Gather(access)) = rewriter.producer(rows)?;
-    let gathered =
-        Gathered { name: node.name.clone(), access, table: node.input(0)?, indices: node.input(1)? };
+fn worth_moving(rewriter: &mut Rewriter, rows: ValueId) -> Option<GatheredRows> {
+    let gathered = GatheredRows::of(rewriter, rows)?;
     let graph = &rewriter.graph;
-    let takes_rows =
-        access.addressing == Addressing::Take { axis: 0 } && graph.ty(gathered.indices).shape.len() == 1;
-    let is_plain = takes_rows && !access.range.skips && node.checks.assumed.is_empty();
     let fewer = has_few_nodes(&graph.ty(gathered.table).shape, &graph.ty(rows).shape);
-    (is_plain && rewriter.may_move_product(fewer)).then_some(gathered)
+    rewriter.may_move_product(fewer).then_some(gathered)
 }
 
 pub(super) fn after_scatter(rewriter: &mut Rewriter, candidate: &Candidate) -> Replacement {
@@ -89,22 +77,6 @@ pub(super) fn after_scatter(rewriter: &mut Rewriter, candidate: &Candidate) -> R
     let (updates, indices) = (candidate.input(0), candidate.input(1));
     let table = &candidate.outputs[0].ty;
     let Some(layer) = Linear::of(rewriter, updates) else { return Ok(None) };
-    let forgets = scatter.reset.is_some_and(|reset| reset.forgets(scatter.reduction, table.dtype));
-    let starts_from_zero = match scatter.initial {
-        Initial::Absent => true,
-        Initial::Fill(value) => {
-            value == Scalar::zero(table.dtype) && (forgets || scatter.reduction == Reduction::Sum)
-        }
-        Initial::Tensor => false,
-    };
-    let is_linear = match scatter.reduction {
-        Reduction::Sum => {
-            (starts_from_zero && forgets)
-                || (scatter.reset.is_none() && (starts_from_zero || scatter.initial == Initial::Tensor))
-        }
-        Reduction::Mean => starts_from_zero && (forgets || scatter.reset.is_none()),
-        _ => false,
-    };
     let graph = &rewriter.graph;
     let is_plain = scatter.record == Record::Nothing
         && scatter.access.has_one_index_a_row(&graph.ty(indices).shape)
@@ -112,7 +84,7 @@ pub(super) fn after_scatter(rewriter: &mut Rewriter, candidate: &Candidate) -> R
         && table.shape.iter().all(|dim| dim.is_within(&graph.sizes))
         && has_known_sizes(rewriter, layer.rows);
     let fewer = has_few_nodes(&table.shape, &graph.ty(updates).shape);
-    if !(is_linear && is_plain && rewriter.may_move_product(fewer)) {
+    if !(is_linear(scatter, table.dtype) && is_plain && rewriter.may_move_product(fewer)) {
         return Ok(None);
     }
 
@@ -139,6 +111,21 @@ pub(super) fn after_scatter(rewriter: &mut Rewriter, candidate: &Candidate) -> R
         result = b.add(BuiltIn::Add, [candidate.input(2), result])?;
     }
     Ok(Some(Rewrite { values: vec![result; candidate.outputs.len()], absorbed: vec![updates] }))
+}
+
+/// Whether each slot gets just the sum or the mean of its updates. A sum may also be added to initial values.
+fn is_linear(scatter: &Scatter, dtype: DType) -> bool {
+    let forgets = scatter.reset.is_some_and(|reset| reset.forgets(scatter.reduction, dtype));
+    let is_sum = scatter.reduction == Reduction::Sum;
+    if !(is_sum || scatter.reduction == Reduction::Mean) || (scatter.reset.is_some() && !forgets) {
+        return false;
+    }
+    match scatter.initial {
+        Initial::Absent => true,
+        // A mean would count the zero, unless it forgets it.
+        Initial::Fill(value) => value == Scalar::zero(dtype) && (is_sum || forgets),
+        Initial::Tensor => is_sum && !forgets,
+    }
 }
 
 /// `rows weights + bias`, which nothing else reads.
@@ -187,7 +174,7 @@ fn has_known_sizes(rewriter: &Rewriter, value: ValueId) -> bool {
 }
 
 fn has_few_nodes(nodes: &[Dim], edges: &[Dim]) -> Condition {
-    Condition::at_most(&(&nodes[0].maximum(&Dim::ONE) * &LEAST_EDGES_PER_NODE.into()), &edges[0])
+    has_updates_per_slot(LEAST_EDGES_PER_NODE, &nodes[0], &edges[0])
 }
 
 struct Builder<'a, 'b> {

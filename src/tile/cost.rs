@@ -88,8 +88,7 @@ impl<'a> TileModel<'a> {
     pub fn temporary_bytes(&self, passes: usize) -> f64 {
         let updates = self.updates_of_a_pass(passes);
         let indices = self.size.groups * self.indices(updates) * INDEX_BYTES;
-        // Candidates in a gather, and in a scatter the updates that all parts of the slots must see.
-        let shared_rows = if self.slot_parts > 1.0 { self.row_bytes(updates) } else { 0.0 };
+        let shared_rows = self.shared_row_bytes(updates);
         if !self.work.gathers() {
             let partial = if self.update_parts > 1.0 { self.block_bytes() } else { 0.0 };
             return self.moved_bytes() + (indices + shared_rows + partial).max(2.0 * partial);
@@ -147,7 +146,7 @@ impl<'a> TileModel<'a> {
         let (exchange, merge) = if self.work.gathers() {
             (self.exchanging(self.moved_bytes()), self.second_stage(updates))
         } else {
-            let shared_rows = if self.slot_parts > 1.0 { self.row_bytes(updates) } else { 0.0 };
+            let shared_rows = self.shared_row_bytes(updates);
             let there_and_back = 2.0 * self.exchanging(self.moved_bytes());
             (passes * (there_and_back + self.exchanging(shared_rows)), self.merge())
         };
@@ -239,6 +238,11 @@ impl<'a> TileModel<'a> {
             1.0 => 0.0,
             parts => parts * self.row_bytes((updates / parts).ceil()),
         }
+    }
+
+    /// What split slots add: candidates in a gather, and in a scatter the updates that all their parts must see.
+    fn shared_row_bytes(&self, updates: f64) -> f64 {
+        if self.slot_parts > 1.0 { self.row_bytes(updates) } else { 0.0 }
     }
 
     fn row_bytes(&self, updates: f64) -> f64 {

@@ -219,18 +219,37 @@ mod tests {
         }
     }
 
-    /// Tries every split that PopLibs would, with every number of passes.
+    /// Tries every split that PopLibs would, each with the fewest passes that fit.
     fn fewest_cycles(ipu: &Ipu, work: &Work, allowed: f64) -> Option<u64> {
-        let mut cycles = Vec::new();
-        Splits::new(ipu, work).for_each(|parts| {
+        let cycles = |parts: Extent| {
             let tile = largest_tile(ipu, work, parts);
             let fits = |&passes: &usize| {
                 tile.temporary_bytes(passes) <= allowed && tile.bytes(passes) <= ipu.tile_bytes as f64
             };
-            cycles.extend((1..=tile.most_passes()).find(fits).map(|passes| tile.cycles(passes).total()));
-            Next::FewerRuns
-        });
-        cycles.into_iter().min()
+            (1..=tile.most_passes()).find(fits).map(|passes| tile.cycles(passes).total())
+        };
+        every_split(work, ipu.tiles).into_iter().filter_map(cycles).min()
+    }
+
+    /// From every length that a part can have, and so without the planner's own list.
+    fn every_split(work: &Work, tiles: usize) -> Vec<Extent> {
+        let counts = |size: usize, most: usize| -> IndexSet<usize> {
+            let counts = (1..=size).map(|len| size.div_ceil(len)).filter(|&parts| parts <= most);
+            counts.chain([1]).collect()
+        };
+        let extent = work.extent;
+        let mut splits = Vec::new();
+        for groups in counts(extent.groups, tiles) {
+            for slots in counts(extent.slots, extent.slots.div_ceil(2).min(tiles / groups)) {
+                for columns in counts(extent.columns.div_ceil(grain(work)), tiles / groups / slots) {
+                    let left = if work.may_split_updates { tiles / groups / slots / columns } else { 1 };
+                    for updates in counts(extent.updates, left) {
+                        splits.push(Extent { groups, slots, columns, updates });
+                    }
+                }
+            }
+        }
+        splits
     }
 
     #[test]
@@ -248,7 +267,9 @@ mod tests {
                 refused += 1;
                 continue;
             };
-            let found = largest_tile(&ipu, &work, tiling.parts()).cycles(tiling.passes).total();
+            let tiles = tiling.tiles();
+            let first = TileModel::new(&ipu, &work, &tiles[0], Sharing::of(tiles.iter()));
+            let found = first.cycles(tiling.passes).total();
             assert_eq!(Some(found), expected, "{work:?}");
             assert_eq!(tiling.over_proportion, within.is_none());
             planned += 1;

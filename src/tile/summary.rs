@@ -5,7 +5,7 @@ use std::fmt;
 use indexmap::{IndexMap, IndexSet};
 
 use super::{Cycles, Plan, PlannedExtent, PlannedStep};
-use crate::error::printable;
+use crate::error::{counted, printable};
 
 pub(super) const CYCLES_CAVEAT: &str = "Cycles are estimates from a model, never measured on an IPU.";
 
@@ -169,10 +169,6 @@ impl PlannedStep {
 fn timed(cycles: u64, clock_hz: f64) -> String {
     let microseconds = cycles as f64 / clock_hz * 1e6;
     format!("estimated cycles {cycles} ({microseconds:.1} us)")
-}
-
-pub(super) fn counted(count: usize, noun: &str) -> String {
-    if count == 1 { format!("1 {noun}") } else { format!("{count} {noun}s") }
 }
 
 /// The first few distinct names.

@@ -1,9 +1,10 @@
 //! A plan as a picture: an overview of its steps, and for each scatter and gather the cut of its output and
 //! heat maps of its tiles.
 
-use super::summary::{CYCLES_CAVEAT, abridged, bytes, counted};
+use super::summary::{CYCLES_CAVEAT, abridged, bytes};
 use super::{Plan, PlannedExtent, PlannedStep, PlannedTile};
 use crate::canvas::{Canvas, LINE, MARGIN, Rectangle};
+use crate::error::counted;
 
 /// The picture has three panels side by side.
 const PANEL: f64 = 250.0;

@@ -8,11 +8,9 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use half::{bf16, f16};
 
 use super::accumulator::{Accumulator, Owned};
-use super::batch::Feed;
-use super::batch::{Batch, Targets};
+use super::batch::{Batch, Feed, Targets};
 use super::by_slot::Unfilled;
-use super::feed::Feeder;
-use super::feed::Ready;
+use super::feed::{Feeder, Ready};
 use super::job::{InitialValues, ScatterJob, Side};
 use super::record::{self, Ledger, Numbering};
 use super::runs::{Runs, StateShape};

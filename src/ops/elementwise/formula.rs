@@ -36,9 +36,7 @@ impl Function {
             Function::Sum => sum(e, a, &terms[1..]),
         }
     }
-}
 
-impl Function {
     /// Of one element of a result of this dtype.
     pub fn effort(self, dtype: DType) -> f64 {
         match self {

@@ -193,9 +193,7 @@ impl ScatterReduce {
     fn taking_part<'a>(&self, w: Wires<'a>, coverage: &Coverage, data: Wire<'a>) -> Wire<'a> {
         if self.broadcast { data } else { data.apply(BuiltIn::Slice, self.corner(w, coverage)) }
     }
-}
 
-impl ScatterReduce {
     /// An axis along which the shapes would fit.
     fn fitting_axis(&self, site: &Site) -> Option<usize> {
         (0..site.rank(0)).find(|&axis| {

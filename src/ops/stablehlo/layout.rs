@@ -10,6 +10,7 @@
 use super::{DimensionNumbers, has};
 use crate::ir::Site;
 use crate::ops::indexed::{Access, Addressing};
+use crate::ops::layout::Transpose;
 use crate::opset::{Wire, Wires};
 use crate::size::Dim;
 use crate::tensor::{DType, Scalar};
@@ -102,7 +103,7 @@ impl Layout {
     }
 
     pub fn to_operand<'a>(&self, table: Wire<'a>) -> Wire<'a> {
-        reordered(table.squeeze(self.extra_axis()), inverse(&self.table_order()))
+        reordered(table.squeeze(self.extra_axis()), Transpose::inverse(&self.table_order()))
     }
 
     pub fn to_rows<'a>(&self, windows: Wire<'a>) -> Wire<'a> {
@@ -110,7 +111,7 @@ impl Layout {
     }
 
     pub fn to_windows<'a>(&self, rows: Wire<'a>) -> Wire<'a> {
-        reordered(rows, inverse(&self.row_order()))
+        reordered(rows, Transpose::inverse(&self.row_order()))
     }
 
     /// `window_size` gives, as a scalar, the size of an axis of the updates or the result.
@@ -188,12 +189,4 @@ fn as_i64(indices: Wire) -> Wire {
 
 fn reordered(wire: Wire, order: Vec<usize>) -> Wire {
     if order.is_sorted() { wire } else { wire.transpose(order) }
-}
-
-fn inverse(order: &[usize]) -> Vec<usize> {
-    let mut inverse = vec![0; order.len()];
-    for (position, &axis) in order.iter().enumerate() {
-        inverse[axis] = position;
-    }
-    inverse
 }

@@ -5,7 +5,8 @@ gradients, or that the result is an operand after all. So only PyTorch's own fun
 """
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch._ops import OpOverload, OpOverloadPacket
@@ -53,8 +54,13 @@ def asks_for_sparse_gradient(node: Node) -> bool:
     """Of one of strew's functions. Its ops do not show that."""
     if not isinstance(node.target, OpOverload | OpOverloadPacket) or not str(node.target).startswith("strew."):
         return False
-    names = (argument.name for argument in getattr(node.target, "default", node.target)._schema.arguments)
-    return bool({**dict(zip(names, node.args, strict=False)), **node.kwargs}.get("sparse_grad"))
+    return bool(argument_named("sparse_grad", getattr(node.target, "default", node.target), node.args, node.kwargs))
+
+
+def argument_named(name: str, op: OpOverload, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    """`None` if the op has no such argument, or it was left out."""
+    names = (argument.name for argument in op._schema.arguments)
+    return {**dict(zip(names, arguments, strict=False)), **keywords}.get(name)
 
 
 def _is_at_home(target: object, found: object) -> bool:

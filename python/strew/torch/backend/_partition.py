@@ -200,6 +200,7 @@ class _Partitioner:
         self, b: Builder, values: Mapping[Node, Value], cone: Sequence[Node], outputs: Sequence[Node], place: Place
     ) -> None:
         steps = [self._steps[node] for node in cone]
+        # This may name further sizes, so it comes before the graph is finished.
         eager_costs = _costs.of_steps(b, steps)
         sparse = [at for at, source in enumerate(b.sources) if isinstance(source, TensorSource) and source.has_sparse_gradient]
         routine = routine_of(b.finish([values[node] for node in outputs])).with_sparse_gradients(sparse)

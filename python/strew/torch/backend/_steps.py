@@ -64,9 +64,7 @@ class Call:
         return self.kind == Kind.GATHER or "embedding" in self.name
 
     def argument(self, name: str) -> Any:
-        """`None` if the op has no such argument, or it was left out."""
-        names = (argument.name for argument in self.op._schema.arguments)
-        return {**dict(zip(names, self.arguments, strict=False)), **self.keywords}.get(name)
+        return _callables.argument_named(name, self.op, self.arguments, self.keywords)
 
     @property
     def table(self) -> Tensor:

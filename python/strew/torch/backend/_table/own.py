@@ -8,11 +8,7 @@ from torch import SymInt
 
 from strew.torch._autograd import routine_of
 from strew.torch.backend._builder import Builder, Type, Value
-from strew.torch.backend._table.rules import (
-    Kind,
-    require,
-    rule,
-)
+from strew.torch.backend._table.rules import Kind, require, rule
 
 
 @rule(Kind.INDEXED, torch.ops.strew.run.default)
