@@ -240,6 +240,11 @@ impl<'a> Rewriter<'a> {
         self.reader_counts.get(&value).is_some_and(|&count| count > 1)
     }
 
+    /// Otherwise the graph is handed out, and may yet be differentiated.
+    pub fn is_only_to_be_run(&self) -> bool {
+        self.settings.may_guard
+    }
+
     /// Whether to make a rewrite that keeps every bit, and saves work where the condition holds.
     pub fn is_worthwhile(&mut self, pays: Condition) -> bool {
         self.choose(pays, false)

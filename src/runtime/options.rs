@@ -13,10 +13,9 @@ use crate::{limits, machine};
 
 /// How a graph is compiled and run.
 ///
-/// The threads never change a result. The [order](Options::order), the [accumulation](Options::accumulate) and the
-/// [back end](Options::backend) may change how floats are rounded. So may [optimising](Options::optimize), unless the
-/// order is [`Order::Exact`]. The target sets the default order, and under [`Order::Tiled`] it and the tiles change
-/// the rounding too.
+/// The [order](Options::order), the [accumulation](Options::accumulate) and the [back end](Options::backend) may
+/// change how floats are rounded. So may [optimising](Options::optimize), unless the order is [`Order::Exact`]. The
+/// target sets the default order. The threads, the tiles and the target change a result only under [`Order::Tiled`].
 ///
 /// ```
 /// let options = strew::Options::default().threads(2).target(strew::Target::ipu_mk2());

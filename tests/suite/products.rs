@@ -108,3 +108,16 @@ fn what_depends_on_the_slot_alone_is_computed_once_for_each() {
             .contains("rewrite hoist")
     );
 }
+
+#[test]
+fn an_optimised_graph_gives_no_gradient_to_a_row_that_no_index_names() {
+    let mut sketch = Sketch::default();
+    let inputs = [sketch.input(vec![2.0, 0.0].into()), sketch.input(integers(&[0; 8]))];
+    let rows = sketch.node(Op::new("Gather"), &inputs);
+    let logarithms = sketch.node(Op::new("Log"), &[rows]);
+    let mut problem = sketch.finish(&[logarithms]);
+    problem.graph = problem.graph.optimized().unwrap();
+    let outputs = problem.gradient(&mut Rng::with_seed(0)).run(&reference()).unwrap();
+    let (_, gradient) = outputs.iter().last().unwrap();
+    assert_eq!(values(gradient)[1], 0.0);
+}
