@@ -30,6 +30,12 @@ pub(crate) trait Arithmetic: Pod + PartialOrd + Send + Sync {
     /// Integers round toward negative infinity.
     fn mean(self, count: u32) -> Self;
 
+    /// What adding leaves every number as, a zero of either sign too.
+    #[inline(always)]
+    fn nothing() -> Self {
+        Self::zeroed().neg()
+    }
+
     /// As `greatest`, in fewer instructions, since it need not keep the first of several NaNs. Doubling leaves
     /// a NaN one, and keeps the compiler from joining both choices into a branch or a slow masked store.
     #[inline(always)]
@@ -42,6 +48,23 @@ pub(crate) trait Arithmetic: Pod + PartialOrd + Send + Sync {
     fn least_unordered(self, other: Self) -> Self {
         let less = if other < self { other } else { self };
         if other.is_nan() { other.add(other) } else { less }
+    }
+
+    /// As `greatest_unordered`, for a loop that has no vectors. There a branch that is rarely taken costs less.
+    #[inline(always)]
+    fn greatest_of_scalars(self, other: Self) -> Self {
+        if other.is_nan() {
+            return rarely(other);
+        }
+        if other > self { other } else { self }
+    }
+
+    #[inline(always)]
+    fn least_of_scalars(self, other: Self) -> Self {
+        if other.is_nan() {
+            return rarely(other);
+        }
+        if other < self { other } else { self }
     }
 
     #[inline(always)]
@@ -79,6 +102,15 @@ pub(crate) trait Arithmetic: Pod + PartialOrd + Send + Sync {
     fn least(self, other: Self) -> Self {
         if other.below(self) { other } else { self }
     }
+}
+
+/// Keeps the compiler from turning the branch that leads here into a choice between values.
+#[inline(always)]
+fn rarely<T>(value: T) -> T {
+    #[cold]
+    fn mark_cold() {}
+    mark_cold();
+    std::hint::black_box(value)
 }
 
 macro_rules! implement {

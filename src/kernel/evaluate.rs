@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::ahead::Ahead;
 use super::lanes::{Lanes, Supply};
 use super::load::{Loader, Rows};
-use super::pairs::Pair;
+use super::pairs::{Pair, RowPairs};
 use super::{Operands, pieces};
 use crate::error::Result;
 use crate::machine::Span;
@@ -67,6 +67,16 @@ impl<'a> Evaluator<'a> {
             }
         }
         Ok(())
+    }
+
+    /// The operands of the first `count` of `rows`, if the source is a pair that can be read where it lies.
+    pub(super) fn row_pairs(
+        &mut self,
+        rows: &Rows,
+        count: usize,
+        columns: &Range<usize>,
+    ) -> Option<RowPairs<'_, u8>> {
+        self.pair?.find(&mut self.loaders, rows, count, columns)
     }
 
     /// For an expression with several results, of which each gets an equal part of `out`. A row must fit a batch.

@@ -129,7 +129,7 @@ fn with_padded_end<const N: usize>(operands: [&[u8]; N], out: &mut [u8], run: Ve
     }
 }
 
-fn unary(op: Unary, a: &[u8], out: &mut [u8], dtype: DType) {
+pub(super) fn unary(op: Unary, a: &[u8], out: &mut [u8], dtype: DType) {
     let function: fn(f64) -> f64 = match (op, dtype) {
         (Unary::Neg, _) => return with_arithmetic!(dtype, T => each::<T, T>(a, out, Arithmetic::neg)),
         (Unary::Abs, _) => return with_arithmetic!(dtype, T => each::<T, T>(a, out, Arithmetic::abs)),

@@ -5,6 +5,7 @@ mod ahead;
 pub(crate) mod arithmetic;
 mod blocks;
 mod divisor;
+pub(crate) mod dots;
 mod elementary;
 pub(crate) mod evaluate;
 mod gather;
@@ -20,9 +21,10 @@ mod walk;
 use std::ops::Range;
 use std::sync::Weak;
 
+use fearless_simd::{Simd, SimdBase};
 pub(crate) use gather::{Table, gather};
 pub(crate) use scatter::{
-    Computed, InitialValues, Joined, ScatterJob, Side, Updates, scatter, scatter_joined,
+    Computed, InitialValues, Joined, ScatterJob, Segments, Side, SoftmaxJob, Updates, scatter, scatter_joined,
 };
 pub(crate) use slots::{SlotReader, Slots};
 
@@ -92,4 +94,16 @@ pub(crate) fn piece<T, const N: usize>(row: &[T], at: usize) -> &[T; N] {
 #[inline(always)]
 pub(crate) fn piece_mut<T, const N: usize>(row: &mut [T], at: usize) -> &mut [T; N] {
     &mut row[at..][..N].as_chunks_mut().0[0]
+}
+
+/// Transposes the square that the first vectors make up: as many as each has lanes.
+#[inline(always)]
+pub(crate) fn transpose<S: Simd, V: SimdBase<S>, const N: usize>(square: &mut [V; N]) {
+    let half = V::LEN / 2;
+    for _ in 0..V::LEN.ilog2() {
+        let before = *square;
+        for row in 0..half {
+            (square[2 * row], square[2 * row + 1]) = before[row].interleave(before[row + half]);
+        }
+    }
 }

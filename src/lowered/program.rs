@@ -106,7 +106,7 @@ impl Listing {
         }
         let storage = self.values.all_storage();
         let liveness = liveness(storage.len(), &steps, self.outputs.values().map(|output| output.value));
-        Ok(Sequence { storage: storage.into(), steps, liveness, cuts: Some(cuts) })
+        Ok(Sequence { storage: storage.into(), steps, liveness, cuts: Some(cuts), softmax: None })
     }
 
     fn registers<'a>(&self, sequence: &Sequence, inputs: Vec<Option<Held<'a>>>) -> Registers<'a> {

@@ -64,7 +64,6 @@ impl BuiltIn {
     }
 
     /// What the op of a checked node is, unless it is a custom one.
-    #[cfg(feature = "onnx")]
     pub fn of(op: &Op) -> Option<BuiltIn> {
         let class = op.class.as_ref()?;
         let is_own =

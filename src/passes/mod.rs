@@ -19,6 +19,7 @@ mod readers;
 mod rewriter;
 mod scatter_idioms;
 mod slice_assignment;
+mod softmax;
 mod uniform_columns;
 
 pub(crate) use choices::{Choice, Situation, Variant, Variants};
@@ -63,6 +64,7 @@ pub(crate) fn move_products(source: &Graph, sizes: &Sizes) -> Result<Specialized
         expands: false,
         unique_indices: false,
         may_guard: false,
+        keeps_softmax: false,
         situation: Situation { sizes: Some(sizes), may_round: true },
         evaluate: &|_, _, _| Err(fault!(Unsupported, "no constant is folded here")),
     };

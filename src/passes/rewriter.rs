@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 
 use super::choices::{Choice, Situation};
 use super::readers::Readers;
+use super::softmax;
 use crate::error::{Result, ensure, fault};
 use crate::ir::{
     Checks, Fact, Fragment, Graph, Node, Op, Operand, Operator, Origin, Site, Splice, Type, ValueId,
@@ -31,6 +32,8 @@ pub(crate) struct Settings<'a> {
     pub unique_indices: bool,
     /// Whether the result may be right for some sizes of the inputs only, which its guards then tell.
     pub may_guard: bool,
+    /// Whether a softmax over slots stays one node, as suits the kernels of the host.
+    pub keeps_softmax: bool,
     pub evaluate: Evaluate<'a>,
 }
 
@@ -295,6 +298,11 @@ impl<'a> Rewriter<'a> {
             let assumed = &mut candidate.node.checked_mut().checks.assumed;
             let settled = assumed.extract_if(.., |condition| condition.is_within(&self.graph.sizes));
             self.guards.extend(settled.map(Condition::without_broadcast));
+        }
+        if self.settings.keeps_softmax
+            && let Some(operator) = softmax::kept_whole(self, &candidate)?
+        {
+            candidate.node.checked_mut().operator = operator;
         }
         if let Some(values) = self.expand(&candidate)? {
             return Ok(values);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{ExprBuilder, Instruction, Reg, Source, Step, StepKind, Storage, Term, View};
+use super::{ExprBuilder, Instruction, Reg, Softmax, Source, Step, StepKind, Storage, Term, View};
 use crate::size::{Condition, Dim};
 use crate::tensor::{DType, Tensor};
 
@@ -17,6 +17,9 @@ pub(crate) struct Lowered {
     pub steps: Vec<Step<Dim>>,
     /// The steps are right only where these hold.
     pub guards: Vec<Condition>,
+    /// What all the steps amount to, if one pass can take their place. The first then scatters by its indices, and the
+    /// last gives its result.
+    pub softmax: Option<Softmax>,
 }
 
 /// Collects steps. Ops pass [`Source`]s along, and only what some step needs in memory is stored.
@@ -154,6 +157,11 @@ impl Lowering {
                 _ => first = position,
             }
         }
+    }
+
+    /// See [`Lowered::softmax`].
+    pub fn mark_as(&mut self, softmax: Softmax) {
+        self.lowered.softmax = Some(softmax);
     }
 
     pub fn finish(self) -> Lowered {

@@ -139,6 +139,22 @@ pub(crate) enum StepKind<S: Size = usize> {
     Opaque(Opaque<S>),
 }
 
+/// A softmax over slots or its gradient, with what it reads beside its indices.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Softmax<T = Reg> {
+    Forward { data: T },
+    Backward { shares: T, seed: T },
+}
+
+impl<T> Softmax<T> {
+    pub fn map<U>(self, mut f: impl FnMut(T) -> U) -> Softmax<U> {
+        match self {
+            Softmax::Forward { data } => Softmax::Forward { data: f(data) },
+            Softmax::Backward { shares, seed } => Softmax::Backward { shares: f(shares), seed: f(seed) },
+        }
+    }
+}
+
 /// Work that no back end sees into: the Rust code of a custom op, or a graph that is lowered during the run.
 pub(crate) trait Procedure: Any + Debug + Send + Sync {
     /// The kind of step that plans and benchmarks show.

@@ -20,6 +20,8 @@ pub(crate) struct Read<S: Size = usize> {
 pub(crate) struct Picks {
     pub slots: Reg,
     pub axis: usize,
+    /// False if no slot can be a skipped one.
+    pub may_skip: bool,
 }
 
 /// A tensor whose every element is `expr` of the elements of `reads` at the same coordinates.

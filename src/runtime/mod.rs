@@ -28,6 +28,7 @@ mod program;
 mod run;
 pub(crate) mod runner;
 pub(crate) mod schedule;
+mod softmax;
 pub(crate) mod stage;
 mod strided;
 pub(crate) mod unit;

@@ -10,7 +10,7 @@ use crate::tile::{Cut, Tiling};
 /// Lowering may depend on the elements of a vector that is no longer than this.
 pub(super) const LONGEST_SIZE_LIST: usize = 4096;
 
-/// What runs at once: one step, or several joined scatters.
+/// What runs at once: one step, several joined scatters, or all the steps of a softmax.
 pub(crate) struct Turn<'t> {
     pub steps: &'t [Step],
     /// The position of the first in its sequence.
@@ -59,7 +59,9 @@ impl Observer for Unobserved {}
 impl Turn<'_> {
     /// Whether all that the steps read is there, which in a plan it need not be.
     pub fn can_run(&self, registers: &Registers) -> bool {
+        let is_own =
+            |register: Reg| self.steps.iter().flat_map(|step| &step.outputs).any(|(own, _)| *own == register);
         let mut inputs = self.steps.iter().flat_map(|step| step.kind.inputs());
-        inputs.all(|input| registers.values[input.0].is_some())
+        inputs.all(|input| registers.values[input.0].is_some() || is_own(input))
     }
 }

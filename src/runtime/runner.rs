@@ -6,7 +6,7 @@ use super::blocks::Blockwise;
 use super::call::Destination;
 use super::observer::{Labels, Observer, Turn};
 use super::unit::Sequence;
-use super::{Context, destination, strided};
+use super::{Context, destination, softmax, strided};
 use crate::error::{Result, ensure};
 use crate::exec::{self, Backend, Held, Registers};
 use crate::kernel::Cpu;
@@ -43,6 +43,14 @@ impl<'p> Runner<'p> {
         labels: &dyn Labels,
         observer: &mut dyn Observer,
     ) -> Result<()> {
+        if let Some(softmax) = sequence.softmax.filter(|_| destination.is_none()) {
+            let in_node = |error: crate::Error| error.in_node(&sequence.steps[0].node);
+            if softmax::run_in_one_pass(self, softmax, sequence, registers, labels, observer)
+                .map_err(in_node)?
+            {
+                return Ok(());
+            }
+        }
         let mut first = 0;
         while first < sequence.steps.len() {
             let end = self.end_of_turn(sequence, first);

@@ -214,6 +214,7 @@ pub(crate) fn specialize(
         expands: true,
         situation: context.options.situation(run),
         may_guard,
+        keeps_softmax: may_guard && context.options.optimize && context.options.joins(),
         evaluate: &|graph, node, facts| evaluate(graph, node, facts, context),
     };
     passes::specialize(source, sizes.clone(), &settings)

@@ -10,7 +10,7 @@ use crate::error::{Result, ensure, fault};
 use crate::exec::{Held, Registers};
 use crate::ir::{Checks, Fact, Graph, Inputs, Node, Site, Type, ValueId};
 use crate::program::{
-    LastUse, Liveness, Lowered, Lowering, Numbers, Reg, Source, Step, StepKind, Storage, Symbolic,
+    LastUse, Liveness, Lowered, Lowering, Numbers, Reg, Softmax, Source, Step, StepKind, Storage, Symbolic,
 };
 use crate::size::{Condition, Dim, Sizes};
 use crate::tensor::{DType, Tensor};
@@ -47,6 +47,7 @@ pub(crate) struct LoweredUnit {
     /// For each step, the position in the unit of the node that it serves.
     step_nodes: Vec<usize>,
     pub guards: Vec<Condition>,
+    softmax: Option<Softmax>,
     liveness: Arc<Liveness>,
     /// The register of each wanted output.
     pub outputs: Vec<Reg>,
@@ -64,6 +65,8 @@ pub(crate) struct Sequence {
     pub liveness: Arc<Liveness>,
     /// For each step its tiles, unless the planner is to choose them in each run.
     pub cuts: Option<Vec<Option<Cut>>>,
+    /// See [`Lowered::softmax`].
+    pub softmax: Option<Softmax>,
 }
 
 impl Sequence {
@@ -241,7 +244,7 @@ impl LoweredUnit {
         outputs: Vec<Reg>,
         found_sizes: Vec<(Arc<str>, Dim)>,
     ) -> LoweredUnit {
-        let Lowered { registers, constants, steps, guards } = lowered;
+        let Lowered { registers, constants, steps, guards, softmax } = lowered;
         let mut unit = LoweredUnit {
             liveness: liveness(registers.len(), &steps, outputs.iter().copied()),
             registers,
@@ -249,6 +252,7 @@ impl LoweredUnit {
             steps,
             step_nodes,
             guards,
+            softmax,
             outputs,
             found_sizes,
             fixed: None,
@@ -278,7 +282,8 @@ impl LoweredUnit {
         let numbers = Numbers(sizes);
         let storage = self.registers.iter().map(|storage| numbers.storage(storage)).collect::<Option<_>>()?;
         let steps = self.steps.iter().map(|step| numbers.step(step)).collect::<Option<_>>()?;
-        let sequence = Sequence { storage, steps, liveness: self.liveness.clone(), cuts: None };
+        let sequence =
+            Sequence { storage, steps, liveness: self.liveness.clone(), cuts: None, softmax: self.softmax };
         if cfg!(debug_assertions) {
             verify_lowering(&sequence.steps, &sequence.storage).expect("a lowering is sound");
         }

@@ -19,6 +19,8 @@ const LEAST_INDEXED_COLUMNS: usize = 32;
 const ENOUGH_PARTS: usize = 4;
 /// With so many sorted slots for each thread, a cut of the slots comes out even.
 const ENOUGH_SLOTS: usize = 64;
+/// The bytes of a row that takes no longer to fold than its index does to pick out.
+const SHORT_ROW: usize = 16;
 const ONE: Extent = Extent { groups: 1, slots: 1, columns: 1, updates: 1 };
 
 /// What is known of the indices: how many there are, and the slot at a position, unless it is skipped.
@@ -80,7 +82,9 @@ pub(crate) fn plan(
     {
         Strategy::Whole
     } else {
-        sample = probe.map(|probe| sample_slots(probe, left, worthwhile)).unwrap_or_default();
+        // The many tiles of a walk by slot even out by themselves, so a rough sample will do.
+        let to_gain = if is_by_slot { 0 } else { worthwhile };
+        sample = probe.map(|probe| sample_slots(probe, left, to_gain)).unwrap_or_default();
         // No cut of the slots can share out a single one.
         let hottest = sample.chunk_by(|a, b| a == b).map(<[_]>::len).max().unwrap_or(0);
         let shares = (sample.len() * 5 / 4).checked_div(hottest).unwrap_or(left).clamp(1, most.slots);
@@ -177,22 +181,24 @@ fn group_parts(work: &Work, threads: usize, worthwhile: usize) -> usize {
     groups.clamp(1, threads * per_thread)
 }
 
-/// Whether a table for each of `runs` stays in cache, and merging them is little beside folding.
+/// Whether a table for each of `runs` costs little to keep, and merging them little beside folding.
 fn merges_cheaply(work: &Work, runs: usize) -> bool {
     let Extent { slots, columns, updates, .. } = work.extent;
     let row_bytes = columns.saturating_mul(work.output_bytes);
+    if slots.saturating_mul(row_bytes) > machine::core_cache() {
+        // Cut by slots, every thread would fetch all of these rows. But one thread merges what all have folded.
+        return row_bytes <= SHORT_ROW && slots.saturating_mul(runs * runs) <= updates;
+    }
     // Long rows lose nothing by a cut of the slots, so merging must cost next to nothing too.
     let is_long = row_bytes >= 2 * CACHE_LINE && work.layout != IndexLayout::PerElement;
     let least_per_slot = if is_long { 16 } else { 4 };
-    slots.saturating_mul(row_bytes) <= machine::core_cache()
-        && slots.saturating_mul(runs * least_per_slot) <= updates
+    slots.saturating_mul(runs * least_per_slot) <= updates
 }
 
 /// Whether each index stands for a few bytes, of a table that stays in cache.
 fn folds_as_fast_as_it_scans(work: &Work) -> bool {
-    const LONGEST_ROW: usize = 16;
     let row_bytes = work.extent.columns.saturating_mul(work.element_bytes);
-    let is_short = row_bytes <= LONGEST_ROW || work.layout == IndexLayout::PerElement;
+    let is_short = row_bytes <= SHORT_ROW || work.layout == IndexLayout::PerElement;
     let is_plain = !work.has_state() && !work.computes_updates;
     let is_cached = work.extent.slots.saturating_mul(row_bytes) <= machine::core_cache();
     is_short && is_plain && is_cached

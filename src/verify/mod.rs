@@ -110,7 +110,9 @@ impl Verifier<'_> {
     }
 
     fn read(&self, read: &Read) -> Result<()> {
-        let Some(Picks { slots: rows, axis }) = read.rows else { return self.view(read.tensor, &read.view) };
+        let Some(Picks { slots: rows, axis, .. }) = read.rows else {
+            return self.view(read.tensor, &read.view);
+        };
         let name = self.values.name(rows);
         let Some(slot_count) = self.values.slot_count(rows) else {
             return Err(fault!(Program, "the rows `{name}` must be the output of a `check_indices` step"));

@@ -33,6 +33,7 @@ mod scatters;
 #[cfg(all(unix, feature = "cli"))]
 mod shell;
 mod sizes;
+mod softmax;
 mod sparse;
 mod stablehlo;
 mod sums;

@@ -240,3 +240,66 @@ fn dot_products_keep_their_heads_and_refuse_what_does_not_fit() {
     assert_fails(gather_dot(&a, &b, &array![0], &array![1, 1]).run(), Code::Shape, &["`b_indices`"]);
     assert_fails(gather_dot(&a, &b, &array![1], &array![1]).run(), Code::IndexOutOfRange, &["1"]);
 }
+
+#[test]
+fn dot_products_of_any_length_equal_the_reference() {
+    for_seeds(80, |random| {
+        let dtype = pick(random, &[DType::F32, DType::F64]);
+        let len = pick(random, &[3, 4, 7, 8, 9, 16, 17, 40, 64, 256, 257, 600, 4100]);
+        let heads = pick(random, &[1, 1, 2, 5]);
+        let pairs = random.usize(1..if len > 64 { 30 } else { 300 });
+        let mut sketch = Sketch::default();
+        let mut operand = |random: &mut Rng| match random.u32(..5) {
+            0 => sketch.input(awkward(random, dtype, &[pairs, heads, len])),
+            1 => sketch.input(awkward(random, dtype, &[1, heads, len])),
+            kind => {
+                let table = sketch.input(awkward(random, dtype, &[6, heads, len]));
+                let skips = kind == 2;
+                let rows = sketch.input(indices(random, DType::I32, &[pairs], 0, 6 + usize::from(skips)));
+                let gather =
+                    Op::new("IndexedGather").with("out_of_range", if skips { "skip" } else { "error" });
+                sketch.node(gather, &[table, rows])
+            }
+        };
+        let operands = [operand(random), operand(random)];
+        let terms = sketch.node(Op::new("Mul"), &operands);
+        let last_axis = sketch.constant(integers(&[-1]));
+        let dots = sketch.node(Op::new("ReduceSum"), &[terms, last_axis]);
+        sketch.finish(&[dots]).assert_same(&Options::default().threads(random.usize(1..4)), &reference());
+    });
+}
+
+/// These are too many for the cache, so they are brought into the order of their slots first.
+#[test]
+fn the_weights_of_many_shuffled_edges_stay_with_them() {
+    let random = &mut Rng::with_seed(0);
+    let (nodes, edges) = (40_000, 600_000);
+    for heads in [1, 2] {
+        let x = awkward(random, DType::F32, &[nodes, heads, 16]).into_array::<f32>().unwrap();
+        let weights = Array2::from_shape_simple_fn((edges, heads), || random.f32());
+        let ends = [(); 2].map(|()| Array1::from_shape_simple_fn(edges, || random.u32(0..nodes as u32)));
+        let by_update = propagate(Reduction::Sum, &x, &ends[0], &ends[1]).weights(&weights).run().unwrap();
+        let [source, target] = ends.map(|end| Index::new(&end).unwrap());
+        let call = propagate(Reduction::Sum, &x, &source, &target).weights(&weights);
+        let last = (0..6).map(|_| call.run().unwrap()).last().unwrap();
+        assert_eq!(bits(last), bits(by_update));
+    }
+}
+
+#[test]
+fn a_group_by_equals_plain_loops_whether_its_table_fits_the_cache_or_not() {
+    let random = &mut Rng::with_seed(0);
+    for (groups, count) in [(50, 10_000), (400_000, 1_600_000)] {
+        let values = Array1::from_shape_simple_fn(count, || random.f64() - 0.5);
+        let labels = Array1::from_shape_simple_fn(count, || random.u32(1..groups as u32));
+        let mut members = vec![Vec::new(); groups];
+        labels.iter().zip(&values).for_each(|(&label, &value)| members[label as usize].push(value));
+        let mean = |own: &Vec<f64>| own.iter().fold(0.0, |sum, value| sum + value) / own.len().max(1) as f64;
+        let greatest = |own: &Vec<f64>| own.iter().copied().reduce(f64::max).unwrap_or(0.0);
+        let options = Options::default().threads(2);
+        let found =
+            |reduction| scatter(reduction, &values, &labels).size(groups).options(&options).run().unwrap();
+        assert!(found(Reduction::Mean).into_iter().eq(members.iter().map(mean)));
+        assert!(found(Reduction::Max).into_iter().eq(members.iter().map(greatest)));
+    }
+}

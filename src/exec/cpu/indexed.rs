@@ -3,9 +3,10 @@
 use crate::error::Result;
 use crate::exec::Registers;
 use crate::kernel::{
-    self, Computed, Cpu, InitialValues, Joined, Operands, ScatterJob, Side, SlotReader, Slots, Table, Updates,
+    self, Computed, Cpu, InitialValues, Joined, Operands, ScatterJob, Segments, Side, SlotReader, Slots,
+    SoftmaxJob, Table, Updates,
 };
-use crate::program::{Gather, Indexing, Indices, Initial, Record, Reduction, Scatter, Step};
+use crate::program::{Extent, Gather, Indexing, Indices, Initial, Record, Reduction, Scatter, Softmax, Step};
 use crate::tensor::{Tensor, TensorView};
 use crate::tile::{Order, Tiling};
 
@@ -92,6 +93,33 @@ fn job<'a>(
             Initial::Tensor(initial) => InitialValues::Table(registers[initial].bytes()),
         },
     }
+}
+
+/// The segments of a scatter's indices, if those are sorted as they come.
+pub(crate) fn segments<'t>(
+    cpu: &Cpu,
+    step: &Scatter,
+    tiling: &'t Tiling,
+    registers: &Registers,
+) -> Result<Option<Segments<'t>>> {
+    let indices = &step.indexing.indices;
+    Segments::find(cpu, reader(indices, &view(indices, registers)), tiling)
+}
+
+/// The result of the steps that begin with the scatter `first`.
+pub(crate) fn softmax(
+    cpu: &Cpu,
+    softmax: Softmax,
+    first: &Scatter,
+    segments: &Segments,
+    registers: &Registers,
+) -> Result<Tensor<'static>> {
+    let Extent { columns, updates, .. } = first.indexing.extent;
+    let dtype = first.updates.dtype();
+    let operands = softmax.map(|operand| registers[operand].bytes());
+    let mut out = cpu.memory.take(dtype, updates * columns)?;
+    segments.softmax(cpu, &SoftmaxJob { operands, dtype, width: columns }, out.as_mut_slice())?;
+    Ok(Tensor::from_buffer(dtype, &[updates * columns], out))
 }
 
 pub(super) fn gather(

@@ -10,7 +10,7 @@ mod radix;
 mod select;
 
 pub(super) use indexed::check as check_indices;
-pub(crate) use indexed::reaches_more_than;
+pub(crate) use indexed::{reaches_more_than, segments, softmax};
 
 use super::Registers;
 use crate::error::{Result, fault};

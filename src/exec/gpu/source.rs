@@ -48,7 +48,7 @@ pub(super) fn define(shader: &mut Shader, context: &Context, source: &Source, fa
 fn load(shader: &mut Shader, context: &Context, read: &Read) -> String {
     let view = &read.view;
     let data = shader.reads(&context.inputs[&read.tensor]);
-    let Some(Picks { slots, axis }) = read.rows else {
+    let Some(Picks { slots, axis, .. }) = read.rows else {
         return format!("{data}[{}]", offset(shader, view));
     };
     let slots = shader.reads(&context.inputs[&slots]);

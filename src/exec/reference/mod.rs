@@ -79,7 +79,7 @@ fn offset(view: &View, coordinates: &[usize]) -> usize {
 fn element(source: &Source, registers: &Registers, position: usize) -> Result<Scalar> {
     let read = |Read { tensor, dtype, view, rows }: &Read| {
         let mut at = coordinates(position, &source.shape);
-        if let Some(Picks { slots, axis }) = *rows {
+        if let Some(Picks { slots, axis, .. }) = *rows {
             match registers[slots].numbers::<u32>()[at[axis]] {
                 SKIPPED => return Scalar::zero(*dtype),
                 slot => at[axis] = slot as usize,

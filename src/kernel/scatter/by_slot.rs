@@ -19,6 +19,9 @@ use crate::program::Reduction;
 /// A row with several scales is folded in pieces of this many elements, each of which has one scale.
 pub(super) const SCALED_PIECE: usize = 8;
 
+/// How many rows of the table are fetched ahead of the one that is being folded.
+const TARGETS_AHEAD: usize = 4;
+
 /// The targets from `first` on, whose rows have not been written yet. They start from `fill`.
 ///
 /// A walk by slot meets the rows in order, so it can spare a large table the pass that would fill it.
@@ -185,6 +188,8 @@ impl<T: Copy> Walk<'_, T> {
         let mut start = 0;
         for (target, (row, &end)) in values.rows.chunks_exact_mut(width).zip(&slots.offsets[1..]).enumerate()
         {
+            // A store that misses the cache holds up all that follows it.
+            Span::from(&*row).prefetch_row_nearest(TARGETS_AHEAD * width, width);
             let unfilled = values.unfilled.filter(|unfilled| target >= unfilled.first);
             let before = inlined(
                 #[inline(always)]

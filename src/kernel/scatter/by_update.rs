@@ -12,7 +12,7 @@ use crate::kernel::arithmetic::{Arithmetic, Widen};
 use crate::kernel::load::Rows;
 use crate::kernel::slots::BLOCK;
 use crate::kernel::{in_pieces, piece, piece_mut, pieces};
-use crate::machine::{CACHE_LINE, Span, core_cache, is_far, rows_ahead, vectorized};
+use crate::machine::{CACHE_LINE, Span, core_cache, inlined, is_far, rows_ahead, vectorized};
 use crate::program::Reduction;
 use crate::tile::Tile;
 
@@ -45,8 +45,8 @@ pub(super) fn fold<T: Widen<A>, A: Arithmetic + Widen<A>>(
         _ if A::IS_WIDE_SUM => unreachable!("128-bit accumulators serve only sums"),
         Reduction::Sub if const { A::FLOAT || !A::SIGNED } => pass.fold(values, A::sub),
         Reduction::Mul if const { A::FLOAT || !A::SIGNED } => pass.fold(values, A::mul),
-        Reduction::Max => pass.fold(values, A::greatest_unordered),
-        Reduction::Min => pass.fold(values, A::least_unordered),
+        Reduction::Max => pass.fold_with(values, A::greatest_unordered, A::greatest_of_scalars),
+        Reduction::Min => pass.fold_with(values, A::least_unordered, A::least_of_scalars),
         Reduction::Div if const { A::FLOAT } => pass.fold(values, A::div),
         Reduction::None if const { !A::FLOAT && !A::SIGNED } => pass.fold(values, |_, update| update),
         reduction => unreachable!("{reduction} runs on other types"),
@@ -103,10 +103,23 @@ impl<'a, T: bytemuck::Pod> Pass<'a, T> {
         (Pass { data, ..self }, &mut values[..len])
     }
 
-    /// Where a loop over the columns would cost more than they do, there is none.
     #[inline(always)]
     fn fold<A: Arithmetic>(self, values: &mut [A], f: impl Fn(A, A) -> A + Copy)
     where
+        T: Widen<A>,
+    {
+        self.fold_with(values, f, f);
+    }
+
+    /// `on_scalars` is `f` for rows of one element. Where a loop over the columns would cost more than they do, there
+    /// is none.
+    #[inline(always)]
+    fn fold_with<A: Arithmetic>(
+        self,
+        values: &mut [A],
+        f: impl Fn(A, A) -> A + Copy,
+        on_scalars: impl Fn(A, A) -> A + Copy,
+    ) where
         T: Widen<A>,
     {
         let is_tuned = const { T::IS_OWN_ACCUMULATOR && !A::IS_WIDE_SUM };
@@ -114,14 +127,14 @@ impl<'a, T: bytemuck::Pod> Pass<'a, T> {
         while is_tuned
             && self.width == 1
             && groups.len() >= SIDE_BY_SIDE
-            && self.fold_side_by_side(values, groups.start, f)
+            && self.fold_side_by_side(values, groups.start, on_scalars)
         {
             groups.start += SIDE_BY_SIDE;
         }
         for group in groups {
             let (pass, values) = self.of_group(values, group);
             match self.width {
-                1 if const { T::IS_OWN_ACCUMULATOR } => pass.fold_narrow::<A, 1>(values, f),
+                1 if const { T::IS_OWN_ACCUMULATOR } => pass.fold_narrow::<A, 1>(values, on_scalars),
                 2 if const { T::IS_OWN_ACCUMULATOR && A::IS_WORD } => pass.fold_narrow::<A, 2>(values, f),
                 3 if const { T::IS_OWN_ACCUMULATOR && A::IS_WORD } => pass.fold_narrow::<A, 3>(values, f),
                 4 if const { T::IS_OWN_ACCUMULATOR && A::IS_WORD } => pass.fold_narrow::<A, 4>(values, f),
@@ -163,26 +176,36 @@ impl<'a, T: bytemuck::Pod> Pass<'a, T> {
         true
     }
 
-    /// Such rows take so few instructions that the loop has to fetch the next batch's indices itself, or
-    /// the processor would be idle while they load, and the memory while it folds.
-    #[inline(never)]
+    #[inline(always)]
     fn fold_narrow<A: Arithmetic, const WIDTH: usize>(self, values: &mut [A], f: impl Fn(A, A) -> A)
     where
         T: Widen<A>,
     {
+        self.for_each_narrow_row::<[A; WIDTH], WIDTH>(
+            values.as_chunks_mut().0,
+            #[inline(always)]
+            |row, update| (0..WIDTH).for_each(|at| row[at] = f(row[at], update[at].widen())),
+        );
+    }
+
+    /// Visits each entry's value and its update of `WIDTH` elements. Those take so few instructions that the loop has
+    /// to fetch the next batch's indices itself, or the processor would be idle while they load, and the memory while
+    /// it folds.
+    #[inline(never)]
+    pub fn for_each_narrow_row<V: Copy, const WIDTH: usize>(
+        self,
+        values: &mut [V],
+        fold_row: impl Fn(&mut V, &[T]),
+    ) {
         const ROUND: usize = 8;
         let targets = self.targets;
         let upcoming = self.batch.upcoming.or_else(targets);
         let Feed { stride, ref rows, .. } = *self.feed;
         let data = self.data;
-        let values = values.as_chunks_mut::<WIDTH>().0;
         let rounds = targets.as_chunks::<ROUND>().0;
         let is_cached = !is_far(size_of_val(values));
-        let rounds_ahead = if is_cached { rounds.len() } else { rows_ahead(size_of::<[A; WIDTH]>()) / ROUND };
-        let fold_row = |row: &mut [A; WIDTH], update: &[T]| {
-            *row = std::array::from_fn(|at| f(row[at], update[at].widen()))
-        };
-        let fetch_values = |values: &[[A; WIDTH]], round: usize| {
+        let rounds_ahead = if is_cached { rounds.len() } else { rows_ahead(size_of::<V>()) / ROUND };
+        let fetch_values = |values: &[V], round: usize| {
             if let Some(later) = rounds.get(round + rounds_ahead) {
                 later.iter().for_each(|&target| Span::from(values).prefetch(target as usize));
             }
@@ -198,22 +221,24 @@ impl<'a, T: bytemuck::Pod> Pass<'a, T> {
                 // A prefetch beyond the mapped memory walks the page tables every time.
                 let later = if later.len() >= updates.len() { later } else { updates.into() };
                 let updates = updates.as_chunks::<WIDTH>().0.as_chunks::<ROUND>().0;
-                let fold_round = |values: &mut [[A; WIDTH]],
-                                  round: usize,
-                                  own: [u32; ROUND],
-                                  updates: &[[T; WIDTH]; ROUND]| {
-                    upcoming.fetch(round * ROUND);
-                    fetch_updates(later, round * ROUND * WIDTH, ROUND * WIDTH);
-                    for at in 0..ROUND {
-                        fold_row(&mut values[own[at] as usize], &updates[at]);
-                    }
-                };
+                let fold_round = inlined(
+                    #[inline(always)]
+                    |values: &mut [V], round: usize, own: &[u32; ROUND], updates: &[[T; WIDTH]; ROUND]| {
+                        upcoming.fetch(round * ROUND);
+                        fetch_updates(later, round * ROUND * WIDTH, ROUND * WIDTH);
+                        for at in 0..ROUND {
+                            fold_row(&mut values[own[at] as usize], &updates[at]);
+                        }
+                    },
+                );
                 let rounds = rounds.iter().zip(updates).enumerate();
                 if is_cached {
                     // Without the other loop's work, all that this one needs stays in registers.
-                    rounds.for_each(|(round, (&own, updates))| fold_round(values, round, own, updates));
+                    for (round, (own, updates)) in rounds {
+                        fold_round(values, round, own, updates);
+                    }
                 } else {
-                    for (round, (&own, updates)) in rounds {
+                    for (round, (own, updates)) in rounds {
                         fetch_values(values, round);
                         fold_round(values, round, own, updates);
                     }

@@ -8,19 +8,24 @@ use super::by_slot::SCALED_PIECE;
 use super::sorted::Sorted;
 use crate::error::Result;
 use crate::kernel::evaluate::Evaluator;
-use crate::kernel::load::{Loader, Rows};
+use crate::kernel::load::{LONGEST_LIST, Loader, Rows};
 use crate::kernel::slots::Slots;
 use crate::kernel::{Cpu, Operands, pieces};
-use crate::machine::{Span, vectorized};
-use crate::program::{Binary, IndexLayout, Kernel, Read, Reg, SKIPPED, Source, View};
+use crate::machine::{CACHE_LINE, Span, is_far, vectorized};
+use crate::program::{Binary, IndexLayout, Kernel, Picks, Read, SKIPPED, Source, View};
 use crate::tensor::{Buffer, DType, Memory};
 
-/// A scatter's updates, in one way or both. Where both can serve, the direct one does.
+/// A scatter's updates. They can always be computed, but are read directly where that serves.
 pub(crate) struct Updates<'a> {
     direct: Option<Direct<'a>>,
-    computed: Option<Computed<'a>>,
-    /// What the direct rows are multiplied by, and how many of those a row has.
-    scales: Option<(Read, usize)>,
+    computed: Computed<'a>,
+    scales: Option<Scales>,
+}
+
+/// What the direct rows are multiplied by.
+struct Scales {
+    read: Read,
+    per_row: usize,
 }
 
 /// Entries that lie evenly spaced in memory, each with its columns side by side.
@@ -37,7 +42,15 @@ pub(crate) struct Direct<'a> {
 pub(crate) struct Gathered<'a> {
     /// The row of each entry.
     rows: &'a [u32],
-    register: Reg,
+    picks: Picks,
+}
+
+/// What a walk by slot would otherwise have to pick out of order, in the order in which it meets it.
+#[derive(Default)]
+pub(super) struct InSortedOrder {
+    /// The rows that a fused gather reads.
+    rows: Option<Arc<Buffer>>,
+    scales: Option<Buffer>,
 }
 
 /// Entries that follow from a source, whose first `row_axes` count them.
@@ -55,7 +68,7 @@ impl<'a> Updates<'a> {
         if layout == IndexLayout::PerElement {
             computed.row_axes = source.shape.len();
         }
-        let mut updates = Updates { direct: None, computed: Some(computed), scales: None };
+        let mut updates = Updates { direct: None, computed, scales: None };
         if let Some(read) = source.as_read() {
             updates.direct = computed.direct(read);
         } else if let Kernel::Pair { op: Binary::Mul, inputs: [left, right] } = source.expr.kernel
@@ -73,36 +86,64 @@ impl<'a> Updates<'a> {
 
     /// How they are computed, unless they are read where they lie.
     pub(super) fn only_computed(&self) -> Option<Computed<'a>> {
-        self.computed.filter(|_| self.direct.is_none())
+        self.direct.is_none().then_some(self.computed)
     }
 
-    /// The rows that a fused gather reads, in the sorted order of the entries, if that is not their own.
-    pub(super) fn sorted_rows(&self, cpu: &Cpu, sorted: &Sorted) -> Result<Option<Arc<Buffer>>> {
-        let gathered = self.direct.and_then(|direct| direct.gathered).zip(self.computed);
-        let Some((Gathered { rows, register }, Computed { operands, .. })) = gathered else {
+    pub(super) fn in_sorted_order(&self, cpu: &Cpu, sorted: &Sorted) -> Result<InSortedOrder> {
+        Ok(InSortedOrder { rows: self.sorted_rows(cpu, sorted)?, scales: self.sorted_scales(cpu, sorted)? })
+    }
+
+    fn sorted_rows(&self, cpu: &Cpu, sorted: &Sorted) -> Result<Option<Arc<Buffer>>> {
+        let Some(Gathered { rows, picks }) = self.direct.and_then(|direct| direct.gathered) else {
             return Ok(None);
         };
-        operands.identity(register).map_or(Ok(None), |original| sorted.reorder(cpu, rows, original))
+        let original = self.computed.operands.identity(picks.slots);
+        original.map_or(Ok(None), |original| sorted.reorder(cpu, rows, original))
+    }
+
+    /// During the walk, the rows would push a line of scales out of the cache before its next one is needed. A pass of
+    /// their own fetches each line once.
+    fn sorted_scales(&self, cpu: &Cpu, sorted: &Sorted) -> Result<Option<Buffer>> {
+        const LEAST_PER_LINE: usize = 4;
+        let Some((Scales { read, per_row }, positions)) = self.scales.as_ref().zip(sorted.positions()) else {
+            return Ok(None);
+        };
+        let row_bytes = per_row * read.dtype.size();
+        if row_bytes * LEAST_PER_LINE > CACHE_LINE || !is_far(positions.len() * row_bytes) {
+            return Ok(None);
+        }
+        let mut scales = cpu.memory.take(read.dtype, positions.len() * per_row)?;
+        let parts = scales.as_mut_slice().chunks_mut(LONGEST_LIST * row_bytes);
+        let tasks = positions.chunks(LONGEST_LIST).zip(parts).collect();
+        let prepare = || Ok(self.computed.loader(read));
+        cpu.workers.for_each_with(tasks, prepare, |loader, (rows, out)| {
+            loader.load(&Rows::List { base: 0, rows }, &(0..*per_row), out);
+            Ok(())
+        })?;
+        Ok(Some(scales))
     }
 }
 
 impl<'a> Computed<'a> {
+    fn loader(&self, read: &Read) -> Loader<'a> {
+        Loader::new(read, self.row_axes, self.operands)
+    }
+
     fn direct(&self, read: &Read) -> Option<Direct<'a>> {
-        let loader = Loader::new(read, self.row_axes, self.operands);
+        let loader = self.loader(read);
         let stride = match loader.row_axes[..] {
             [] => 0,
             [(_, stride)] => usize::try_from(stride).ok()?,
             _ => return None,
         };
         let bytes = loader.data.skip(loader.offset * read.dtype.size());
-        let gathered =
-            loader.slots.zip(read.rows).map(|(rows, picks)| Gathered { rows, register: picks.slots });
+        let gathered = loader.slots.zip(read.rows).map(|(rows, picks)| Gathered { rows, picks });
         loader.has_dense_columns().then_some(Direct { bytes, stride, gathered })
     }
 }
 
 /// The read without the trailing axes along which it repeats, if a row has few elements left.
-fn scales_of(read: &Read, row_axes: usize) -> Option<(Read, usize)> {
+fn scales_of(read: &Read, row_axes: usize) -> Option<Scales> {
     const LEAST_PIECE: usize = 4;
     let View { shape, strides, offset } = &read.view;
     let last_moving = (row_axes..shape.len()).rfind(|&axis| strides[axis] != 0 && shape[axis] != 1);
@@ -110,7 +151,7 @@ fn scales_of(read: &Read, row_axes: usize) -> Option<(Read, usize)> {
     let per_row: usize = shape[row_axes..kept].iter().product();
     let piece: usize = shape[kept..].iter().product();
     let view = View { shape: shape[..kept].to_vec(), strides: strides[..kept].to_vec(), offset: *offset };
-    (piece >= LEAST_PIECE).then(|| (Read { view, ..read.clone() }, per_row))
+    (piece >= LEAST_PIECE).then(|| Scales { read: Read { view, ..read.clone() }, per_row })
 }
 
 /// Updates that have been computed already, one row after another.
@@ -143,8 +184,7 @@ pub(super) struct Feeder<'a> {
     updates: &'a Updates<'a>,
     slots: Slots<'a>,
     dtype: DType,
-    /// What [`Updates::sorted_rows`] gave.
-    sorted_rows: Option<&'a [u32]>,
+    sorted: &'a InSortedOrder,
     /// These are made when they are first needed.
     evaluator: Option<Box<Evaluator<'a>>>,
     scales: Option<Box<Loader<'a>>>,
@@ -161,14 +201,14 @@ impl<'a> Feeder<'a> {
         updates: &'a Updates,
         slots: Slots<'a>,
         dtype: DType,
-        sorted_rows: Option<&'a [u32]>,
+        sorted: &'a InSortedOrder,
     ) -> Feeder<'a> {
         Feeder {
             memory,
             updates,
             slots,
             dtype,
-            sorted_rows,
+            sorted,
             evaluator: None,
             scales: None,
             staged: None,
@@ -222,45 +262,47 @@ impl<'a> Feeder<'a> {
         columns: &Range<usize>,
         visit: Visit,
     ) -> Result<bool> {
-        let Updates { direct: Some(direct), computed: Some(computed), scales } = self.updates else {
-            return Ok(false);
-        };
+        let Updates { direct: Some(direct), computed, scales } = self.updates else { return Ok(false) };
         let size = self.dtype.size();
         let has_whole_rows = columns.len() * self.slots.per_update() == self.slots.extent.columns;
-        if let Some((_, per_row @ 2..)) = *scales {
-            let is_by_slot = matches!(batch.targets, Targets::BySlot(_));
-            if !has_whole_rows || (is_by_slot && !(columns.len() / per_row).is_multiple_of(SCALED_PIECE)) {
+        let in_sorted_order = match &batch.targets {
+            Targets::BySlot(slots) => Some(slots.entries.clone()),
+            Targets::Each(_) => None,
+        };
+        if let Some(Scales { per_row: per_row @ 2.., .. }) = *scales {
+            let fills_pieces = (columns.len() / per_row).is_multiple_of(SCALED_PIECE);
+            if !has_whole_rows || (in_sorted_order.is_some() && !fills_pieces) {
                 return Ok(false);
             }
         }
         let mut rows = entries.clone();
         if let Some(gathered) = direct.gathered {
-            let picked = match (entries, &batch.targets, self.sorted_rows) {
-                (Rows::Range(entries), ..) => &gathered.rows[entries.clone()],
-                (_, Targets::BySlot(slots), Some(sorted)) => &sorted[slots.entries.clone()],
+            let picked = match (entries, self.sorted.rows.as_ref().zip(in_sorted_order.clone())) {
+                (Rows::Range(entries), _) => &gathered.rows[entries.clone()],
+                (_, Some((sorted, own))) => &sorted.as_slice()[own],
                 _ => {
                     entries.map_into(&mut self.gathered, |entry| gathered.rows[entry]);
                     &self.gathered
                 }
             };
-            if vectorized!(picked.iter().fold(0, |greatest, &slot| greatest.max(slot))) == SKIPPED {
+            if gathered.picks.may_skip && has_skipped(picked) {
                 return Ok(false);
             }
             rows = Rows::List { base: 0, rows: picked };
         }
         let mut staged: &[u8] = &[];
-        if let Some((read, per_row)) = scales {
-            let loader = self
-                .scales
-                .get_or_insert_with(|| Box::new(Loader::new(read, computed.row_axes, computed.operands)));
-            staged = match loader.in_place(entries, &(0..*per_row)) {
-                Some(scales) => scales,
-                None => {
-                    let out = room(self.memory, &mut self.staged, entries.len() * per_row * size)?;
-                    loader.load(entries, &(0..*per_row), out);
-                    out
-                }
-            };
+        if let Some(Scales { read, per_row }) = scales {
+            let row_bytes = per_row * size;
+            let loader = self.scales.get_or_insert_with(|| Box::new(computed.loader(read)));
+            if let Some((sorted, own)) = self.sorted.scales.as_ref().zip(in_sorted_order) {
+                staged = &sorted.as_slice()[own.start * row_bytes..own.end * row_bytes];
+            } else if let Some(scales) = loader.in_place(entries, &(0..*per_row)) {
+                staged = scales;
+            } else {
+                let out = room(self.memory, &mut self.staged, entries.len() * row_bytes)?;
+                loader.load(entries, &(0..*per_row), out);
+                staged = out;
+            }
         }
         let bytes = direct.bytes.skip(columns.start * size);
         visit(
@@ -285,7 +327,7 @@ impl<'a> Feeder<'a> {
         columns: &Range<usize>,
         visit: Visit,
     ) -> Result<()> {
-        let Some(Computed { source, row_axes, operands }) = self.updates.computed else { return Ok(()) };
+        let Computed { source, row_axes, operands } = self.updates.computed;
         let evaluator = match &mut self.evaluator {
             Some(evaluator) => evaluator,
             empty => empty.insert(Box::new(Evaluator::new(source, row_axes, operands)?)),
@@ -306,6 +348,10 @@ impl<'a> Feeder<'a> {
         }
         Ok(())
     }
+}
+
+fn has_skipped(slots: &[u32]) -> bool {
+    vectorized!(slots.iter().fold(0, |greatest, &slot| greatest.max(slot))) == SKIPPED
 }
 
 fn room<'b>(memory: &Memory, staged: &'b mut Option<Buffer>, bytes: usize) -> Result<&'b mut [u8]> {

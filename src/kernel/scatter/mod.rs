@@ -24,12 +24,15 @@ mod job;
 mod joined;
 mod record;
 mod runs;
+mod softmax;
 mod sorted;
 mod state;
 mod stream;
+mod tallies;
 mod tiles;
 
 pub(crate) use feed::{Computed, Updates};
 pub(crate) use job::{InitialValues, ScatterJob, Side};
 pub(crate) use joined::{Joined, scatter_joined};
+pub(crate) use softmax::{Segments, SoftmaxJob};
 pub(crate) use tiles::scatter;

@@ -38,12 +38,6 @@ impl<A: Arithmetic> Compensated<A> {
     }
 }
 
-/// What adding leaves every number as, a zero of either sign too.
-#[inline(always)]
-pub(super) fn nothing<A: Arithmetic>() -> A {
-    A::zeroed().neg()
-}
-
 /// Where a target's values lie in the state: a row of `width` in each of the `groups` that share it.
 #[derive(Clone, Copy)]
 pub(super) struct StateShape {
@@ -136,13 +130,13 @@ impl<A: Arithmetic> Runs<A> {
         let Runs { shape, long, sums, .. } = self;
         let long = long.entry(target).or_insert_with(|| {
             let first_sum = sums.len();
-            sums.resize(first_sum + shape.groups * shape.width, Compensated::new(nothing()));
+            sums.resize(first_sum + shape.groups * shape.width, Compensated::new(A::nothing()));
             Long { first_sum, runs: 0 }
         });
         long.runs += 1;
         for (row, sums) in shape.rows_of(target).zip(sums[long.first_sum..].chunks_mut(shape.width)) {
             for (value, sum) in values[row].iter_mut().zip(sums) {
-                sum.add(std::mem::replace(value, nothing()));
+                sum.add(std::mem::replace(value, A::nothing()));
             }
         }
     }

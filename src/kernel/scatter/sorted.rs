@@ -24,7 +24,6 @@ pub(super) struct Sorted {
     slots: usize,
     /// For each part, where each slot's updates start, and where the last one's end.
     offsets: Buffer,
-    /// `None` if the updates are in that order as they come.
     positions: Option<Buffer>,
     /// The most updates that one slot has in a part.
     pub longest: usize,
@@ -78,19 +77,25 @@ impl Sorted {
         Ok(Sorted { cuts: cuts.to_vec(), slots, offsets, positions, longest, reordered: Mutex::default() })
     }
 
-    pub fn for_each_batch(&self, tile: &Tile, visit: &mut dyn FnMut(&Batch) -> Result<()>) -> Result<()> {
+    /// `None` if the updates are in that order as they come.
+    pub fn positions(&self) -> Option<&[u32]> {
+        self.positions.as_ref().map(Buffer::as_slice)
+    }
+
+    /// All the entries of a tile.
+    pub fn of_tile(&self, tile: &Tile) -> BySlot<'_> {
         let part = Tiling::part_of(&self.cuts, tile.updates.start);
         let offsets =
             &self.offsets.as_slice::<u32>()[part * (self.slots + 1)..][tile.slots.start..=tile.slots.end];
-        let all = BySlot {
-            first_target: 0,
-            offsets,
-            entries: offsets[0] as usize..offsets[offsets.len() - 1] as usize,
-        };
+        BySlot { first_target: 0, offsets, entries: offsets[0] as usize..offsets[offsets.len() - 1] as usize }
+    }
+
+    pub fn for_each_batch(&self, tile: &Tile, visit: &mut dyn FnMut(&Batch) -> Result<()>) -> Result<()> {
+        let all = self.of_tile(tile);
         for part in pieces(0..all.entries.len(), MOST_ENTRIES) {
             let slots = all.part(part);
-            let entries = match &self.positions {
-                Some(positions) => Rows::List { base: 0, rows: &positions.as_slice()[slots.entries.clone()] },
+            let entries = match self.positions() {
+                Some(positions) => Rows::List { base: 0, rows: &positions[slots.entries.clone()] },
                 None => Rows::Range(slots.entries.clone()),
             };
             visit(&Batch { targets: Targets::BySlot(slots), entries, upcoming: Upcoming::nothing() })?;
@@ -100,12 +105,11 @@ impl Sorted {
 
     /// The `items` of `original` in the sorted order, unless that is theirs. They are kept for as long as it lives.
     pub fn reorder(&self, cpu: &Cpu, items: &[u32], original: Weak<Buffer>) -> Result<Option<Arc<Buffer>>> {
-        let Some(positions) = &self.positions else { return Ok(None) };
+        let Some(positions) = self.positions() else { return Ok(None) };
         let known = || self.reordered.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(found) = known().iter().find(|known| known.original.ptr_eq(&original)) {
             return Ok(Some(found.items.clone()));
         }
-        let positions: &[u32] = positions.as_slice();
         let mut reordered = cpu.memory.take(DType::U32, positions.len())?;
         cpu.workers.for_each_grain(reordered.as_mut_slice(), |first, out: &mut [u32]| {
             out.iter_mut()

@@ -5,12 +5,12 @@ use std::ops::Range;
 
 use super::batch::Targets;
 use super::job::{InitialValues, ScatterJob};
-use super::runs::{Compensated, nothing};
+use super::runs::Compensated;
 use crate::error::Result;
 use crate::kernel::arithmetic::{Arithmetic, Widen};
 use crate::kernel::blocks::Block;
 use crate::kernel::{Cpu, in_pieces, piece_mut, pieces};
-use crate::machine::vectorized;
+use crate::machine::{inlined, vectorized};
 use crate::program::{IndexLayout, Reduction};
 use crate::tensor::{Number, Scalar, Scratch};
 use crate::tile::Tile;
@@ -31,7 +31,7 @@ pub(super) struct FoldRule<A> {
     fill: Option<A>,
     counts: bool,
     /// Whether the counts must be exact. Otherwise they tell only whether a slot is reached.
-    averages: bool,
+    pub averages: bool,
     /// Whether all groups have the same counts, which are then kept once.
     shares_counts: bool,
     has_winners: bool,
@@ -78,7 +78,7 @@ impl<A: Arithmetic> FoldRule<A> {
     pub fn later_section<T: Number + Widen<A>>(job: &ScatterJob, tile: &Tile) -> FoldRule<A> {
         let rule = FoldRule::later_part::<T>(job, tile, false);
         let reduction = if job.folding.reduction == Reduction::Sub { Reduction::Sub } else { rule.reduction };
-        FoldRule { reduction, fill: Some(nothing()), ..rule }
+        FoldRule { reduction, fill: Some(A::nothing()), ..rule }
     }
 
     /// Whether an output of `T` can be the accumulator: no initial value in it is needed after the fold.
@@ -254,10 +254,10 @@ impl<A: Arithmetic> State<'_, A> {
         let takes_part = u32::from(rule.initial_takes_part);
         match (rule.reduction, rule.fill) {
             (Reduction::Mean, _) => {
-                self.finish_with(rule, |folded, count| folded.mean((count + takes_part).max(1)))
+                self.finish_with(rule, move |folded, count| folded.mean((count + takes_part).max(1)))
             }
             (Reduction::AddMean, Some(fill)) => {
-                self.finish_with(rule, |folded, count| fill.add(folded.mean(count.max(1))))
+                self.finish_with(rule, move |folded, count| fill.add(folded.mean(count.max(1))))
             }
             _ => self.finish_with(rule, |folded, _| folded),
         }
@@ -268,29 +268,35 @@ impl<A: Arithmetic> State<'_, A> {
     fn finish_with(&mut self, rule: &FoldRule<A>, reached: impl Fn(A, u32) -> A + Copy) {
         let FoldRule { width, fill, averages, .. } = *rule;
         let counts = &*self.counts;
-        vectorized!(for group in self.values.chunks_exact_mut(counts.len() * width) {
-            if width == 1 {
-                for (value, &count) in group.iter_mut().zip(counts) {
-                    *value = select_unpredictable(count == 0, fill.unwrap_or(*value), reached(*value, count));
-                }
-                continue;
-            }
-            for (row, &count) in group.chunks_exact_mut(width).zip(counts) {
-                if count > 0 && !averages {
+        let has_fill = fill.is_some();
+        let fill = fill.unwrap_or(A::zeroed());
+        // With no branch, so that the loops fill vectors.
+        let result = inlined(
+            #[inline(always)]
+            move |folded: A, count: u32| {
+                let unreached = select_unpredictable(has_fill, fill, folded);
+                select_unpredictable(count == 0, unreached, reached(folded, count))
+            },
+        );
+        vectorized!({
+            // As a copy, it is known not to change when a value is written.
+            let result = result;
+            for group in self.values.chunks_exact_mut(counts.len() * width) {
+                if width == 1 {
+                    group.iter_mut().zip(counts).for_each(|(value, &count)| *value = result(*value, count));
                     continue;
                 }
-                in_pieces!(width, |at, N| {
-                    let values = piece_mut::<_, N>(row, at);
-                    let mut results = *values;
-                    for result in &mut results {
-                        *result = select_unpredictable(
-                            count == 0,
-                            fill.unwrap_or(*result),
-                            reached(*result, count),
-                        );
+                for (row, &count) in group.chunks_exact_mut(width).zip(counts) {
+                    if count > 0 && !averages {
+                        continue;
                     }
-                    *values = results;
-                });
+                    in_pieces!(width, |at, N| {
+                        let values = piece_mut::<_, N>(row, at);
+                        let mut results = *values;
+                        (0..N).for_each(|lane| results[lane] = result(results[lane], count));
+                        *values = results;
+                    });
+                }
             }
         });
     }

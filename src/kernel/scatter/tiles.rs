@@ -1,7 +1,6 @@
 //! Runs a scatter's tiles: each from its initial values, through its updates, to its block of the output.
 
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 
 use bytemuck::{cast_slice, cast_slice_mut};
@@ -10,12 +9,13 @@ use half::{bf16, f16};
 use super::accumulator::{Accumulator, Owned};
 use super::batch::{Batch, Feed, Targets};
 use super::by_slot::Unfilled;
-use super::feed::{Feeder, Ready};
+use super::feed::{Feeder, InSortedOrder, Ready};
 use super::job::{InitialValues, ScatterJob, Side};
 use super::record::{self, Ledger, Numbering};
 use super::runs::{Runs, StateShape};
 use super::state::{FoldRule, Partial, State};
 use super::stream::{Route, Stream};
+use super::tallies::Tallies;
 use super::{by_slot, by_update};
 use crate::error::Result;
 use crate::kernel::arithmetic::{Arithmetic, Widen};
@@ -23,7 +23,7 @@ use crate::kernel::blocks::Block;
 use crate::kernel::{Cpu, pieces};
 use crate::machine::{self, core_cache, vectorized};
 use crate::program::{Extent, IndexLayout, RUN, Reduction, has_runs};
-use crate::tensor::{Buffer, DType, Number, with_integer, with_word};
+use crate::tensor::{DType, Number, with_integer, with_word};
 use crate::tile::{Tile, Tiling};
 
 pub(crate) fn scatter(
@@ -77,8 +77,7 @@ pub(super) struct Tiles<'a> {
     pub job: &'a ScatterJob<'a>,
     tiling: &'a Tiling,
     route: Route,
-    /// The rows of a fused gather, in the order in which a sorted route meets them.
-    sorted_rows: Option<Arc<Buffer>>,
+    sorted: InSortedOrder,
     trail: &'a [AtomicU32],
     pub has_winners: bool,
 }
@@ -101,11 +100,11 @@ impl<'a> Tiles<'a> {
         route: Route,
         has_winners: bool,
     ) -> Result<Self> {
-        let sorted_rows = match &route {
-            Route::Sorted(sorted) => job.updates.sorted_rows(cpu, sorted)?,
-            _ => None,
+        let sorted = match &route {
+            Route::Sorted(sorted) => job.updates.in_sorted_order(cpu, sorted)?,
+            _ => InSortedOrder::default(),
         };
-        Ok(Tiles { cpu, job, tiling, route, sorted_rows, trail: &[], has_winners })
+        Ok(Tiles { cpu, job, tiling, route, sorted, trail: &[], has_winners })
     }
 
     /// `T` is an element, and `A` its accumulator.
@@ -243,20 +242,22 @@ impl<'a> Tiles<'a> {
     }
 
     pub fn feeder(&self) -> Feeder<'_> {
-        let sorted_rows = self.sorted_rows.as_deref().map(Buffer::as_slice);
-        Feeder::new(&self.cpu.memory, &self.job.updates, self.job.slots, self.job.dtype, sorted_rows)
+        Feeder::new(&self.cpu.memory, &self.job.updates, self.job.slots, self.job.dtype, &self.sorted)
     }
 
     /// A tile with many groups is folded a few groups at a time, so that their slots stay in the nearest cache. This
     /// gives each of those few. Groups that share their indices come in fours, whose folds then run side by side.
     pub fn spans(&self, tile: &Tile) -> impl Iterator<Item = Range<usize>> + use<> {
+        const MOST_SHARING: usize = 16;
         let slots = self.job.slots;
         let mut at_once = 1;
         if tile.groups.len() > 1 {
             let table_bytes = (tile.slots.len() * tile.columns.len() * self.job.dtype.size()).max(1);
             at_once = (core_cache() / 64 / table_bytes).max(1);
             if slots.layout == IndexLayout::Shared && by_update::SIDE_BY_SIDE * table_bytes <= core_cache() {
-                at_once = at_once.next_multiple_of(by_update::SIDE_BY_SIDE);
+                // The indices are read and counted anew for each span, which is little beside so many groups.
+                let sharing = (core_cache() / 8 / table_bytes).min(MOST_SHARING);
+                at_once = at_once.max(sharing).next_multiple_of(by_update::SIDE_BY_SIDE);
             }
             // Entries are counted in 32 bits.
             at_once =
@@ -311,6 +312,17 @@ impl<'a, 'f, A: Arithmetic + Widen<A>> Folder<'a, 'f, A> {
     }
 
     fn fold_all<T: Widen<A>>(mut self, stream: &mut Stream, state: &mut State<A>) -> Result<()> {
+        let Folder { tiles: Tiles { cpu, job, route, .. }, span, rule, .. } = self;
+        if !matches!(route, Route::Sorted(_))
+            && let Some(mut tallies) = Tallies::of(cpu, job, rule, span, state)?
+        {
+            let mut fold = |batch: &Batch, feed: &Feed| tallies.fold(batch, feed);
+            stream.for_each_batch(span, &mut |batch| {
+                self.feeder.for_each_feed(batch, span.groups.clone(), &span.columns, &mut fold)
+            })?;
+            tallies.finish(state);
+            return Ok(());
+        }
         stream.for_each_batch(self.span, &mut |batch| self.fold::<T>(batch, None, state))?;
         self.finish::<T>(state);
         Ok(())

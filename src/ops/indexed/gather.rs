@@ -71,7 +71,7 @@ impl Gather {
         strides.push(view.strides[1].clone());
         strides.extend(steps(&shape[axis + 1..], &view.strides[2]));
         let view = View { shape: shape.to_vec(), strides, offset: view.offset };
-        let picks = Picks { slots: lowering.store(&slots), axis };
+        let picks = Picks { slots: lowering.store(&slots), axis, may_skip: self.0.range.skips };
         Source::from_read(Read { tensor, dtype, view, rows: Some(picks) })
     }
 

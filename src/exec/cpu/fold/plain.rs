@@ -6,7 +6,7 @@ use fearless_simd::prelude::*;
 
 use super::layout::Layout;
 use crate::kernel::arithmetic::Arithmetic;
-use crate::kernel::{in_pieces, piece, piece_mut};
+use crate::kernel::{in_pieces, piece, piece_mut, transpose};
 use crate::machine::vectorized;
 use crate::program::{Binary, Kernel, Scan, TreeFold};
 use crate::tensor::{DType, Number};
@@ -213,12 +213,7 @@ fn totals_in_vectors<S: Simd, T: Arithmetic>(
             for lane in 0..lanes {
                 square[lane] = S::u32s::from_slice(simd, cast_slice(&chunks[lane][first..][..lanes]));
             }
-            for _ in 0..lanes.ilog2() {
-                let before = square;
-                for row in 0..lanes / 2 {
-                    (square[2 * row], square[2 * row + 1]) = before[row].interleave(before[row + lanes / 2]);
-                }
-            }
+            transpose(&mut square);
             for (step, vector) in square[..lanes].iter().enumerate() {
                 let mut elements = [T::zeroed(); CHUNK];
                 vector.store_slice(cast_slice_mut(&mut elements[..lanes]));

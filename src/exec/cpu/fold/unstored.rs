@@ -4,6 +4,7 @@ use super::Folder;
 use super::layout::Layout;
 use crate::error::Result;
 use crate::exec::Registers;
+use crate::kernel::dots::Dots;
 use crate::kernel::evaluate::Evaluator;
 use crate::kernel::lanes::Lanes;
 use crate::kernel::load::Rows;
@@ -50,10 +51,17 @@ impl Folder<'_> {
         let rows_at_once = (STAGED / columns).max(1);
         let bytes_per_row = columns / len * size;
         let rows = source.len() / columns;
-        let rows_per_task = rows_at_once * (rows / rows_at_once / FEWEST_TASKS).clamp(1, MOST_STAGINGS);
+        let dots = Dots::of(self.step, rows, columns);
+        let stagings = (rows / rows_at_once / FEWEST_TASKS).clamp(1, MOST_STAGINGS);
+        let rows_per_task = (rows_at_once * stagings).next_multiple_of(dots.map_or(1, |_| Dots::ROWS));
         let tasks = (0..).step_by(rows_per_task).zip(out.chunks_mut(rows_per_task * bytes_per_row)).collect();
         let prepare = || self.stage(registers, row_axes);
         self.cpu.workers.for_each_with(tasks, prepare, |stage, (first, out): (usize, &mut [u8])| {
+            if let Some(dots) = dots
+                && self.reduce_dots(dots, &mut stage.evaluator, &Rows::Range(first..rows), out)?
+            {
+                return Ok(());
+            }
             for (first, out) in
                 (first..).step_by(rows_at_once).zip(out.chunks_mut(rows_at_once * bytes_per_row))
             {
@@ -63,6 +71,27 @@ impl Folder<'_> {
             }
             Ok(())
         })
+    }
+
+    /// Reduces as many of `rows` as fill `out`, and stages no term. Returns false if `dots` cannot read them.
+    fn reduce_dots(
+        &self,
+        dots: Dots,
+        evaluator: &mut Evaluator,
+        rows: &Rows,
+        out: &mut [u8],
+    ) -> Result<bool> {
+        let outer = out.len() / self.dtypes[0].size();
+        let layout = Layout { outer, len: dots.totals_per_sequence(), inner: 1 };
+        if layout.len == 1 {
+            return Ok(dots.write_totals(evaluator, rows, out));
+        }
+        let mut totals = self.buffers(layout)?.remove(0);
+        if !dots.write_totals(evaluator, rows, totals.as_mut_slice()) {
+            return Ok(false);
+        }
+        self.reduce(layout, &[totals.as_slice()], vec![out])?;
+        Ok(true)
     }
 
     fn write_totals_of_long_rows(&self, registers: &Registers, totals: &mut [u8]) -> Result<()> {

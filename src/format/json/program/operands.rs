@@ -83,7 +83,7 @@ impl Operands<'_> {
         ensure!(slots.is_some() || axis == 0, Program, "a read has the `axis` {axis}, but no `rows`");
         let is_axis = slots.is_none() || axis < shape.len();
         ensure!(is_axis, Program, "rows are picked on axis {axis}, but the shape is {}", list(shape));
-        let rows = slots.map(|slots| Picks { slots, axis });
+        let rows = slots.map(|slots| Picks { slots, axis, may_skip: true });
         let view = plain(read_view(fields, shape.to_vec())?, rows);
         let dtype = self.0.storage(tensor).dtype;
         Ok((Read { tensor, dtype, view, rows }, dtype))
