@@ -48,6 +48,11 @@ pub(crate) fn inlined<F>(closure: F) -> F {
     closure
 }
 
+/// Tells the compiler that the branch which calls it is rarely taken.
+#[cold]
+#[inline(always)]
+pub(crate) fn mark_cold() {}
+
 /// The widest that the processor has. For benchmarks, `STREW_SIMD=avx2` or `sse2` caps it. It changes no result.
 pub(crate) fn simd_level() -> fearless_simd::Level {
     use fearless_simd::Level;
@@ -142,4 +147,9 @@ fn physical_memory() -> usize {
 pub(crate) fn core_cache() -> usize {
     const LEAST: usize = 128 << 10;
     gemm_common::cache::CACHE_INFO[1].cache_bytes.max(LEAST)
+}
+
+/// The bytes of the last level that fall to one core, or of its own cache if that is more.
+pub(crate) fn share_of_last_cache() -> usize {
+    gemm_common::cache::CACHE_INFO[2].cache_bytes.max(core_cache())
 }

@@ -107,9 +107,7 @@ pub(crate) trait Arithmetic: Pod + PartialOrd + Send + Sync {
 /// Keeps the compiler from turning the branch that leads here into a choice between values.
 #[inline(always)]
 fn rarely<T>(value: T) -> T {
-    #[cold]
-    fn mark_cold() {}
-    mark_cold();
+    machine::mark_cold();
     std::hint::black_box(value)
 }
 

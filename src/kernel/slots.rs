@@ -213,7 +213,8 @@ impl<'a> SlotReader<'a> {
         })
     }
 
-    fn find_fault(&self) -> Result<()> {
+    /// The error for the first index that is out of range, of which there must be one.
+    pub(super) fn find_fault(&self) -> Result<()> {
         let members = self.bounds.len();
         let mut slots = [0; BLOCK];
         let faulty = pieces(0..self.count, BLOCK)

@@ -200,7 +200,11 @@ fn folds_as_fast_as_it_scans(work: &Work) -> bool {
     let row_bytes = work.extent.columns.saturating_mul(work.element_bytes);
     let is_short = row_bytes <= SHORT_ROW || work.layout == IndexLayout::PerElement;
     let is_plain = !work.has_state() && !work.computes_updates;
-    let is_cached = work.extent.slots.saturating_mul(row_bytes) <= machine::core_cache();
+    // The loop for single elements fetches its slots ahead. With many for each, a second thread would mostly read
+    // the same updates again.
+    let is_group_by = work.extent.columns == 1 && work.extent.slots.saturating_mul(4) <= work.extent.updates;
+    let cache = if is_group_by { machine::share_of_last_cache() } else { machine::core_cache() };
+    let is_cached = work.extent.slots.saturating_mul(row_bytes) <= cache;
     is_short && is_plain && is_cached
 }
 

@@ -14,7 +14,6 @@ use crate::kernel::slots::BLOCK;
 use crate::kernel::{in_pieces, piece, piece_mut, pieces};
 use crate::machine::{CACHE_LINE, Span, core_cache, inlined, is_far, rows_ahead, vectorized};
 use crate::program::Reduction;
-use crate::tile::Tile;
 
 /// Groups of single elements that share their indices are folded this many at once. A slot that comes twice in
 /// a row makes its second update wait for the first, and meanwhile the other groups go on.
@@ -51,23 +50,6 @@ pub(super) fn fold<T: Widen<A>, A: Arithmetic + Widen<A>>(
         Reduction::None if const { !A::FLOAT && !A::SIGNED } => pass.fold(values, |_, update| update),
         reduction => unreachable!("{reduction} runs on other types"),
     }
-}
-
-/// What a maximum or minimum of single elements starts from. A slot that holds anything else has been reached, so
-/// only the batches with that value among their updates need be counted.
-pub(super) fn worst_to_watch<T: Widen<A>, A: Arithmetic>(rule: &FoldRule<A>, span: &Tile) -> Option<A> {
-    rule.worst.filter(|_| T::IS_OWN_ACCUMULATOR && rule.width == 1 && span.groups.len() == 1)
-}
-
-/// Whether an update of a batch of single elements is `worst`.
-pub(super) fn has_update<T: Widen<A>, A: Arithmetic>(worst: A, batch: &Batch, feed: &Feed) -> bool {
-    const STAGED: usize = 256;
-    let pass = Pass::<T>::new(1, 0, batch, feed);
-    let mut room = [T::zeroed(); STAGED];
-    pieces(0..pass.targets.len(), STAGED).any(|part| {
-        let updates = pass.dense_updates(part, &mut room);
-        vectorized!(updates.iter().fold(false, |any, update| any | (update.widen() == worst)))
-    })
 }
 
 #[derive(Clone, Copy)]
@@ -176,36 +158,29 @@ impl<'a, T: bytemuck::Pod> Pass<'a, T> {
         true
     }
 
-    #[inline(always)]
+    /// Such rows take so few instructions that the loop has to fetch the next batch's indices itself, or
+    /// the processor would be idle while they load, and the memory while it folds.
+    #[inline(never)]
     fn fold_narrow<A: Arithmetic, const WIDTH: usize>(self, values: &mut [A], f: impl Fn(A, A) -> A)
     where
         T: Widen<A>,
     {
-        self.for_each_narrow_row::<[A; WIDTH], WIDTH>(
-            values.as_chunks_mut().0,
-            #[inline(always)]
-            |row, update| (0..WIDTH).for_each(|at| row[at] = f(row[at], update[at].widen())),
-        );
-    }
-
-    /// Visits each entry's value and its update of `WIDTH` elements. Those take so few instructions that the loop has
-    /// to fetch the next batch's indices itself, or the processor would be idle while they load, and the memory while
-    /// it folds.
-    #[inline(never)]
-    pub fn for_each_narrow_row<V: Copy, const WIDTH: usize>(
-        self,
-        values: &mut [V],
-        fold_row: impl Fn(&mut V, &[T]),
-    ) {
         const ROUND: usize = 8;
         let targets = self.targets;
         let upcoming = self.batch.upcoming.or_else(targets);
         let Feed { stride, ref rows, .. } = *self.feed;
         let data = self.data;
+        let values = values.as_chunks_mut::<WIDTH>().0;
         let rounds = targets.as_chunks::<ROUND>().0;
         let is_cached = !is_far(size_of_val(values));
-        let rounds_ahead = if is_cached { rounds.len() } else { rows_ahead(size_of::<V>()) / ROUND };
-        let fetch_values = |values: &[V], round: usize| {
+        let rounds_ahead = if is_cached { rounds.len() } else { rows_ahead(size_of::<[A; WIDTH]>()) / ROUND };
+        let fold_row = inlined(
+            #[inline(always)]
+            |row: &mut [A; WIDTH], update: &[T]| {
+                *row = std::array::from_fn(|at| f(row[at], update[at].widen()))
+            },
+        );
+        let fetch_values = |values: &[[A; WIDTH]], round: usize| {
             if let Some(later) = rounds.get(round + rounds_ahead) {
                 later.iter().for_each(|&target| Span::from(values).prefetch(target as usize));
             }
@@ -223,7 +198,10 @@ impl<'a, T: bytemuck::Pod> Pass<'a, T> {
                 let updates = updates.as_chunks::<WIDTH>().0.as_chunks::<ROUND>().0;
                 let fold_round = inlined(
                     #[inline(always)]
-                    |values: &mut [V], round: usize, own: &[u32; ROUND], updates: &[[T; WIDTH]; ROUND]| {
+                    |values: &mut [[A; WIDTH]],
+                     round: usize,
+                     own: &[u32; ROUND],
+                     updates: &[[T; WIDTH]; ROUND]| {
                         upcoming.fetch(round * ROUND);
                         fetch_updates(later, round * ROUND * WIDTH, ROUND * WIDTH);
                         for at in 0..ROUND {

@@ -84,6 +84,11 @@ impl<'a> Updates<'a> {
         updates
     }
 
+    /// Where they lie, if they are neither gathered nor scaled.
+    pub(super) fn stored(&self) -> Option<Direct<'a>> {
+        self.direct.filter(|direct| direct.gathered.is_none() && self.scales.is_none())
+    }
+
     /// How they are computed, unless they are read where they lie.
     pub(super) fn only_computed(&self) -> Option<Computed<'a>> {
         self.direct.is_none().then_some(self.computed)
@@ -228,9 +233,7 @@ impl<'a> Feeder<'a> {
         let per_group = self.slots.extent.updates * self.slots.per_update();
         let sharing = if self.slots.layout == IndexLayout::Shared { groups.len() } else { 1 };
         let entries = |group: usize| batch.entries.moved_by((groups.start + group) * per_group);
-        if let Updates { direct: Some(Direct { bytes, stride, gathered: None }), scales: None, .. } =
-            *self.updates
-        {
+        if let Some(Direct { bytes, stride, .. }) = self.updates.stored() {
             let bytes = bytes.skip(columns.start * self.dtype.size());
             visit(
                 batch,

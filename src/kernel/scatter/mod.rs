@@ -13,12 +13,14 @@
 //!
 //! Where the planner finds that it pays, the entries are *sorted* by slot first. The stream then only cuts that order
 //! into batches, and the loops of `by_slot` take them. Both families meet a slot's updates in the same order.
+//! Single *elements* that come by update need no batches, and take steps 2 to 4 in one loop.
 
 mod accumulator;
 mod batch;
 mod buckets;
 mod by_slot;
 mod by_update;
+mod elements;
 mod feed;
 mod job;
 mod joined;
@@ -28,7 +30,6 @@ mod softmax;
 mod sorted;
 mod state;
 mod stream;
-mod tallies;
 mod tiles;
 
 pub(crate) use feed::{Computed, Updates};

@@ -10,6 +10,7 @@ use super::state::State;
 use crate::error::Result;
 use crate::kernel::Cpu;
 use crate::kernel::arithmetic::Arithmetic;
+use crate::machine::{inlined, mark_cold};
 use crate::program::RUN;
 use crate::tensor::Scratch;
 
@@ -57,6 +58,11 @@ pub(super) struct Runs<A> {
     shape: StateShape,
     /// For each target, the length of its current run. It is empty if the batches come by slot, and so tell that.
     lengths: Scratch<u8>,
+    finished: Finished<A>,
+}
+
+/// The sums of the runs that are full.
+struct Finished<A> {
     long: FxHashMap<usize, Long>,
     sums: Vec<Compensated<A>>,
 }
@@ -71,7 +77,7 @@ impl<A: Arithmetic> Runs<A> {
     pub fn new(cpu: &Cpu, shape: StateShape, comes_by_slot: bool) -> Result<Runs<A>> {
         let mut lengths = cpu.memory.scratch(if comes_by_slot { 0 } else { shape.targets })?;
         lengths.as_mut_slice().fill(0);
-        Ok(Runs { shape, lengths, long: FxHashMap::default(), sums: Vec::new() })
+        Ok(Runs { shape, lengths, finished: Finished { long: FxHashMap::default(), sums: Vec::new() } })
     }
 
     /// Has `fold` take the batch in parts, each of which ends where a run does.
@@ -90,13 +96,29 @@ impl<A: Arithmetic> Runs<A> {
         if rest.entries.len() == 0 { Ok(()) } else { fold(&rest, state) }
     }
 
+    /// For single elements. What it gives must be called with a target and its value after each update of that.
+    #[inline(always)]
+    pub fn counter(&mut self) -> impl FnMut(usize, &mut A) {
+        let lengths = self.lengths.as_mut_slice();
+        let finished = &mut self.finished;
+        inlined(
+            #[inline(always)]
+            move |target: usize, value: &mut A| {
+                if lengthen(&mut lengths[target]) {
+                    mark_cold();
+                    finished.next_run(target, 1)[0].add(std::mem::replace(value, A::nothing()));
+                }
+            },
+        )
+    }
+
     /// Adds each long slot's last run to its others. If it has counted the entries, it gives the state the counts.
     pub fn finish(mut self, state: &mut State<A>) {
         let lengths = self.lengths.as_mut_slice();
         let counts = if lengths.is_empty() { &mut [] } else { &mut *state.counts };
         counts.iter_mut().zip(lengths).for_each(|(count, length)| *count = (*length).into());
-        for (&target, long) in &self.long {
-            let mut sums = self.sums[long.first_sum..].iter_mut();
+        for (&target, long) in &self.finished.long {
+            let mut sums = self.finished.sums[long.first_sum..].iter_mut();
             for row in self.shape.rows_of(target) {
                 for (value, sum) in state.values[row].iter_mut().zip(&mut sums) {
                     sum.add(*value);
@@ -127,19 +149,36 @@ impl<A: Arithmetic> Runs<A> {
     }
 
     fn close(&mut self, target: usize, values: &mut [A]) {
-        let Runs { shape, long, sums, .. } = self;
-        let long = long.entry(target).or_insert_with(|| {
-            let first_sum = sums.len();
-            sums.resize(first_sum + shape.groups * shape.width, Compensated::new(A::nothing()));
-            Long { first_sum, runs: 0 }
-        });
-        long.runs += 1;
-        for (row, sums) in shape.rows_of(target).zip(sums[long.first_sum..].chunks_mut(shape.width)) {
+        let shape = self.shape;
+        let sums = self.finished.next_run(target, shape.groups * shape.width);
+        for (row, sums) in shape.rows_of(target).zip(sums.chunks_mut(shape.width)) {
             for (value, sum) in values[row].iter_mut().zip(sums) {
                 sum.add(std::mem::replace(value, A::nothing()));
             }
         }
     }
+}
+
+impl<A: Arithmetic> Finished<A> {
+    /// Counts a run of a target that has `len` values, and gives the sums to add them to.
+    #[inline(never)]
+    fn next_run(&mut self, target: usize, len: usize) -> &mut [Compensated<A>] {
+        let long = self.long.entry(target).or_insert_with(|| {
+            let first_sum = self.sums.len();
+            self.sums.resize(first_sum + len, Compensated::new(A::nothing()));
+            Long { first_sum, runs: 0 }
+        });
+        long.runs += 1;
+        &mut self.sums[long.first_sum..][..len]
+    }
+}
+
+/// Adds 1 to the length of a run. Returns whether that is now full, and its length has come round to 0.
+#[inline(always)]
+fn lengthen(length: &mut u8) -> bool {
+    const { assert!(RUN == 1 << u8::BITS) };
+    *length = length.wrapping_add(1);
+    *length == 0
 }
 
 /// After so many entries of a batch, the run of this target is full.
@@ -151,13 +190,8 @@ struct End {
 /// The position of the first target whose length comes round to 0.
 #[inline(never)]
 fn count_until_full(lengths: &mut [u8], targets: &[u32]) -> Option<usize> {
-    const { assert!(RUN == 1 << u8::BITS) };
     const ROUND: usize = 4;
-    let mut is_full = |&target: &u32| {
-        let length = &mut lengths[target as usize];
-        *length = length.wrapping_add(1);
-        *length == 0
-    };
+    let mut is_full = |&target: &u32| lengthen(&mut lengths[target as usize]);
     let (rounds, rest) = targets.as_chunks::<ROUND>();
     for (number, round) in rounds.iter().enumerate() {
         if let Some(at) = round.iter().position(&mut is_full) {

@@ -31,7 +31,7 @@ pub(super) struct FoldRule<A> {
     fill: Option<A>,
     counts: bool,
     /// Whether the counts must be exact. Otherwise they tell only whether a slot is reached.
-    pub averages: bool,
+    averages: bool,
     /// Whether all groups have the same counts, which are then kept once.
     shares_counts: bool,
     has_winners: bool,

@@ -9,19 +9,19 @@ use half::{bf16, f16};
 use super::accumulator::{Accumulator, Owned};
 use super::batch::{Batch, Feed, Targets};
 use super::by_slot::Unfilled;
+use super::elements::Elements;
 use super::feed::{Feeder, InSortedOrder, Ready};
 use super::job::{InitialValues, ScatterJob, Side};
 use super::record::{self, Ledger, Numbering};
 use super::runs::{Runs, StateShape};
 use super::state::{FoldRule, Partial, State};
 use super::stream::{Route, Stream};
-use super::tallies::Tallies;
 use super::{by_slot, by_update};
 use crate::error::Result;
 use crate::kernel::arithmetic::{Arithmetic, Widen};
 use crate::kernel::blocks::Block;
 use crate::kernel::{Cpu, pieces};
-use crate::machine::{self, core_cache, vectorized};
+use crate::machine::{self, core_cache};
 use crate::program::{Extent, IndexLayout, RUN, Reduction, has_runs};
 use crate::tensor::{DType, Number, with_integer, with_word};
 use crate::tile::{Tile, Tiling};
@@ -312,20 +312,24 @@ impl<'a, 'f, A: Arithmetic + Widen<A>> Folder<'a, 'f, A> {
     }
 
     fn fold_all<T: Widen<A>>(mut self, stream: &mut Stream, state: &mut State<A>) -> Result<()> {
-        let Folder { tiles: Tiles { cpu, job, route, .. }, span, rule, .. } = self;
-        if !matches!(route, Route::Sorted(_))
-            && let Some(mut tallies) = Tallies::of(cpu, job, rule, span, state)?
-        {
-            let mut fold = |batch: &Batch, feed: &Feed| tallies.fold(batch, feed);
-            stream.for_each_batch(span, &mut |batch| {
-                self.feeder.for_each_feed(batch, span.groups.clone(), &span.columns, &mut fold)
-            })?;
-            tallies.finish(state);
-            return Ok(());
+        if !self.fold_elements::<T>(state)? {
+            stream.for_each_batch(self.span, &mut |batch| self.fold::<T>(batch, None, state))?;
         }
-        stream.for_each_batch(self.span, &mut |batch| self.fold::<T>(batch, None, state))?;
         self.finish::<T>(state);
         Ok(())
+    }
+
+    /// Returns false if the updates must come in batches.
+    fn fold_elements<T: Widen<A>>(&mut self, state: &mut State<A>) -> Result<bool> {
+        if const { !(T::IS_OWN_ACCUMULATOR && A::IS_WORD) } {
+            return Ok(false);
+        }
+        let Tiles { cpu, job, route, trail, has_winners, .. } = self.tiles;
+        let is_plain = matches!(route, Route::Scan) && trail.is_empty() && !has_winners;
+        match Elements::of(job, self.span).filter(|_| is_plain) {
+            Some(elements) => elements.fold(cpu, self.rule, self.runs.as_mut(), state),
+            None => Ok(false),
+        }
     }
 
     pub fn fold<T: Widen<A>>(
@@ -345,25 +349,19 @@ impl<'a, 'f, A: Arithmetic + Widen<A>> Folder<'a, 'f, A> {
             trail: tiles.trail,
         });
         let is_by_slot = matches!(batch.targets, Targets::BySlot(_));
-        let worst = by_update::worst_to_watch::<T, A>(rule, span).filter(|_| !is_by_slot);
         // Runs count the entries that come by update.
-        if is_by_slot || (runs.is_none() && worst.is_none()) {
+        if is_by_slot || runs.is_none() {
             state.count(rule, &batch.targets);
         }
         let mut fold = |batch: &Batch, state: &mut State<A>| {
-            let mut visit = |batch: &Batch, feed: &Feed| {
-                match (&batch.targets, &ledger) {
-                    (Targets::BySlot(slots), _) => {
-                        by_slot::fold::<T, A>(rule, state.values, unfilled.as_mut(), slots, feed)
-                    }
-                    (_, Some(ledger)) => {
-                        record::fold_and_record::<T, A>(rule, state, per_group, batch, feed, ledger)
-                    }
-                    (_, None) => by_update::fold::<T, A>(rule, state.values, per_group, batch, feed),
+            let mut visit = |batch: &Batch, feed: &Feed| match (&batch.targets, &ledger) {
+                (Targets::BySlot(slots), _) => {
+                    by_slot::fold::<T, A>(rule, state.values, unfilled.as_mut(), slots, feed)
                 }
-                if worst.is_some_and(|worst| by_update::has_update::<T, A>(worst, batch, feed)) {
-                    state.count(rule, &batch.targets);
+                (_, Some(ledger)) => {
+                    record::fold_and_record::<T, A>(rule, state, per_group, batch, feed, ledger)
                 }
+                (_, None) => by_update::fold::<T, A>(rule, state.values, per_group, batch, feed),
             };
             let Some(feed) = ready.and_then(|ready| ready.feed(batch, span.columns.len())) else {
                 return feeder.for_each_feed(batch, span.groups.clone(), &span.columns, &mut visit);
@@ -383,10 +381,6 @@ impl<'a, 'f, A: Arithmetic + Widen<A>> Folder<'a, 'f, A> {
         }
         if let Some(runs) = self.runs {
             runs.finish(state);
-        }
-        if let Some(worst) = by_update::worst_to_watch::<T, A>(self.rule, self.span) {
-            let slots = state.counts.iter_mut().zip(&*state.values);
-            vectorized!(slots.for_each(|(count, &value)| *count |= u32::from(value != worst)));
         }
     }
 }
