@@ -72,7 +72,7 @@ pub struct PlannedStep {
     /// How a scatter's tiles find their updates: `direct`, `rescan` or `buckets`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub routing: Option<String>,
-    /// Whether this scatter runs with the one before it, in one walk over their indices.
+    /// Whether it runs with the step before it, in one walk over their indices.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub joined: bool,
     /// How many indices it reads.
