@@ -30,7 +30,7 @@ pub(crate) trait Arithmetic: Pod + PartialOrd + Send + Sync {
     /// Integers round toward negative infinity.
     fn mean(self, count: u32) -> Self;
 
-    /// What adding leaves every number as, a zero of either sign too.
+    /// Adding this changes no number, not even the sign of a zero.
     #[inline(always)]
     fn nothing() -> Self {
         Self::zeroed().neg()

@@ -11,7 +11,7 @@ const LEAST_UPDATES_PER_SLOT: usize = 4;
 
 pub(super) fn onto_the_table(rewriter: &mut Rewriter, candidate: &Candidate) -> Replacement {
     // In a gradient, a row that no index names would get 0 times the slope there, which may be NaN.
-    if !rewriter.is_only_to_be_run() {
+    if !rewriter.settings.is_only_to_be_run {
         return Ok(None);
     }
     let node = &candidate.node;

@@ -63,7 +63,7 @@ pub(crate) fn move_products(source: &Graph, sizes: &Sizes) -> Result<Specialized
         optimize: true,
         expands: false,
         unique_indices: false,
-        may_guard: false,
+        is_only_to_be_run: false,
         keeps_softmax: false,
         situation: Situation { sizes: Some(sizes), may_round: true },
         evaluate: &|_, _, _| Err(fault!(Unsupported, "no constant is folded here")),

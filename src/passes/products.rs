@@ -230,7 +230,7 @@ impl Builder<'_, '_> {
         table: ValueId,
         indices: ValueId,
     ) -> Result<ValueId> {
-        if self.rewriter.is_only_to_be_run() {
+        if self.rewriter.settings.is_only_to_be_run {
             return Ok(table);
         }
         let edges = self.rewriter.graph.ty(indices).shape[0].clone();

@@ -30,8 +30,9 @@ pub(crate) struct Settings<'a> {
     pub expands: bool,
     pub situation: Situation<'a>,
     pub unique_indices: bool,
-    /// Whether the result may be right for some sizes of the inputs only, which its guards then tell.
-    pub may_guard: bool,
+    /// Whether the result will be run, and not handed out or differentiated. It may then be right for some sizes of
+    /// the inputs only, which its guards tell.
+    pub is_only_to_be_run: bool,
     /// Whether a softmax over slots stays one node, as suits the kernels of the host.
     pub keeps_softmax: bool,
     pub evaluate: Evaluate<'a>,
@@ -167,7 +168,7 @@ impl<'a> Rewriter<'a> {
                 self.graph.assert_type_of(copy, assertion.ty.clone(), assertion.name.clone())?;
             }
         }
-        if self.settings.may_guard {
+        if self.settings.is_only_to_be_run {
             self.guard_assertions();
         }
         Ok(Specialized {
@@ -243,11 +244,6 @@ impl<'a> Rewriter<'a> {
         self.reader_counts.get(&value).is_some_and(|&count| count > 1)
     }
 
-    /// Otherwise the graph is handed out, and may yet be differentiated.
-    pub fn is_only_to_be_run(&self) -> bool {
-        self.settings.may_guard
-    }
-
     /// Whether to make a rewrite that keeps every bit, and saves work where the condition holds.
     pub fn is_worthwhile(&mut self, pays: Condition) -> bool {
         self.choose(pays, false)
@@ -294,7 +290,7 @@ impl<'a> Rewriter<'a> {
             return self.constant(&candidate.node.name, tensor.clone()).map(|value| vec![value]);
         }
         self.check_has_sizes(&candidate)?;
-        if self.settings.may_guard && !candidate.node.checks.assumed.is_empty() {
+        if self.settings.is_only_to_be_run && !candidate.node.checks.assumed.is_empty() {
             let assumed = &mut candidate.node.checked_mut().checks.assumed;
             let settled = assumed.extract_if(.., |condition| condition.is_within(&self.graph.sizes));
             self.guards.extend(settled.map(Condition::without_broadcast));

@@ -44,8 +44,9 @@ fn access() -> Access {
 
 #[derive(Debug, PartialEq)]
 struct WholeSoftmax {
-    /// These two are positions of inputs.
+    /// Their positions among the inputs.
     operands: Softmax<usize>,
+    /// Its position there.
     indices: usize,
     slots: Dim,
 }
@@ -77,8 +78,9 @@ impl Operator for WholeSoftmax {
 struct Steps<'a> {
     lowering: &'a mut Lowering,
     indices: &'a Symbolic,
-    /// These two are shapes.
+    /// The shape of the operands.
     rows: &'a [Dim],
+    /// The same with a row for each slot.
     table: Vec<Dim>,
 }
 

@@ -43,21 +43,17 @@ impl<'p> Runner<'p> {
         labels: &dyn Labels,
         observer: &mut dyn Observer,
     ) -> Result<()> {
-        if let Some(softmax) = sequence.softmax.filter(|_| destination.is_none()) {
-            let in_node = |error: crate::Error| error.in_node(&sequence.steps[0].node);
-            if softmax::run_in_one_pass(self, softmax, sequence, registers, labels, observer)
-                .map_err(in_node)?
-            {
-                return Ok(());
-            }
+        if let Some(softmax) = sequence.softmax.filter(|_| destination.is_none())
+            && softmax::run_in_one_pass(self, softmax, sequence, registers, labels, observer)?
+        {
+            return Ok(());
         }
         let mut first = 0;
         while first < sequence.steps.len() {
             let end = self.end_of_turn(sequence, first);
             let steps = &sequence.steps[first..end];
             let in_node = |error: crate::Error| error.in_node(&steps[0].node);
-            let interrupt = self.context.options.interrupt.as_ref();
-            ensure!(!interrupt.is_some_and(|interrupt| (interrupt.0)()), Limit, "the run was interrupted");
+            self.check_interrupt()?;
 
             let given = sequence.cuts.as_ref().map(|cuts| cuts[first].as_ref());
             let may_run_blockwise = match given.flatten() {
@@ -94,6 +90,12 @@ impl<'p> Runner<'p> {
             }
             first = end;
         }
+        Ok(())
+    }
+
+    pub(super) fn check_interrupt(&self) -> Result<()> {
+        let interrupt = self.context.options.interrupt.as_ref();
+        ensure!(!interrupt.is_some_and(|interrupt| (interrupt.0)()), Limit, "the run was interrupted");
         Ok(())
     }
 

@@ -206,15 +206,15 @@ pub(crate) fn specialize(
     sizes: &Sizes,
     run: Option<&Sizes>,
     context: &Context,
-    may_guard: bool,
+    is_only_to_be_run: bool,
 ) -> Result<Specialized> {
     let settings = Settings {
         optimize: context.options.optimize,
         unique_indices: context.options.unique_indices,
         expands: true,
         situation: context.options.situation(run),
-        may_guard,
-        keeps_softmax: may_guard && context.options.optimize && context.options.joins(),
+        is_only_to_be_run,
+        keeps_softmax: is_only_to_be_run && context.options.optimize && context.options.joins(),
         evaluate: &|graph, node, facts| evaluate(graph, node, facts, context),
     };
     passes::specialize(source, sizes.clone(), &settings)

@@ -200,11 +200,12 @@ fn folds_as_fast_as_it_scans(work: &Work) -> bool {
     let row_bytes = work.extent.columns.saturating_mul(work.element_bytes);
     let is_short = row_bytes <= SHORT_ROW || work.layout == IndexLayout::PerElement;
     let is_plain = !work.has_state() && !work.computes_updates;
-    // The loop for single elements fetches its slots ahead. With many for each, a second thread would mostly read
-    // the same updates again.
-    let is_group_by = work.extent.columns == 1 && work.extent.slots.saturating_mul(4) <= work.extent.updates;
+    // Where each single element of a table gets many updates, a second thread would mostly read those again.
+    const LEAST_PER_SLOT: usize = 4;
+    let Extent { slots, columns, updates, .. } = work.extent;
+    let is_group_by = columns == 1 && slots.saturating_mul(LEAST_PER_SLOT) <= updates;
     let cache = if is_group_by { machine::share_of_last_cache() } else { machine::core_cache() };
-    let is_cached = work.extent.slots.saturating_mul(row_bytes) <= cache;
+    let is_cached = slots.saturating_mul(row_bytes) <= cache;
     is_short && is_plain && is_cached
 }
 

@@ -94,7 +94,10 @@ impl PlannedStep {
 
     /// The lines that describe the cut.
     pub(super) fn details(&self, clock_hz: Option<f64>) -> Vec<String> {
-        let Some(extent) = self.extent else { return Vec::new() };
+        let joined = self
+            .joined
+            .then(|| "joined: it shares one walk over the indices with the step before".to_owned());
+        let Some(extent) = self.extent else { return Vec::from_iter(joined) };
         let fullest = bytes(self.worst_tile_bytes);
         let mut lines = vec![
             self.cut(extent),
@@ -119,9 +122,7 @@ impl PlannedStep {
             }
         }
         lines.extend(self.skew());
-        if self.joined {
-            lines.push("joined: it shares one walk over the indices with the step before".to_owned());
-        }
+        lines.extend(joined);
         lines
     }
 

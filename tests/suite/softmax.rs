@@ -56,11 +56,13 @@ fn one_pass_gives_the_bits_of_the_formula() {
 #[test]
 fn sorted_indices_take_one_pass_each_way_and_others_take_the_steps() {
     let random = &mut Rng::with_seed(0);
-    let mut indices = Vec::from_iter((0..4000).map(|at| at / 20));
-    let data = tensor(DType::F32, &[4000, 2], || random.f64());
+    let mut indices = Vec::from_iter((0..40_000).map(|at| at / 200));
+    let data = tensor(DType::F32, &[40_000, 2], || random.f64());
     let sorted = softmax(data.clone(), &indices, 200);
     assert_eq!(passes(&sorted, &Options::default()), 1);
     assert_eq!(passes(&sorted.gradient(random), &Options::default()), 2);
+    assert_eq!(passes(&sorted, &Options::default().threads(16)), 1);
+    assert_fails(sorted.run(&Options::default().interrupt(|| true)), Code::Limit, &["interrupted"]);
     indices.swap(1500, 2500);
     assert_eq!(passes(&softmax(data, &indices, 200), &Options::default()), 0);
 }

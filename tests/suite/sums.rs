@@ -281,8 +281,9 @@ fn the_weights_of_many_shuffled_edges_stay_with_them() {
         let by_update = propagate(Reduction::Sum, &x, &ends[0], &ends[1]).weights(&weights).run().unwrap();
         let [source, target] = ends.map(|end| Index::new(&end).unwrap());
         let call = propagate(Reduction::Sum, &x, &source, &target).weights(&weights);
-        let last = (0..6).map(|_| call.run().unwrap()).last().unwrap();
-        assert_eq!(bits(last), bits(by_update));
+        // After a few calls, sorting the index has paid.
+        (0..5).for_each(|_| drop(call.run().unwrap()));
+        assert_eq!(bits(call.run().unwrap()), bits(by_update));
     }
 }
 

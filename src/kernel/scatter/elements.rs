@@ -28,11 +28,10 @@ const ROUND: usize = 8;
 const UPDATES_AHEAD: usize = 256;
 const SLOTS_AHEAD: usize = 32;
 
-/// Some updates of some groups.
+/// Some `updates` of some `groups`. The `indices` and the `data` are dense, and have all the updates of all groups.
 pub(super) struct Elements<'a, A> {
     reader: SlotReader<'a>,
     extent: Extent,
-    /// These two are dense, and have all the updates of all groups.
     indices: &'a [u8],
     data: &'a [A],
     groups: Range<usize>,
@@ -136,7 +135,7 @@ impl<'a, A: Arithmetic> Elements<'a, A> {
     /// A slot that no longer holds the rule's worst value has been reached. So only those parts of the updates need be
     /// counted that have this value.
     fn select(&self, rule: &FoldRule<A>, state: &mut State<A>, better: impl Fn(A, A) -> A) -> Result<bool> {
-        /// So many are still in the nearest cache when they have been folded.
+        /// The updates of a part, which stays in the nearest cache between its fold and its search.
         const PART: usize = 1024;
         let fold = |best: &mut A, _, update: A| *best = better(*best, update);
         if state.counts.is_empty() {
@@ -161,7 +160,7 @@ impl<'a, A: Arithmetic> Elements<'a, A> {
         })
     }
 
-    /// Those of each group.
+    /// For each group, where its updates lie in the data.
     fn entries(&self) -> impl Iterator<Item = Range<usize>> {
         let firsts = self.groups.clone().map(|group| group * self.extent.updates);
         firsts.map(|first| first + self.updates.start..first + self.updates.end)
@@ -239,7 +238,7 @@ fn walk_plain_indices<I: Copy + Into<i64>, A: Copy, C: Copy>(
     count
 }
 
-/// That of a negative index lies beyond any table.
+/// An index as a position in a table. A negative one lands beyond any table.
 #[inline(always)]
 fn position(index: i64) -> usize {
     usize::try_from(index as u64).unwrap_or(usize::MAX)

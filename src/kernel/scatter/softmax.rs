@@ -179,7 +179,7 @@ impl<T: Arithmetic + Number> Block<'_, T> {
         });
     }
 
-    /// In the table.
+    /// Replaces the special values of the table.
     fn replace(&mut self, is_special: impl Fn(T) -> bool, replacement: T) {
         vectorized!(for value in self.table.iter_mut() {
             *value = if is_special(*value) { replacement } else { *value };

@@ -270,17 +270,15 @@ impl<A: Arithmetic> State<'_, A> {
         let counts = &*self.counts;
         let has_fill = fill.is_some();
         let fill = fill.unwrap_or(A::zeroed());
-        // With no branch, so that the loops fill vectors.
-        let result = inlined(
-            #[inline(always)]
-            move |folded: A, count: u32| {
-                let unreached = select_unpredictable(has_fill, fill, folded);
-                select_unpredictable(count == 0, unreached, reached(folded, count))
-            },
-        );
         vectorized!({
-            // As a copy, it is known not to change when a value is written.
-            let result = result;
+            // It has no branch and copies what it reads, so that the loops fill vectors.
+            let result = inlined(
+                #[inline(always)]
+                move |folded: A, count: u32| {
+                    let unreached = select_unpredictable(has_fill, fill, folded);
+                    select_unpredictable(count == 0, unreached, reached(folded, count))
+                },
+            );
             for group in self.values.chunks_exact_mut(counts.len() * width) {
                 if width == 1 {
                     group.iter_mut().zip(counts).for_each(|(value, &count)| *value = result(*value, count));

@@ -326,7 +326,7 @@ impl<'a, 'f, A: Arithmetic + Widen<A>> Folder<'a, 'f, A> {
         }
         let Tiles { cpu, job, route, trail, has_winners, .. } = self.tiles;
         let is_plain = matches!(route, Route::Scan) && trail.is_empty() && !has_winners;
-        match Elements::of(job, self.span).filter(|_| is_plain) {
+        match is_plain.then(|| Elements::of(job, self.span)).flatten() {
             Some(elements) => elements.fold(cpu, self.rule, self.runs.as_mut(), state),
             None => Ok(false),
         }
