@@ -311,21 +311,24 @@ fn single_elements_equal_the_reference_whatever_their_indices() {
         let dtype = pick(random, &[DType::F32, DType::F32, DType::F64, DType::F64, DType::I32, DType::U64]);
         let shape = [pick(random, &[1, 1, 3]), pick(random, &[256, 300, 2100, 9000])];
         let slots = pick(random, &[1, 7, 60, 3000]);
-        let wraps = one_in(3, random);
         let reduction = pick(random, &[Reduction::Sum, Reduction::Mean, Reduction::Max, Reduction::Min]);
-        let op = Op::from(ScatterReduce::new(reduction).axis(1))
-            .with("include_initial", one_in(2, random))
-            .with("negative_indices", if wraps { "wrap" } else { "error" });
-        let index_dtype = pick(random, &[DType::I32, DType::I64]);
+        // ONNX's op counts a negative index from the end.
+        let wraps = reduction != Reduction::Mean && one_in(3, random);
         let least = if wraps || one_in(10, random) { -1 } else { 0 };
-        let beyond = usize::from(one_in(10, random));
-        let inputs = [
-            awkward(random, dtype, &shape),
-            indices(random, index_dtype, &shape, least, slots + beyond),
-            awkward(random, dtype, &[shape[0], slots]),
-        ];
+        let bound = slots + usize::from(one_in(10, random));
+        let index_dtype = pick(random, &[DType::I32, DType::I64]);
+        let updates = awkward(random, dtype, &shape);
+        let labels = indices(random, index_dtype, &shape, least, bound);
+        let table = awkward(random, dtype, &[shape[0], slots]);
+        let problem = if wraps {
+            let op = Op::new("ScatterElements").with("axis", 1).with("reduction", reduction.name());
+            Problem::of(op, [table, labels, updates])
+        } else {
+            let op = Op::from(ScatterReduce::new(reduction).axis(1));
+            Problem::of(op.with("include_initial", one_in(2, random)), [updates, labels, table])
+        };
         let options = Options::default().threads(2);
         let options = if one_in(2, random) { options.tiles(random.usize(1..5)) } else { options };
-        Problem::of(op, inputs).assert_same_or_fails(&options, &reference(), Code::IndexOutOfRange);
+        problem.assert_same_or_fails(&options, &reference(), Code::IndexOutOfRange);
     });
 }
