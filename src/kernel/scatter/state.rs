@@ -285,15 +285,17 @@ impl<A: Arithmetic> State<'_, A> {
                     continue;
                 }
                 for (row, &count) in group.chunks_exact_mut(width).zip(counts) {
-                    if count > 0 && !averages {
-                        continue;
+                    // A choice for each element would become a masked store, which some processors are slow at.
+                    if count == 0 && has_fill {
+                        in_pieces!(width, |at, N| *piece_mut(row, at) = [fill; N]);
+                    } else if count > 0 && averages {
+                        in_pieces!(width, |at, N| {
+                            let values = piece_mut::<_, N>(row, at);
+                            let mut results = *values;
+                            (0..N).for_each(|lane| results[lane] = reached(results[lane], count));
+                            *values = results;
+                        });
                     }
-                    in_pieces!(width, |at, N| {
-                        let values = piece_mut::<_, N>(row, at);
-                        let mut results = *values;
-                        (0..N).for_each(|lane| results[lane] = result(results[lane], count));
-                        *values = results;
-                    });
                 }
             }
         });
