@@ -9,7 +9,7 @@ mod registers;
 use std::fmt;
 use std::time::Duration;
 
-pub(crate) use cpu::{reaches_more_than, segments, softmax};
+pub(crate) use cpu::{reaches_more_than, softmax, sorted_slots};
 pub(crate) use registers::{Held, Registers};
 
 use crate::error::Result;

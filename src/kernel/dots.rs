@@ -30,13 +30,14 @@ const SIDE: usize = 8;
 #[derive(Clone, Copy)]
 pub(crate) struct Dots {
     dtype: DType,
-    /// The elements of a row, and of each sequence in it.
+    /// The elements of a row.
     width: usize,
+    /// The elements of each sequence in a row.
     len: usize,
 }
 
 impl Dots {
-    /// How many are taken at once.
+    /// How many rows it takes at once.
     pub const ROWS: usize = SIDE;
 
     /// `None` unless the step sums products from 0, and its `rows` of `width` fill much of each square.

@@ -24,7 +24,8 @@ use std::sync::Weak;
 use fearless_simd::{Simd, SimdBase};
 pub(crate) use gather::{Table, gather};
 pub(crate) use scatter::{
-    Computed, InitialValues, Joined, ScatterJob, Segments, Side, SoftmaxJob, Updates, scatter, scatter_joined,
+    Computed, InitialValues, Joined, ScatterJob, Side, SoftmaxJob, SortedSlots, Updates, scatter,
+    scatter_joined,
 };
 pub(crate) use slots::{SlotReader, Slots};
 
@@ -96,7 +97,7 @@ pub(crate) fn piece_mut<T, const N: usize>(row: &mut [T], at: usize) -> &mut [T;
     &mut row[at..][..N].as_chunks_mut().0[0]
 }
 
-/// Transposes the square that the first vectors make up: as many as each has lanes.
+/// Transposes a square of vectors. If there are more vectors than each has lanes, the last ones are left alone.
 #[inline(always)]
 pub(crate) fn transpose<S: Simd, V: SimdBase<S>, const N: usize>(square: &mut [V; N]) {
     let half = V::LEN / 2;

@@ -25,7 +25,8 @@ pub(super) fn run_in_one_pass(
     let Some(grid) = grid_of_whole_slots(runner, &steps[0], registers).map_err(in_node)? else {
         return Ok(false);
     };
-    let Some(segments) = exec::segments(&runner.cpu, first, &grid, registers).map_err(in_node)? else {
+    let Some(sorted_slots) = exec::sorted_slots(&runner.cpu, first, &grid, registers).map_err(in_node)?
+    else {
         return Ok(false);
     };
     runner.check_interrupt()?;
@@ -37,7 +38,7 @@ pub(super) fn run_in_one_pass(
                 runner.fetch(value).map_err(in_node)?;
             }
         }
-        let result = exec::softmax(&runner.cpu, softmax, first, &segments, registers).map_err(in_node)?;
+        let result = exec::softmax(&runner.cpu, softmax, first, &sorted_slots, registers).map_err(in_node)?;
         let (output, _) = last.outputs[0];
         registers.values[output.0] = Some(Held::new(result));
         observer.after(&turn, runner, registers)?;

@@ -19,7 +19,7 @@ const LEAST_INDEXED_COLUMNS: usize = 32;
 const ENOUGH_PARTS: usize = 4;
 /// With so many sorted slots for each thread, a cut of the slots comes out even.
 const ENOUGH_SLOTS: usize = 64;
-/// The bytes of a row that takes no longer to fold than its index does to pick out.
+/// A row of up to this many bytes is folded as fast as a tile can pick out its index.
 const SHORT_ROW: usize = 16;
 const ONE: Extent = Extent { groups: 1, slots: 1, columns: 1, updates: 1 };
 

@@ -3,8 +3,8 @@
 use crate::error::Result;
 use crate::exec::Registers;
 use crate::kernel::{
-    self, Computed, Cpu, InitialValues, Joined, Operands, ScatterJob, Segments, Side, SlotReader, Slots,
-    SoftmaxJob, Table, Updates,
+    self, Computed, Cpu, InitialValues, Joined, Operands, ScatterJob, Side, SlotReader, Slots, SoftmaxJob,
+    SortedSlots, Table, Updates,
 };
 use crate::program::{Extent, Gather, Indexing, Indices, Initial, Record, Reduction, Scatter, Softmax, Step};
 use crate::tensor::{Tensor, TensorView};
@@ -95,15 +95,15 @@ fn job<'a>(
     }
 }
 
-/// The segments of a scatter's indices, if those are sorted as they come.
-pub(crate) fn segments<'t>(
+/// `None` unless the scatter's indices are sorted as they come.
+pub(crate) fn sorted_slots<'t>(
     cpu: &Cpu,
     step: &Scatter,
     tiling: &'t Tiling,
     registers: &Registers,
-) -> Result<Option<Segments<'t>>> {
+) -> Result<Option<SortedSlots<'t>>> {
     let indices = &step.indexing.indices;
-    Segments::find(cpu, reader(indices, &view(indices, registers)), tiling)
+    SortedSlots::find(cpu, reader(indices, &view(indices, registers)), tiling)
 }
 
 /// The result of the steps that begin with the scatter `first`.
@@ -111,14 +111,14 @@ pub(crate) fn softmax(
     cpu: &Cpu,
     softmax: Softmax,
     first: &Scatter,
-    segments: &Segments,
+    sorted_slots: &SortedSlots,
     registers: &Registers,
 ) -> Result<Tensor<'static>> {
     let Extent { columns, updates, .. } = first.indexing.extent;
     let dtype = first.updates.dtype();
     let operands = softmax.map(|operand| registers[operand].bytes());
     let mut out = cpu.memory.take(dtype, updates * columns)?;
-    segments.softmax(cpu, &SoftmaxJob { operands, dtype, width: columns }, out.as_mut_slice())?;
+    sorted_slots.softmax(cpu, &SoftmaxJob { operands, dtype, width: columns }, out.as_mut_slice())?;
     Ok(Tensor::from_buffer(dtype, &[updates * columns], out))
 }
 

@@ -10,7 +10,7 @@ mod radix;
 mod select;
 
 pub(super) use indexed::check as check_indices;
-pub(crate) use indexed::{reaches_more_than, segments, softmax};
+pub(crate) use indexed::{reaches_more_than, softmax, sorted_slots};
 
 use super::Registers;
 use crate::error::{Result, fault};

@@ -24,8 +24,9 @@ use crate::tile::Tile;
 const FEWEST_UPDATES: usize = 256;
 /// The updates between two prefetches: at most a line of them.
 const ROUND: usize = 8;
-/// How many updates ahead they and their indices are fetched, and how many the slots of a large table.
+/// How far ahead the updates and their indices are fetched.
 const UPDATES_AHEAD: usize = 256;
+/// How many updates ahead the slots of a large table are fetched.
 const SLOTS_AHEAD: usize = 32;
 
 /// Some `updates` of some `groups`. The `indices` and the `data` are dense, and have all the updates of all groups.

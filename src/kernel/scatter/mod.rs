@@ -35,5 +35,5 @@ mod tiles;
 pub(crate) use feed::{Computed, Updates};
 pub(crate) use job::{InitialValues, ScatterJob, Side};
 pub(crate) use joined::{Joined, scatter_joined};
-pub(crate) use softmax::{Segments, SoftmaxJob};
+pub(crate) use softmax::{SoftmaxJob, SortedSlots};
 pub(crate) use tiles::scatter;

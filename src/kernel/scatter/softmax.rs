@@ -28,7 +28,7 @@ const BLOCK: usize = 2048;
 const STRIDE: usize = 32;
 
 /// Indices that are sorted as they come, with the tiles of their slots.
-pub(crate) struct Segments<'a> {
+pub(crate) struct SortedSlots<'a> {
     sorted: Arc<Sorted>,
     tiling: &'a Tiling,
 }
@@ -40,11 +40,11 @@ pub(crate) struct SoftmaxJob<'a> {
     pub width: usize,
 }
 
-impl<'a> Segments<'a> {
-    /// `None` if the indices are not sorted. They skip nothing, and the tiling cuts only the slots.
-    pub fn find(cpu: &Cpu, reader: SlotReader, tiling: &'a Tiling) -> Result<Option<Segments<'a>>> {
+impl<'a> SortedSlots<'a> {
+    /// `None` if the indices are not sorted. They must skip nothing, and the tiling must cut only the slots.
+    pub fn find(cpu: &Cpu, reader: SlotReader, tiling: &'a Tiling) -> Result<Option<SortedSlots<'a>>> {
         let sorted = Sorted::shared(cpu, reader, tiling)?;
-        Ok(sorted.positions().is_none().then_some(Segments { sorted, tiling }))
+        Ok(sorted.positions().is_none().then_some(SortedSlots { sorted, tiling }))
     }
 
     pub fn softmax(&self, cpu: &Cpu, job: &SoftmaxJob, out: &mut [u8]) -> Result<()> {
@@ -82,7 +82,7 @@ impl<'a> Segments<'a> {
     }
 }
 
-/// Each has one slot, or else at most `most` slots and `most` entries.
+/// Cuts a tile into blocks. Each has one slot, or else at most `most` slots and `most` entries.
 fn blocks<'a>(all: &BySlot<'a>, most: usize) -> impl Iterator<Item = BySlot<'a>> + use<'a> {
     let mut rest = all.offsets;
     std::iter::from_fn(move || {
@@ -95,7 +95,7 @@ fn blocks<'a>(all: &BySlot<'a>, most: usize) -> impl Iterator<Item = BySlot<'a>>
     })
 }
 
-/// Positions of elements count from the block's first.
+/// A few whole slots, and room to work on them. Positions of elements count from the block's first.
 struct Block<'a, T> {
     slots: BySlot<'a>,
     dtype: DType,

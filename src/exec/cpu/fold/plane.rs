@@ -189,9 +189,13 @@ fn store<W: Pod>(rows: &[W], row_len: usize, strips: &Strips, base: usize, out: 
 
 #[inline(always)]
 fn transpose<S: Simd>(simd: S, [a, b, c, d]: [Quad; 4]) -> [Quad; 4] {
-    let (ac_low, ac_high) = u32x4::simd_from(simd, a).interleave(u32x4::simd_from(simd, c));
-    let (bd_low, bd_high) = u32x4::simd_from(simd, b).interleave(u32x4::simd_from(simd, d));
-    let (first, second) = ac_low.interleave(bd_low);
-    let (third, fourth) = ac_high.interleave(bd_high);
-    [first.into(), second.into(), third.into(), fourth.into()]
+    let mut square = [
+        u32x4::simd_from(simd, a),
+        u32x4::simd_from(simd, b),
+        u32x4::simd_from(simd, c),
+        u32x4::simd_from(simd, d),
+    ];
+    crate::kernel::transpose(&mut square);
+    let [a, b, c, d] = square;
+    [a.into(), b.into(), c.into(), d.into()]
 }
